@@ -1,0 +1,6 @@
+foreach(program same_bits new_length)
+  string(REPLACE "_" "-" target opscope-${program})
+  add_executable(${target} ${program}.cc)
+  opscope_configure(${target})
+  target_link_libraries(${target} PRIVATE opscope opscope_internal)
+endforeach()

@@ -1,0 +1,45 @@
+"""The benchmark models and where their files are kept."""
+
+import argparse
+import subprocess
+from pathlib import Path
+
+COMMAND = Path(__file__).resolve().parents[1] / "build/release/bin/opscope"
+
+# Short name to Hugging Face name. MobileNetV2 has seeded weights.
+MODELS = {
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+    "mobilenetv2": "",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "distilgpt2": "distilbert/distilgpt2",
+    "vit": "google/vit-base-patch16-224",
+}
+TEXT_MODELS = ("minilm", "distilgpt2")
+EXPORTERS = ["legacy", "dynamo"]
+
+
+def model_path(folder: Path, name: str, exporter: str) -> Path:
+    return folder / f"{name}.{exporter}.onnx"
+
+
+def inputs_path(folder: Path, name: str, padded: bool = False) -> Path:
+    return folder / f"{name}.{'padded' if padded else 'inputs'}.npz"
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    """The options that every script here takes."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="where the exported models are")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    return parser
+
+
+def opscope(*arguments: object) -> str:
+    """Runs the command that `./dev build` leaves, and returns its standard output."""
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    return done.stdout

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "opscope/graph_executor.h"
+#include "opscope/reports.h"
+
+namespace opscope {
+
+/// Told how far some long work has come. An exception from it ends the work.
+using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
+
+enum class TimingMode {
+  kIsolated,  ///< Each step is called again and again, alone, on its real inputs.
+  kInOrder,   ///< Whole runs are repeated, and `min_repeat_ms` applies to the batch of runs.
+};
+
+struct TimingOptions {
+  int number = 10;           ///< Calls in each repeat; grows until a repeat lasts `min_repeat_ms`.
+  int repeat = 5;            ///< Samples for each step.
+  double min_repeat_ms = 0;  ///< The shortest batch that counts.
+  TimingMode mode = TimingMode::kIsolated;
+  std::optional<NameOrIndex> node{};  ///< Time only the step that holds this node.
+  double cooldown_ms = 0;             ///< A pause after each repeat.
+  bool cold_cache = false;            ///< Evict the caches before each call.
+  double deadline_ms = 0;             ///< Stop after about this long; 0 for no limit.
+  Progress progress{};
+};
+
+struct ProfileOptions {
+  int runs = 0;  ///< Observed runs. 0: as many as fit in about a second, from 10 to 200.
+  Progress progress{};
+};
+
+struct CaptureOptions {
+  /// Patterns with * and ?, each matched against tensor names and node names. Empty: every tensor.
+  std::vector<std::string> only{};
+  std::optional<NameOrIndex> until{};  ///< Run and capture only this node and what it needs.
+  Progress progress{};
+};
+
+struct CapturedTensor {
+  std::string name{};
+  std::string node{};
+  Tensor value{};                     ///< A copy, row-major.
+  bool recomputed = false;            ///< The run never stores it, so it was worked out aside.
+  std::vector<std::int64_t> trips{};  ///< The trip of each loop around it, outermost first.
+};
+
+/// A GraphExecutor that can be timed and looked into. It uses the same plan, kernels and memory, so
+/// its results have the same bits.
+class DebugExecutor : public GraphExecutor {
+ public:
+  explicit DebugExecutor(const Model& model, const ExecutorOptions& options = {});
+
+  /// The steps and memory for the current inputs.
+  PlanReport plan();
+
+  /// Times each step by itself.
+  TimingReport run_individual(const TimingOptions& options = {});
+
+  /// Times each step inside whole runs, interleaved with unobserved ones.
+  Profile profile(const ProfileOptions& options = {});
+
+  /// Runs what this node needs and has not been computed yet. Only the inputs that the node depends
+  /// on need be set. The functions below, and `get_output`, do the same for what they return.
+  void execute_node(const NameOrIndex& node);
+
+  Tensor get_node_output(const NameOrIndex& node, int output = 0);
+  Tensor get_tensor(const std::string& name);
+
+  /// A tensor by name, else the first output of the node with that name or index.
+  Tensor debug_get_output(const NameOrIndex& tensor_or_node);
+
+  /// Replaces a tensor for everything that follows it. This lasts until an input or weight that it
+  /// depended on changes, or until `clear_replacements`.
+  void set_tensor(const std::string& name, const Tensor& value);
+  void clear_replacements();
+
+  /// Runs the graph, and hands over each node's outputs as they appear.
+  void capture(const std::function<void(CapturedTensor)>& receive,
+               const CaptureOptions& options = {});
+
+  /// Captures into a folder: .npy files, then manifest.json, then _SUCCESS. The folder must be new,
+  /// empty or an earlier dump. Returns the number of tensors.
+  std::int64_t dump(const std::filesystem::path& folder, const CaptureOptions& options = {});
+};
+
+}  // namespace opscope

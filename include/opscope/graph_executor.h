@@ -1,0 +1,96 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opscope/model.h"
+#include "opscope/tensor.h"
+
+namespace opscope {
+
+/// A name or a position. Text is always a name, even "65".
+struct NameOrIndex {
+  // NOLINTBEGIN(google-explicit-constructor): converting is this type's purpose.
+  NameOrIndex(const char* text) : name(text) {}
+  NameOrIndex(std::string text) : name(std::move(text)) {}
+  NameOrIndex(std::string_view text) : name(text) {}
+  template <std::integral T>
+  NameOrIndex(T position) : index(static_cast<std::int64_t>(position)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::string name{};
+  std::optional<std::int64_t> index{};
+};
+
+enum class Kernels {
+  kFast,
+  kReference,  ///< Slow, plain CPU kernels that work in float64, one for each node.
+};
+
+struct ExecutorOptions {
+  std::string device = "cpu";  ///< "cpu", "cuda" or "cuda:N".
+  int threads = 0;             ///< 0: one for each physical core that the process may use.
+  Kernels kernels = Kernels::kFast;
+  bool fuse = true;
+  std::vector<std::string> disabled_fusions{};  ///< By name, when `fuse` is on.
+  int max_cached_plans = 16;                    ///< Sets of input shapes kept ready to run.
+};
+
+/// Runs a Model. Executors of one Model share its weights, packed ones included. An executor
+/// belongs to one thread at a time.
+class GraphExecutor {
+ public:
+  explicit GraphExecutor(const Model& model, const ExecutorOptions& options = {});
+  GraphExecutor(GraphExecutor&&) noexcept;
+  GraphExecutor& operator=(GraphExecutor&&) noexcept;
+  virtual ~GraphExecutor();
+
+  const Model& model() const;
+  const std::vector<TensorInfo>& inputs() const { return model().inputs(); }
+  const std::vector<TensorInfo>& outputs() const { return model().outputs(); }
+
+  /// The options in force, with `threads` resolved.
+  const ExecutorOptions& options() const;
+
+  /// Copies `value` in.
+  void set_input(const NameOrIndex& input, const Tensor& value);
+
+  /// Each run reads `value`'s own memory, and never writes to it.
+  void set_input_zero_copy(const NameOrIndex& input, const Tensor& value);
+
+  /// Each run writes this output into `destination`, which must have its dtype and shape and must
+  /// not overlap an input. `Tensor()` undoes it.
+  void set_output_zero_copy(const NameOrIndex& output, const Tensor& destination);
+
+  /// Replaces some or all weights for this executor alone. After an error none has changed.
+  void load_params(const TensorMap& params);
+  void load_params(const std::filesystem::path& path);
+
+  void run();
+
+  /// A copy, which keeps its values across later runs. Never stale: after an input or weight has
+  /// changed, it is an error until the next run.
+  Tensor get_output(const NameOrIndex& output);
+
+  /// The executor's own memory, which the next run overwrites.
+  Tensor get_output_zero_copy(const NameOrIndex& output);
+
+  Tensor get_input(const NameOrIndex& input) const;
+
+  class Impl;
+
+ protected:
+  explicit GraphExecutor(std::unique_ptr<Impl> impl);
+  Impl& impl() const { return *impl_; }
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace opscope

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "opscope/model.h"
+#include "opscope/tensor.h"
+
+namespace opscope {
+
+struct GenerateOptions {
+  std::map<std::string, Shape> shapes{};       ///< By input name.
+  std::map<std::string, std::int64_t> dims{};  ///< By symbol.
+  std::uint64_t seed = 0;
+};
+
+/// Makes a valid value for each input of `model` that `given` lacks: indices within range, masks of
+/// ones, token types of zero, positions in sequence, and other floats from a normal distribution.
+/// Symbolic dimensions come from `given` and `options`; one that is left open is an error.
+TensorMap generate_inputs(const Model& model, const TensorMap& given = {},
+                          const GenerateOptions& options = {});
+
+}  // namespace opscope

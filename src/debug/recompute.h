@@ -1,0 +1,25 @@
+// Working out, on the side, tensors that a run never stores.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "executor/runner.h"
+
+namespace opscope {
+
+/// The value of a weight or of a folded node; null for anything else.
+Constant known_value(const Runner& runner, const Plan* plan, ValueId id);
+
+struct Known {
+  Constant constant;  ///< If so, kernels may share what they have packed from it.
+  Tensor tensor;
+};
+
+/// Runs `nodes` (producers first) one by one, in memory of their own and as a replay, and returns
+/// all their outputs. `input` supplies what they read from elsewhere.
+std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<NodeId>& nodes,
+                                    const std::function<Known(ValueId)>& input);
+
+}  // namespace opscope

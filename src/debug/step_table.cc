@@ -1,0 +1,168 @@
+#include "debug/step_table.h"
+
+#include <algorithm>
+
+namespace opscope {
+namespace {
+
+std::vector<StepTensor> describe_slots(const ResolvedGraph& graph, const Plan& plan,
+                                       const std::vector<int>& slots) {
+  std::vector<StepTensor> tensors;
+  for (const int index : slots) {
+    if (index == kNone) continue;
+    const Slot& slot = plan.slots[index];
+    tensors.push_back({slot.value < std::ssize(graph.values) ? graph.values[slot.value].name : "",
+                       slot.type,
+                       slot.buffer == kNone ? "packed"
+                       : slot.dynamic       ? "dynamic"
+                                            : describe_layout(slot.type.shape, slot.strides)});
+  }
+  return tensors;
+}
+
+/// What the step must read and write at least: a broadcast counts once, and of a table that is
+/// gathered from, only the rows taken.
+int64_t traffic(const Plan& plan, const Step& step, const StepInfo& info) {
+  const auto bytes = [&](int index) -> int64_t {
+    if (index == kNone || plan.slots[index].dynamic) return 0;
+    TensorType type = plan.slots[index].type;
+    const Strides& strides = plan.slots[index].strides;
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      if (strides[axis] == 0) type.shape[axis] = std::min<int64_t>(type.shape[axis], 1);
+    }
+    return static_cast<int64_t>(byte_count(type));
+  };
+  int64_t total = 0;
+  for (const int slot : step.outputs) total += bytes(slot);
+  for (const int slot : step.inputs) {
+    const bool table = info.op.starts_with("Gather") && slot == step.inputs[0];
+    total += table ? std::min(bytes(slot), bytes(step.outputs[0])) : bytes(slot);
+  }
+  return total;
+}
+
+StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step) {
+  const ResolvedGraph& graph = runner.graph();
+  StepInfo info;
+  info.name = plan.name_of(graph, step);
+  for (const NodeId id : step.nodes) {
+    info.nodes.push_back(graph.nodes[id].name);
+    info.ops.push_back(graph.nodes[id].op->name);
+  }
+  info.op = step.op;
+  info.kernel = step.kernel;
+  info.device = step.side == kDevice ? runner.target().device()->name() : "cpu";
+  if (runner.parent()) info.parent = runner.parent()->name;
+  info.inputs = describe_slots(graph, plan, step.inputs);
+  info.outputs = describe_slots(graph, plan, step.outputs);
+  info.flops = step.flops;
+  info.bytes = traffic(plan, step, info);
+  info.declined = step.declined;
+  return info;
+}
+
+class PlanRecorder final : public StepTable {
+ public:
+  void begin(Runner& runner, const Plan& plan) override {
+    StepTable::begin(runner, plan);
+    auto& [arena, scratch] = largest_[&runner];
+    arena = std::max(arena, plan.arena_bytes[kHost] + plan.arena_bytes[kDevice]);
+    scratch = std::max(scratch, plan.scratch_bytes[kHost] + plan.scratch_bytes[kDevice]);
+  }
+
+  void add_memory(PlanReport& report) const {
+    for (const auto& entry : largest_) {
+      report.arena_bytes += static_cast<int64_t>(entry.second.first);
+      report.scratch_bytes += static_cast<int64_t>(entry.second.second);
+    }
+  }
+
+ private:
+  std::map<const Runner*, std::pair<std::size_t, std::size_t>> largest_;
+};
+
+}  // namespace
+
+void StepTable::begin(Runner& runner, const Plan& plan) {
+  const auto [entry, added] = rows_of_plan_.try_emplace(plan.id, plan.steps.size(), kNone);
+  running_.push_back(&entry->second);
+  if (!added) return;
+  const ResolvedGraph& graph = runner.graph();
+  for (const auto& [id, elision] : plan.elided) {
+    fates_.emplace(&graph.nodes[id], elision == Elision::kConstant ? "constant"
+                                     : elision == Elision::kView   ? "view"
+                                                                   : "unused");
+  }
+  for (const Step& step : plan.steps) {
+    for (const NodeId id : step.nodes) fates_[&graph.nodes[id]] = nullptr;
+  }
+}
+
+void StepTable::end(Runner& /*runner*/, const Plan& /*plan*/) { running_.pop_back(); }
+
+int StepTable::find_row(const Runner& runner, const Plan& plan, int step) {
+  StepInfo info = describe_step(runner, plan, plan.steps[step]);
+  // One tensor may be copied twice in a plan, so a name may have several rows.
+  std::vector<int>& namesakes = rows_by_name_[{&runner, plan.stage, info.name}];
+  for (const int row : namesakes) {
+    if (std::exchange(last_plan_of_row_[row], plan.id) != plan.id) return row;
+  }
+  if (!namesakes.empty()) info.name += strf("#{}", namesakes.size() + 1);
+  namesakes.push_back(static_cast<int>(rows_.size()));
+  last_plan_of_row_.push_back(plan.id);
+  rows_.push_back(std::move(info));
+  return namesakes.back();
+}
+
+void StepTable::list_elided(const Program& program, std::vector<ElidedNode>& list) const {
+  const ResolvedGraph& graph = *program.graph;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const ResolvedNode& node = graph.nodes[id];
+    const char* reason = "not run";
+    if (program.stage_of[id] == Program::kFolded) reason = "constant";
+    if (program.stage_of[id] == Program::kUnused) reason = "unused";
+    if (const auto fate = fates_.find(&node); fate != fates_.end()) reason = fate->second;
+    if (reason) list.push_back({node.name, node.op->name, reason});
+    if (const auto inner = program.subprograms.find(id); inner != program.subprograms.end()) {
+      for (const auto& subprogram : inner->second) list_elided(*subprogram, list);
+    }
+  }
+}
+
+void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& header) const {
+  const Runner& runner = session.runner();
+  header.device = session.target().options().device;
+  header.threads = session.target().options().threads;
+  for (const ValueId id : runner.graph().inputs) {
+    if (!runner.is_fresh(id)) continue;
+    header.inputs.push_back({runner.graph().values[id].name, runner.boundary(id).type(), "row-major"});
+  }
+  list_elided(runner.program(), header.elided);
+  for (std::size_t i = session.graph().inputs.size(); i < runner.graph().inputs.size(); ++i) {
+    header.warnings.push_back(strf("tensor '{}' is replaced, so no step is fused across it",
+                                   runner.graph().values[runner.graph().inputs[i]].name));
+  }
+}
+
+PlanReport describe_plan(GraphExecutor::Impl& session) {
+  PlanRecorder recorder;
+  Runner& runner = session.runner();
+  if (runner.program().stages.size() > 1 || !runner.program().subprograms.empty()) {
+    session.run({&recorder, true});  // Only a run can tell what follows a value-dependent shape.
+  } else {
+    session.check_inputs();
+    const Plan& plan = runner.bind(0);
+    recorder.begin(runner, plan);
+    for (int i = 0; i < std::ssize(plan.steps); ++i) recorder.before(runner, plan, i);
+  }
+  PlanReport report;
+  recorder.describe(session, report);
+  recorder.add_memory(report);
+  report.steps = recorder.rows();
+  for (const auto& entry : session.graph().source->constants) {
+    report.weight_bytes += static_cast<int64_t>(entry.second.byte_size());
+  }
+  return report;
+}
+
+}  // namespace opscope

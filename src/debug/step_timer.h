@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "debug/step_table.h"
+#include "runtime/clock.h"
+
+namespace opscope {
+
+/// The calling thread's clock, and what it costs to read.
+class Stopwatch {
+ public:
+  Stopwatch();
+
+  int64_t now() const { return clock_.now_ns(); }
+  double cost_ns() const { return cost_ns_; }
+
+  /// Microseconds from `start`, without the cost of reading the clock.
+  double since_us(int64_t start) const {
+    return std::max(static_cast<double>(now() - start) - cost_ns_, 0.0) / 1000;
+  }
+
+ private:
+  Clock& clock_ = Clock::current();
+  double cost_ns_ = 0;
+};
+
+/// Times each step inside whole runs. A step's time leaves out that of the steps nested in it.
+class StepTimer : public StepTable {
+ public:
+  struct Total {
+    double us = 0;
+    int64_t calls = 0;
+  };
+
+  void before(Runner& runner, const Plan& plan, int step) override;
+  void after(Runner& runner, const Plan& plan, int step) override;
+
+  const Stopwatch& watch() const { return watch_; }
+
+  /// For each row, since the last call.
+  std::vector<Total> take_totals();
+
+ private:
+  struct Open {
+    int row;
+    int64_t start = 0;
+    double nested_us = 0;
+  };
+
+  Stopwatch watch_;
+  std::vector<Open> open_;
+  std::vector<Total> totals_;
+};
+
+}  // namespace opscope

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "executor/bound_stage.h"
+#include "executor/target.h"
+
+namespace opscope {
+
+/// What one kernel is asked to compute: a node, or several fused ones.
+struct Group {
+  std::vector<NodeId> nodes;  ///< Producers first.
+  NodeId main = kNone;        ///< The node that names the step, and whose attributes apply.
+  std::string op;             ///< The node's own, or one of `fused::`.
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Unary activation{};
+  std::string spells{};  ///< The one op that the nodes amount to, if there is one.
+
+  static Group of(const ResolvedGraph& graph, NodeId id);
+};
+
+/// The stage's pending nodes in groups, in an order that can run.
+std::vector<Group> fuse(BoundStage& stage, const Target& target);
+
+/// What `disabled_fusions` may hold.
+const std::vector<std::string>& fusion_names();
+
+}  // namespace opscope

@@ -1,0 +1,58 @@
+#include "opscope/graph_executor.h"
+
+#include "executor/session.h"
+#include "formats/tensor_formats.h"
+
+namespace opscope {
+
+GraphExecutor::GraphExecutor(const Model& model, const ExecutorOptions& options)
+    : impl_(guarded([&] { return std::make_unique<Impl>(model, options); })) {}
+
+GraphExecutor::GraphExecutor(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+GraphExecutor::GraphExecutor(GraphExecutor&&) noexcept = default;
+GraphExecutor& GraphExecutor::operator=(GraphExecutor&&) noexcept = default;
+GraphExecutor::~GraphExecutor() = default;
+
+const Model& GraphExecutor::model() const { return impl_->model(); }
+const ExecutorOptions& GraphExecutor::options() const { return impl_->target().options(); }
+
+void GraphExecutor::set_input(const NameOrIndex& input, const Tensor& value) {
+  impl_->call([&] { impl_->set_input(input, value, true); });
+}
+
+void GraphExecutor::set_input_zero_copy(const NameOrIndex& input, const Tensor& value) {
+  impl_->call([&] { impl_->set_input(input, value, false); });
+}
+
+void GraphExecutor::set_output_zero_copy(const NameOrIndex& output, const Tensor& destination) {
+  impl_->call([&] { impl_->bind_output(output, destination); });
+}
+
+void GraphExecutor::load_params(const TensorMap& params) {
+  impl_->call([&] { impl_->load_params(params, true); });
+}
+
+void GraphExecutor::load_params(const std::filesystem::path& path) {
+  impl_->call([&] {
+    const TensorMap params = map_tensors(path);
+    within(path.string(), [&] { impl_->load_params(params, false); });
+  });
+}
+
+void GraphExecutor::run() {
+  impl_->call([&] { impl_->run({}); });
+}
+
+Tensor GraphExecutor::get_output(const NameOrIndex& output) {
+  return guarded([&] { return get_output_zero_copy(output).clone(); });
+}
+
+Tensor GraphExecutor::get_output_zero_copy(const NameOrIndex& output) {
+  return impl_->call([&] { return impl_->output(impl_->output_index(output)); });
+}
+
+Tensor GraphExecutor::get_input(const NameOrIndex& input) const {
+  return impl_->call([&] { return impl_->input(input); });
+}
+
+}  // namespace opscope

@@ -1,0 +1,200 @@
+#include "opscope/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "executor/bound_stage.h"
+#include "executor/model_impl.h"
+#include "graph/dims.h"
+#include "runtime/elements.h"
+
+namespace opscope {
+namespace {
+
+const TensorInfo& input_named(const Model& model, const std::string& name) {
+  std::vector<std::string> names;
+  for (const TensorInfo& input : model.inputs()) {
+    if (input.name == name) return input;
+    names.push_back(input.name);
+  }
+  throw invalid("expected one of the model's inputs ({}), found '{}'", quoted_list(names), name);
+}
+
+DimBindings bind_dims(const Model& model, const std::map<std::string, Shape>& shapes,
+                      const std::map<std::string, int64_t>& dims) {
+  std::vector<std::string> symbols;
+  for (const TensorInfo& input : model.inputs()) {
+    for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) {
+      if (!dim.symbol.empty() && std::count(symbols.begin(), symbols.end(), dim.symbol) == 0) {
+        symbols.push_back(dim.symbol);
+      }
+    }
+  }
+  DimBindings bindings;
+  for (const auto& [symbol, size] : dims) {
+    if (std::count(symbols.begin(), symbols.end(), symbol) == 0) {
+      throw invalid("expected one of the model's dimensions ({}), found '{}'", quoted_list(symbols), symbol);
+    }
+    if (size < 0) throw invalid("dimension '{}': expected a size, found {}", symbol, size);
+    bindings.bind(symbol, size, "--dim");
+  }
+  for (const auto& [name, shape] : shapes) bindings.bind(input_named(model, name), shape);
+  return bindings;
+}
+
+/// A shape for every input.
+std::map<std::string, Shape> choose_shapes(const Model& model, const TensorMap& given,
+                                           const GenerateOptions& options) {
+  std::map<std::string, Shape> shapes = options.shapes;
+  for (const auto& [name, shape] : shapes) {
+    const TensorInfo& input = input_named(model, name);
+    check_fits(input, {input.dtype, shape}, "input");
+  }
+  for (const auto& [name, tensor] : given) {
+    check_fits(input_named(model, name), tensor.type(), "input");
+    if (const Shape& asked = shapes.emplace(name, tensor.shape()).first->second; asked != tensor.shape()) {
+      throw invalid("input '{}': expected the shape asked for, {}, found {}", name, asked, tensor.shape());
+    }
+  }
+  const DimBindings bindings = bind_dims(model, shapes, options.dims);
+
+  std::vector<std::string> open_inputs;
+  std::vector<std::string> flags;
+  for (const TensorInfo& input : model.inputs()) {
+    if (shapes.contains(input.name)) continue;
+    Shape& shape = shapes[input.name];
+    std::vector<std::string> needed;
+    bool unnamed = !input.shape;
+    for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) {
+      shape.push_back(bindings.size_of(dim));
+      unnamed |= shape.back() < 0 && dim.symbol.empty();
+      if (shape.back() < 0) needed.push_back(strf("--dim {}=SIZE", dim.symbol));
+    }
+    if (unnamed) needed = {strf("--shape {}=SIZExSIZE...", input.name)};
+    if (!needed.empty()) open_inputs.push_back(strf("'{}' {}", input.name, to_string(input)));
+    for (const std::string& flag : needed) {
+      if (std::count(flags.begin(), flags.end(), flag) == 0) flags.push_back(flag);
+    }
+  }
+  if (flags.empty()) return shapes;
+  throw invalid("expected sizes for input {}, found none; give {} (or --shape, or an input file)",
+                join(open_inputs, ", "), join(flags, " "));
+}
+
+/// For each integer value that is used as an index, the least size that it indexes. One that goes
+/// through arithmetic first has no known range, so it keeps to 0 and 1.
+std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
+                                                  const std::map<std::string, Shape>& shapes) {
+  const Program& program = *model.impl().program;
+  const ResolvedGraph& graph = *program.graph;
+  std::vector<Operand> operands;
+  for (const ValueId id : program.stages[0].inputs) {
+    operands.push_back({true, graph.values[id].dtype, shapes.at(graph.values[id].name), {}, {}});
+  }
+  const BoundStage stage(program, 0, operands);
+
+  std::unordered_map<ValueId, int64_t> bounds;
+  const auto limit = [&](ValueId id, int64_t bound) {
+    if (id == kNone || is_float(graph.values[id].dtype)) return;
+    int64_t& known = bounds.emplace(id, bound).first->second;
+    known = std::min(known, bound);
+  };
+  for (auto id = graph.order.rbegin(); id != graph.order.rend(); ++id) {
+    const ResolvedNode& node = graph.nodes[*id];
+    const std::string& op = node.op->name;
+    const bool gathers = !node.op->custom && op.starts_with("Gather");
+    if (gathers) {
+      const Operand* data = stage.find(node.inputs[0]);
+      int64_t size = 1;
+      if (data && !data->shape.empty()) {
+        size = op == "GatherND" ? *std::min_element(data->shape.begin(), data->shape.end())
+                                : data->shape[normalize_axis(node.source->attrs.integer("axis"), rank_of(data->shape))];
+      }
+      limit(node.inputs[1], size);
+    }
+    for (const ValueId output : node.outputs) {
+      if (!bounds.contains(output) || node.op->value) continue;
+      const int64_t bound = bounds[output];
+      if (node.op->view || gathers) {
+        limit(node.inputs[0], bound);
+        continue;
+      }
+      for (const ValueId input : node.inputs) limit(input, op == "Concat" ? bound : std::min<int64_t>(bound, 2));
+    }
+  }
+  return bounds;
+}
+
+/// The same numbers on every platform, which the standard library's distributions do not promise.
+class Random {
+ public:
+  Random(std::uint64_t seed, const std::string& name) {
+    std::vector<std::uint32_t> words{static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)};
+    for (const char c : name) words.push_back(static_cast<unsigned char>(c));
+    std::seed_seq sequence(words.begin(), words.end());
+    engine_.seed(sequence);
+  }
+
+  double below(int64_t bound) { return static_cast<double>(engine_() % std::max<int64_t>(bound, 1)); }
+  double normal() {
+    const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+    return radius * std::cos(2 * std::numbers::pi * uniform());
+  }
+
+ private:
+  double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
+
+  std::mt19937_64 engine_;
+};
+
+Tensor generate(const TensorInfo& input, const Shape& shape, std::optional<int64_t> bound,
+                std::uint64_t seed) {
+  const std::string name = lower_case(input.name);
+  const auto named = [&](std::string_view word) { return name.find(word) != std::string::npos; };
+  const bool whole = !is_float(input.dtype);
+  Random random(seed, input.name);
+  std::function<double(int64_t)> value = [&](int64_t) { return 1 + random.below(9); };
+  if (named("mask") || input.dtype == DType::kBool) {
+    value = [](int64_t) { return 1; };
+  } else if (whole && (named("token_type") || named("segment"))) {
+    value = [](int64_t) { return 0; };
+  } else if (whole && named("position") && !shape.empty()) {
+    const int64_t period = std::max<int64_t>(std::min(shape.back(), bound.value_or(INT64_MAX)), 1);
+    value = [&shape, period](int64_t i) { return i % shape.back() % period; };
+  } else if (bound || input.dtype == DType::kUInt8) {
+    const int64_t fits = size_of(input.dtype) < 4 ? int64_t{1} << (8 * size_of(input.dtype) - (is_signed(input.dtype) ? 1 : 0)) : INT32_MAX;
+    value = [&random, top = std::min(bound.value_or(fits), fits)](int64_t) { return random.below(top); };
+  } else if (!whole) {
+    value = [&](int64_t) { return random.normal(); };
+  }
+  Tensor tensor(input.dtype, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) store_element(input.dtype, tensor.raw_data(), i, value(i));
+  return tensor;
+}
+
+}  // namespace
+
+TensorMap generate_inputs(const Model& model, const TensorMap& given, const GenerateOptions& options) {
+  return guarded([&] {
+    const std::map<std::string, Shape> shapes = choose_shapes(model, given, options);
+    TensorMap made;
+    if (given.size() == model.inputs().size()) return made;
+    const std::unordered_map<ValueId, int64_t> bounds = index_bounds(model, shapes);
+    for (const TensorInfo& input : model.inputs()) {
+      if (given.contains(input.name)) continue;
+      const ValueId id = model.impl().graph().by_name.at(input.name);
+      if (model.impl().program->decides_shape[id]) {
+        throw invalid("input '{}' decides shapes, so it cannot be generated; expected a value for it (-i {}=FILE)",
+                      input.name, input.name);
+      }
+      const auto bound = bounds.find(id);
+      made[input.name] = generate(input, shapes.at(input.name),
+                                  bound == bounds.end() ? std::nullopt : std::optional(bound->second), options.seed);
+    }
+    return made;
+  });
+}
+
+}  // namespace opscope

@@ -1,0 +1,145 @@
+#include <algorithm>
+
+#include "executor/model_impl.h"
+#include "formats/model_files.h"
+#include "formats/tensor_formats.h"
+#include "graph/dims.h"
+
+namespace opscope {
+namespace {
+
+std::vector<TensorInfo> weights_of(const Graph& graph) {
+  std::vector<TensorInfo> weights;
+  weights.reserve(graph.constants.size());
+  for (const auto& [name, tensor] : graph.constants) weights.push_back(info_of(name, tensor.type()));
+  return weights;
+}
+
+/// A file that supplies missing weights may hold other tensors too, as a checkpoint does. In one
+/// that only replaces weights, an unknown name is a mistake.
+void apply_params(Graph& graph, TensorMap params) {
+  std::vector<TensorInfo> known = weights_of(graph);
+  for (const Declaration& input : graph.inputs) {
+    if (!graph.constants.contains(input.name)) known.push_back(input);
+  }
+  const std::vector<std::string> missing = free_names(graph);
+  TensorMap supplied;
+  for (const std::string& name : missing) {
+    if (auto entry = params.extract(name)) supplied.insert(std::move(entry));
+  }
+  if (supplied.size() < missing.size()) {
+    const std::string& name = *std::find_if(missing.begin(), missing.end(),
+                                            [&](const auto& each) { return !supplied.contains(each); });
+    throw invalid("expected the weight '{}', found {}", name, quoted_list(keys_of(params)));
+  }
+  for (const TensorInfo& weight : known) {
+    if (!params.contains(weight.name) || missing.empty()) continue;
+    check_fits(weight, params[weight.name].type(), "weight");
+    supplied.insert(params.extract(weight.name));
+  }
+  if (missing.empty()) check_params(params, known);
+  for (const auto& [name, tensor] : missing.empty() ? params : supplied) graph.constants[name] = tensor;
+}
+
+void apply_callback(Graph& graph, const std::function<Tensor(const std::string&)>& supply) {
+  for (auto& [name, stored] : graph.constants) {
+    const Tensor linked = supply(name);
+    if (!linked.defined()) continue;
+    check_fits(info_of(name, stored.type()), linked.type(), "weight");
+    stored = linked;
+  }
+  for (const std::string& name : free_names(graph)) {
+    if (const Tensor linked = supply(name); linked.defined()) graph.constants[name] = linked;
+  }
+}
+
+std::shared_ptr<const Model::Impl> build(const Bytes& content, const std::filesystem::path& path,
+                                         const LoadOptions& options) {
+  auto model = std::make_shared<Model::Impl>();
+  model->source = path.string();
+  const auto in_model = [&](const auto& work) {
+    path.empty() ? guarded(work) : within(model->source, work);
+  };
+  auto file = std::make_shared<GraphFile>();
+  in_model([&] {
+    *file = read_graph(content, {path.parent_path(), !options.params.empty() || options.weights});
+    if (options.weights) apply_callback(file->graph, options.weights);
+  });
+  if (!options.params.empty()) {
+    TensorMap params = map_tensors(options.params);
+    within(options.params.string(), [&] { apply_params(file->graph, std::move(params)); });
+  }
+  in_model([&] {
+    for (const Declaration& input : file->graph.inputs) {
+      const auto stored = file->graph.constants.find(input.name);
+      if (stored == file->graph.constants.end()) {
+        model->inputs.push_back(input);
+      } else {
+        check_fits(input, stored->second.type(), "weight");
+      }
+    }
+    model->program = compile(resolve(file));
+    model->outputs = infer_outputs(*model->program, model->inputs);
+  });
+  model->file = std::move(file);
+  return model;
+}
+
+}  // namespace
+
+TensorInfo info_of(const std::string& name, const TensorType& type) {
+  std::vector<Dim> dims;
+  dims.reserve(type.shape.size());
+  for (const int64_t size : type.shape) dims.push_back({size});
+  return {name, type.dtype, dims};
+}
+
+void check_params(const TensorMap& params, const std::vector<TensorInfo>& weights) {
+  std::map<std::string, const TensorInfo*> by_name;
+  for (const TensorInfo& weight : weights) by_name[weight.name] = &weight;
+  const auto expected = [&] {
+    constexpr std::size_t kMostShown = 4;
+    std::vector<std::string> shown;
+    for (std::size_t i = 0; i < std::min(weights.size(), kMostShown); ++i) {
+      shown.push_back(strf("'{}' {}", weights[i].name, to_string(weights[i])));
+    }
+    if (weights.size() > kMostShown) shown.push_back(strf("{} more", weights.size() - kMostShown));
+    return strf("expected the model's weights ({})", join(shown, ", "));
+  };
+  if (params.empty()) throw invalid("{}, found no tensors", expected());
+  for (const auto& [name, tensor] : params) {
+    const auto weight = by_name.find(name);
+    if (weight == by_name.end()) {
+      throw invalid("{}, found {}{}", expected(), name.empty() ? "an unnamed tensor" : "'" + name + "'",
+                    did_you_mean(name, keys_of(by_name)));
+    }
+    if (!tensor.defined()) throw invalid("weight '{}': expected a tensor, found an undefined one", name);
+    check_fits(*weight->second, tensor.type(), "weight");
+  }
+}
+
+Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
+  return guarded([&] { return Model(build(map_file(path), path, options)); });
+}
+
+Model Model::parse(std::string_view content, const LoadOptions& options) {
+  return guarded([&] { return Model(build(Bytes::copy_of(content), {}, options)); });
+}
+
+void Model::save(const std::filesystem::path& path) const {
+  guarded([&] { write_graph_json(*impl_->file, path); });
+}
+
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->outputs; }
+std::vector<TensorInfo> Model::weights() const { return weights_of(impl_->file->graph); }
+
+std::vector<NodeInfo> Model::nodes() const {
+  std::vector<NodeInfo> infos;
+  for (const ResolvedNode& node : impl_->graph().nodes) {
+    infos.push_back({node.name, node.op->name, node.op->domain, node.source->inputs, node.source->outputs});
+  }
+  return infos;
+}
+
+}  // namespace opscope

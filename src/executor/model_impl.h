@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+
+#include "executor/program.h"
+#include "opscope/model.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+
+struct Model::Impl {
+  std::string source;  ///< The file's name, for messages; empty for a model from memory.
+  std::shared_ptr<const GraphFile> file;
+  std::shared_ptr<const Program> program;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+
+  const ResolvedGraph& graph() const { return *program->graph; }
+};
+
+/// The outputs' types, as far as they follow from the declared inputs. Throws a shape error that no
+/// choice of the symbolic dimensions would avoid.
+std::vector<TensorInfo> infer_outputs(const Program& program, const std::vector<TensorInfo>& inputs);
+
+/// Checks that there is something in `params`, and that each tensor is one of `weights` and fits.
+void check_params(const TensorMap& params, const std::vector<TensorInfo>& weights);
+
+/// The declaration that only tensors of this type fit.
+TensorInfo info_of(const std::string& name, const TensorType& type);
+
+}  // namespace opscope

@@ -1,0 +1,103 @@
+// Shape inference works on numbers, so symbolic dimensions are tried at two sets of sizes: an output
+// dimension that stays put is fixed, and one that follows a symbol is that symbol.
+#include "executor/bound_stage.h"
+#include "executor/folding.h"
+#include "executor/model_impl.h"
+
+namespace opscope {
+namespace {
+
+struct Trial {
+  std::map<std::string, int64_t> sizes;
+  std::vector<std::optional<Shape>> outputs;
+};
+
+/// Gives the open dimensions the sizes first, first + step, and so on.
+Trial try_sizes(const Program& program, const std::vector<TensorInfo>& inputs, int64_t first,
+                int64_t step) {
+  const ResolvedGraph& graph = *program.graph;
+  Trial trial;
+  std::unordered_map<ValueId, Operand> known;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<std::vector<Dim>>& dims = inputs[i].shape;
+    if (!dims) continue;
+    Operand& operand = known[graph.inputs[i]] = {true, inputs[i].dtype, {}, {}, {}};
+    for (const Dim& dim : *dims) {
+      // Unnamed dimensions on the same axis are most often equal.
+      const std::string key = dim.symbol.empty() ? strf("?{}", operand.shape.size()) : dim.symbol;
+      const int64_t next = first + step * std::ssize(trial.sizes);
+      operand.shape.push_back(dim.size >= 0 ? dim.size : trial.sizes.emplace(key, next).first->second);
+    }
+    within(strf("input '{}'", inputs[i].name), [&] { element_count(operand.shape); });
+  }
+  std::vector<Operand> operands;
+  for (const ValueId id : program.stages[0].inputs) operands.push_back(known[id]);
+  const BoundStage stage(program, 0, operands);
+  for (const ValueId id : graph.outputs) {
+    const Operand* output = known[id].present ? &known[id] : stage.find(id);
+    trial.outputs.push_back(output ? std::optional(output->shape) : std::nullopt);
+  }
+  return trial;
+}
+
+std::optional<std::vector<Dim>> combine(const Trial& a, const Trial& b, std::size_t output) {
+  const std::optional<Shape>& first = a.outputs[output];
+  const std::optional<Shape>& second = b.outputs[output];
+  if (!first || !second || first->size() != second->size()) return std::nullopt;
+  std::vector<Dim> dims(first->size());
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    if ((*first)[axis] == (*second)[axis]) dims[axis].size = (*first)[axis];
+    for (const auto& [symbol, size] : a.sizes) {
+      if (size == (*first)[axis] && b.sizes.at(symbol) == (*second)[axis] && symbol[0] != '?') {
+        dims[axis].symbol = symbol;
+      }
+    }
+  }
+  return dims;
+}
+
+/// Up to two trials that work.
+std::vector<Trial> run_trials(const Program& program, const std::vector<TensorInfo>& inputs) {
+  constexpr std::array<std::pair<int64_t, int64_t>, 4> kSizes{{{64, 32}, {96, 32}, {2, 1}, {3, 1}}};
+  bool symbolic = false;
+  for (const TensorInfo& input : inputs) {
+    for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) symbolic |= dim.size < 0;
+  }
+  if (!symbolic) return std::vector<Trial>(2, try_sizes(program, inputs, 0, 0));
+
+  std::vector<Trial> trials;
+  std::map<std::pair<NodeId, std::string>, std::size_t> failures;
+  for (const auto& [first, step] : kSizes) {
+    try {
+      if (trials.size() < 2) trials.push_back(try_sizes(program, inputs, first, step));
+    } catch (const ShapeError& error) {
+      if (++failures[{error.node, error.reason}] < kSizes.size()) continue;
+      throw Error(error.code(), program.graph->nodes[error.node].label() + ": " + error.reason);
+    } catch (const Error&) {
+      continue;  // Folding failed for these sizes, which the user has not asked for.
+    }
+  }
+  return trials;
+}
+
+}  // namespace
+
+std::vector<TensorInfo> infer_outputs(const Program& program, const std::vector<TensorInfo>& inputs) {
+  const ResolvedGraph& graph = *program.graph;
+  const std::vector<Trial> trials = run_trials(program, inputs);
+  std::map<std::string, const Declaration*> declared;
+  for (const Declaration& each : graph.source->value_info) {
+    if (each.shape) declared[each.name] = &each;
+  }
+  std::vector<TensorInfo> outputs;
+  for (const ValueId id : graph.outputs) {
+    TensorInfo info{graph.values[id].name, graph.values[id].dtype};
+    if (trials.size() == 2) info.shape = combine(trials[0], trials[1], outputs.size());
+    const bool certain = info.shape && trials[0].sizes.empty();
+    if (!certain && declared.contains(info.name)) info.shape = declared[info.name]->shape;
+    outputs.push_back(std::move(info));
+  }
+  return outputs;
+}
+
+}  // namespace opscope

@@ -1,0 +1,238 @@
+#include "executor/runner.h"
+
+#include <cstring>
+
+#include "runtime/errors.h"
+#include "runtime/log.h"
+
+namespace opscope {
+
+Runner::Runner(std::shared_ptr<const Program> program, const Target& target,
+               const ResolvedNode* parent)
+    : program_(std::move(program)),
+      target_(target),
+      parent_(parent),
+      boundary_(graph().values.size()),
+      fresh_(graph().values.size()),
+      plans_(program_->stages.size()) {}
+
+void Runner::set_input(ValueId id, Tensor value) {
+  fresh_[id] = value.defined();
+  boundary_[id] = std::move(value);
+}
+
+void Runner::set_storage(ValueId id, Tensor storage) {
+  fresh_[id] = false;
+  boundary_[id] = std::move(storage);
+}
+
+Tensor Runner::output(int index) const {
+  const ValueId id = graph().outputs[index];
+  return program_->constants[id] ? program_->constants[id]->copy() : boundary_[id];
+}
+
+bool Runner::fits(const Plan& plan) const {
+  const std::vector<ValueId>& inputs = program_->stages[plan.stage].inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Operand& planned = plan.key[i];
+    const Tensor& given = boundary_[inputs[i]];
+    if (planned.present != fresh_[inputs[i]]) return false;
+    if (!planned.present) continue;
+    if (planned.shape != given.shape() ||
+        (planned.constant &&
+         std::memcmp(planned.constant->data, given.raw_data(), given.byte_size()) != 0)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Plan& Runner::find_or_make_plan(int stage) {
+  std::list<Plan>& cached = plans_[stage];
+  for (auto plan = cached.begin(); plan != cached.end(); ++plan) {
+    if (!fits(*plan)) continue;
+    cached.splice(cached.begin(), cached, plan);
+    return cached.front();
+  }
+  std::vector<Operand> key;
+  for (const ValueId id : program_->stages[stage].inputs) {
+    const Tensor& given = boundary_[id];
+    key.push_back({fresh_[id], given.dtype(), given.shape(), {}, {}});
+    if (fresh_[id] && program_->decides_shape[id]) key.back().constant = make_constant(given.clone());
+  }
+  // The new plan comes first, so that the packed weights of the one it evicts are still there.
+  cached.push_front(make_plan(*program_, stage, std::move(key), target_));
+  if (std::ssize(cached) > target_.options().max_cached_plans) cached.pop_back();
+  log_at(LogLevel::kInfo, "planned stage {}: {} steps, an arena of {} bytes", stage,
+         cached.front().steps.size(), cached.front().arena_bytes[kHost] + cached.front().arena_bytes[kDevice]);
+  return cached.front();
+}
+
+void Runner::reserve(Block& block, Side side, std::size_t bytes) const {
+  if (block.memory && bytes <= block.bytes) return;
+  if (side == kDevice && !target_.device()) return;
+  block = {};
+  block = {side == kDevice ? target_.device()->allocate(bytes) : target_.allocate_host(bytes), bytes};
+}
+
+void* Runner::address_of(const Plan& plan, int slot) const {
+  if (slot == kNone || plan.slots[slot].buffer == kNone || plan.slots[slot].dynamic) return nullptr;
+  const Buffer& buffer = plan.buffers[plan.slots[slot].buffer];
+  const void* base = buffer.kind == Buffer::kArena      ? arena_[buffer.side].memory.get() + buffer.offset
+                     : buffer.kind == Buffer::kBoundary ? boundary_[buffer.value].raw_data()
+                                                        : buffer.data.get();
+  return static_cast<std::byte*>(const_cast<void*>(base)) + plan.slots[slot].offset;
+}
+
+void Runner::provide_memory(Plan& plan) {
+  const auto provide = [&](ValueId id, DType dtype, const Shape& shape) {
+    if (boundary_[id].defined() && boundary_[id].shape() == shape) return;
+    set_storage(id, {});
+    set_storage(id, target_.allocate_tensor({dtype, shape}));
+  };
+  for (const auto& [id, constant] : plan.constant_outputs) {
+    provide(id, constant->dtype, constant->shape);
+    std::memcpy(boundary_[id].raw_data(), constant->dense().raw_data(), boundary_[id].byte_size());
+    fresh_[id] = true;
+  }
+
+  bool moved = plan.bases.empty();
+  plan.bases.resize(4 + plan.boundaries.size());
+  auto known = plan.bases.begin();
+  const auto note = [&](const void* base) { moved |= std::exchange(*known++, base) != base; };
+  try {
+    for (const Side side : {kHost, kDevice}) {
+      reserve(arena_[side], side, plan.arena_bytes[side]);
+      reserve(scratch_[side], side, plan.scratch_bytes[side]);
+      note(arena_[side].memory.get());
+      note(scratch_[side].memory.get());
+    }
+    for (const int index : plan.boundaries) {
+      const Slot& slot = plan.slots[index];
+      provide(slot.value, slot.type.dtype, slot.type.shape);
+      note(boundary_[slot.value].raw_data());
+    }
+  } catch (...) {
+    plan.bases.clear();
+    throw;
+  }
+  if (!moved) return;
+  plan.pointers.clear();
+  for (Step& step : plan.steps) {
+    step.first_pointer = static_cast<int>(plan.pointers.size());
+    for (const int slot : step.inputs) plan.pointers.push_back(address_of(plan, slot));
+    for (const int slot : step.outputs) plan.pointers.push_back(address_of(plan, slot));
+  }
+}
+
+Plan& Runner::bind(int stage) {
+  synchronize();
+  active_ = nullptr;
+  Plan& plan = find_or_make_plan(stage);
+  provide_memory(plan);
+  active_ = &plan;
+  return plan;
+}
+
+void Runner::synchronize() {
+  if (std::exchange(device_busy_, false)) target_.device()->synchronize();
+}
+
+Error Runner::failure_of(const Step& step) {
+  const Error error = current_error();
+  try {
+    synchronize();
+  } catch (const Error& later) {
+    log_at(LogLevel::kDebug, "after an error: {}", std::string(later.what()));
+  }
+  if (step.main == kNone) return error.within(strf("step '{}'", active_->name_of(graph(), step)));
+  return error.within(graph().nodes[step.main].label());
+}
+
+void Runner::run_step(int index, RunContext& context, void* output) {
+  const Step& step = active_->steps[index];
+  void** inputs = active_->pointers.data() + step.first_pointer;
+  void** outputs = inputs + step.inputs.size();
+  if (step.side == kHost) synchronize();
+  device_busy_ = step.side == kDevice;
+  step_ = &step;
+  context_ = &context;
+  void* const planned = std::exchange(*outputs, output ? output : *outputs);
+  try {
+    step.run({inputs, outputs, scratch_[step.side].memory.get(), context.replay, this});
+  } catch (...) {
+    *outputs = planned;
+    throw failure_of(step);
+  }
+  *outputs = planned;
+}
+
+void Runner::run_steps(RunContext& context, const std::function<bool(int)>& chosen) {
+  const Plan& plan = *active_;
+  const auto count = static_cast<int>(plan.steps.size());
+  Observer* observer = context.observer;
+  context_ = &context;
+  if (observer) observer->begin(*this, plan);
+  for (int i = 0; i < count; ++i) {
+    if (chosen && !chosen(i)) continue;
+    if (!observer) {
+      run_step(i, context);
+      continue;
+    }
+    // Waiting for the device is no part of a host step's time.
+    if (plan.steps[i].side == kHost) synchronize();
+    observer->before(*this, plan, i);
+    run_step(i, context);
+    observer->after(*this, plan, i);
+  }
+  synchronize();
+  if (observer) observer->end(*this, plan);
+}
+
+void Runner::run(RunContext& context) {
+  for (const Stage& stage : program_->stages) {
+    for (const ValueId id : stage.outputs) fresh_[id] = false;
+  }
+  for (int stage = 0; stage < std::ssize(plans_); ++stage) {
+    bind(stage);
+    run_steps(context);
+    for (const ValueId id : program_->stages[stage].outputs) fresh_[id] = true;
+  }
+}
+
+Tensor Runner::read(int index) {
+  synchronize();
+  const Slot& slot = active_->slots[index];
+  if (slot.dynamic) return boundary_[slot.value].clone();
+  Strided view{slot.type.dtype, slot.type.shape, slot.strides,
+               static_cast<const std::byte*>(address_of(*active_, index)), nullptr};
+  const Buffer& buffer = active_->buffers[slot.buffer];
+  if (buffer.side == kHost || element_count(view.shape) == 0) return view.copy();
+  const Memory host = allocate(buffer.bytes);
+  target_.device()->download(host.get(), view.data - slot.offset, buffer.bytes);
+  target_.device()->synchronize();
+  view.data = host.get() + slot.offset;
+  return view.copy();
+}
+
+void Runner::set_output(int index, Tensor value) {
+  set_input(active_->slots[step_->outputs[index]].value, std::move(value));
+}
+
+std::vector<Tensor> Runner::run_subgraph(int index, const std::vector<Tensor>& inputs,
+                                         std::optional<int64_t> trip) {
+  std::unique_ptr<Runner>& inner = subrunners_[{step_->main, index}];
+  if (!inner) {
+    inner = std::make_unique<Runner>(program_->subprograms.at(step_->main)[index], target_,
+                                     &graph().nodes[step_->main]);
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) inner->set_input(inner->graph().inputs[i], inputs[i]);
+  RunContext context = *context_;
+  if (trip) context.trips.push_back(*trip);
+  inner->run(context);
+  std::vector<Tensor> outputs(inner->graph().outputs.size());
+  for (int i = 0; i < std::ssize(outputs); ++i) outputs[i] = inner->output(i).clone();
+  return outputs;
+}
+
+}  // namespace opscope

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "executor/model_impl.h"
+#include "executor/runner.h"
+#include "opscope/graph_executor.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+
+/// An executor's state: its inputs, its own weights, and the runner for them.
+class GraphExecutor::Impl {
+ public:
+  Impl(Model model, const ExecutorOptions& options);
+  virtual ~Impl() = default;
+
+  const Model& model() const { return model_; }
+  const Target& target() const { return target_; }
+  Runner& runner() const { return *runner_; }
+
+  /// The graph as the model has it. The runner's may differ by replaced tensors.
+  const ResolvedGraph& graph() const { return model_.impl().graph(); }
+
+  /// Does a public call's work: on this executor's threads, and throwing only Errors.
+  template <class Work>
+  decltype(auto) call(Work&& work) const {
+    const ThreadScope threads(target_.options().threads);
+    return guarded(work);
+  }
+
+  void set_input(const NameOrIndex& which, const Tensor& value, bool copy);
+  Tensor input(const NameOrIndex& which) const;
+  void bind_output(const NameOrIndex& which, const Tensor& destination);
+  void load_params(const TensorMap& params, bool copy);
+  int output_index(const NameOrIndex& which) const;
+
+  /// Throws unless those inputs are set that `needed` marks, and they agree on their symbols.
+  void check_inputs(const std::vector<bool>& needed) const;
+
+  /// The same for the inputs that a whole run needs.
+  void check_inputs();
+
+  void run(RunContext context);
+
+  /// In place, and up to date.
+  virtual Tensor output(int index);
+
+ protected:
+  /// These inputs or weights have new values.
+  virtual void changed(const std::vector<ValueId>& /*ids*/) {}
+
+  /// What earlier runs left is gone, or a run has just ended well.
+  virtual void running(bool /*done*/) {}
+
+  /// Runs this variant of the model's graph from now on. `extra` has values for its added inputs.
+  void use_graph(std::shared_ptr<const ResolvedGraph> variant, std::map<ValueId, Tensor> extra);
+
+ private:
+  struct Input {
+    Tensor value;
+    bool borrowed = false;
+  };
+
+  void install(std::shared_ptr<const Program> program);
+  void store_input(int index, const Tensor& value, bool copy);
+  void deliver_outputs();
+
+  Model model_;
+  Target target_;
+  Overlay overlay_;
+  std::vector<Input> inputs_;
+  std::map<ValueId, Tensor> extra_inputs_;
+  std::map<int, Tensor> destinations_;
+  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<Runner> retired_;  // Keeps unchanged weights packed until the next run has them.
+  bool inputs_checked_ = false;
+  bool outputs_current_ = false;
+};
+
+/// The position that `which` names. `role` is "input" or the like.
+int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which, std::string_view role);
+
+}  // namespace opscope

@@ -1,0 +1,78 @@
+#include "executor/target.h"
+
+#include <algorithm>
+
+#include "executor/fusion.h"
+#include "runtime/errors.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+void find_accelerator(const ResolvedGraph& graph, DeviceName& accelerator) {
+  for (const ResolvedNode& node : graph.nodes) {
+    for (const Subgraph& subgraph : node.subgraphs) find_accelerator(*subgraph.graph, accelerator);
+    const std::string& text = node.source->device;
+    if (text.empty()) continue;
+    const DeviceName named = within(node.label(), [&] { return DeviceName::parse(text); });
+    if (accelerator.is_cpu()) accelerator = named;
+    // A node's plain "cuda" means whichever one the executor uses.
+    if (named.is_cpu() || named == accelerator || lower_case(text) == accelerator.kind) continue;
+    throw unsupported("{}: an executor uses one accelerator; expected {}:{}, found {}", node.label(),
+                      accelerator.kind, accelerator.index, text);
+  }
+}
+
+void check(const ExecutorOptions& options) {
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    throw invalid("threads: expected 0 to {}, found {}", kMostThreads, options.threads);
+  }
+  if (options.max_cached_plans < 1) {
+    throw invalid("max_cached_plans: expected 1 or more, found {}", options.max_cached_plans);
+  }
+  const std::vector<std::string>& known = fusion_names();
+  for (const std::string& name : options.disabled_fusions) {
+    if (std::find(known.begin(), known.end(), name) != known.end()) continue;
+    throw invalid("unknown fusion '{}'; expected one of {}", name, join(known, ", "));
+  }
+}
+
+}  // namespace
+
+Target::Target(const ResolvedGraph& graph, ExecutorOptions options) : options_(std::move(options)) {
+  check(options_);
+  if (options_.threads == 0) options_.threads = default_thread_count();
+  DeviceName accelerator = DeviceName::parse(options_.device);
+  default_on_device_ = !accelerator.is_cpu();
+  if (options_.kernels == Kernels::kReference) {
+    if (!default_on_device_) return;
+    throw invalid("reference kernels run on the CPU; expected device cpu, found {}", options_.device);
+  }
+  find_accelerator(graph, accelerator);
+  if (!accelerator.is_cpu()) backend_ = open_backend(accelerator, options_);
+}
+
+bool Target::wants_device(const ResolvedNode& node) const {
+  if (!device()) return false;
+  const std::string& named = node.source->device;
+  return named.empty() ? default_on_device_ : !DeviceName::parse(named).is_cpu();
+}
+
+bool Target::fuses(std::string_view fusion) const {
+  const std::vector<std::string>& off = options_.disabled_fusions;
+  return options_.fuse && options_.kernels == Kernels::kFast &&
+         std::find(off.begin(), off.end(), fusion) == off.end();
+}
+
+Memory Target::allocate_host(std::size_t bytes) const {
+  return device() ? device()->allocate_pinned(bytes) : allocate(bytes);
+}
+
+Tensor Target::allocate_tensor(const TensorType& type) const {
+  const Memory memory = allocate_host(byte_count(type));
+  return Tensor::borrow(type.dtype, type.shape, memory.get(), memory);
+}
+
+}  // namespace opscope

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/resolved.h"
+#include "kernels/backend.h"
+#include "opscope/graph_executor.h"
+
+namespace opscope {
+
+/// Where and how one executor runs: its options, and the accelerator that they or a node name.
+class Target {
+ public:
+  Target(const ResolvedGraph& graph, ExecutorOptions options);
+
+  const ExecutorOptions& options() const { return options_; }
+
+  /// Null if everything runs on the CPU.
+  Device* device() const { return backend_.device.get(); }
+  const KernelRegistry& device_kernels() const { return backend_.kernels; }
+
+  bool wants_device(const ResolvedNode& node) const;
+  bool fuses(std::string_view fusion) const;
+
+  /// Pinned, if there is a device to copy it to.
+  Memory allocate_host(std::size_t bytes) const;
+  Tensor allocate_tensor(const TensorType& type) const;
+
+ private:
+  ExecutorOptions options_;
+  bool default_on_device_ = false;
+  Backend backend_;
+};
+
+}  // namespace opscope

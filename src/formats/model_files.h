@@ -1,0 +1,35 @@
+// Reading and writing graphs.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "graph/graph.h"
+#include "runtime/files.h"
+
+namespace opscope {
+
+inline constexpr int kGraphJsonVersion = 1;
+
+struct ReadOptions {
+  std::filesystem::path folder;  ///< What the names of weight files are relative to.
+  bool params_optional = false;  ///< The caller has weights, so a missing `params` file is no error.
+};
+
+/// Tells the format from the content.
+GraphFile read_graph(const Bytes& content, const ReadOptions& options);
+
+GraphFile read_graph_json(std::string_view text, const ReadOptions& options);
+GraphFile read_onnx(const Bytes& content, const ReadOptions& options);
+
+/// Writes graph JSON, and any weights to a .safetensors file beside it.
+void write_graph_json(const GraphFile& file, const std::filesystem::path& path);
+
+/// "a Git LFS pointer" and the like, for content that is often given by mistake.
+std::optional<std::string> recognize_content(std::string_view content);
+
+/// `folder / name`. Throws if the name is absolute or climbs out of the folder. Symbolic links are
+/// followed, because model caches are made of them.
+std::filesystem::path path_inside(const std::filesystem::path& folder, const std::string& name);
+
+}  // namespace opscope

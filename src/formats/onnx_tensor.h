@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "opscope/tensor.h"
+#include "runtime/files.h"
+
+namespace opscope {
+
+/// Reads TensorProtos in place, mapping each file of external data once.
+class OnnxTensorReader {
+ public:
+  explicit OnnxTensorReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// The tensor's name, and elements that may be misaligned.
+  std::pair<std::string, Tensor> read(const Bytes& message);
+
+ private:
+  Bytes external_bytes(std::map<std::string, std::string> keys, std::size_t expected);
+
+  std::filesystem::path folder_;
+  std::map<std::string, Bytes> files_;
+};
+
+}  // namespace opscope

@@ -1,0 +1,51 @@
+// The tensor file formats. Readers use the file's bytes in place where they can, so their tensors
+// are read-only and may be misaligned.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "opscope/tensor.h"
+#include "runtime/files.h"
+
+namespace opscope {
+
+inline constexpr std::string_view kTensorFormats = "a .npy, .npz, .safetensors or ONNX .pb tensor";
+
+/// Reads any of them.
+TensorMap map_tensors(const std::filesystem::path& path);
+
+/// The tensor that `bytes` hold. Throws unless they are exactly as many as its type needs.
+Tensor tensor_in(const Bytes& bytes, const TensorType& type);
+
+inline std::string_view bytes_of(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.raw_data()), tensor.byte_size()};
+}
+
+inline bool is_npy(std::string_view content) { return content.starts_with("\x93NUMPY"); }
+Tensor read_npy(const Bytes& content);
+
+/// A .npy file's header and elements.
+struct NpyParts {
+  std::string header;
+  Tensor elements;
+};
+NpyParts npy_parts(const Tensor& tensor);
+
+inline bool is_npz(std::string_view content) {
+  return content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06");
+}
+TensorMap read_npz(const Bytes& content);
+void write_npz(OutputFile& file, const TensorMap& tensors);
+
+inline bool is_safetensors(std::string_view content) {
+  return content.size() > 9 && content[8] == '{' && content.substr(4, 4) == std::string(4, '\0');
+}
+TensorMap read_safetensors(const Bytes& content);
+void write_safetensors(OutputFile& file, const TensorMap& tensors);
+
+TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& folder);
+void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor& tensor);
+
+}  // namespace opscope

@@ -1,0 +1,75 @@
+// A graph as its file states it: everything by name, nothing checked.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/attributes.h"
+#include "opscope/model.h"
+
+namespace opscope {
+
+inline constexpr int kDefaultOpset = 17;
+inline constexpr int kOldestOpset = 7;
+inline constexpr int kNewestOpset = 29;
+
+/// How deep subgraphs and function calls may nest.
+inline constexpr int kMaxNesting = 64;
+
+/// JSON text, or empty.
+using Metadata = std::string;
+
+struct Node {
+  std::string name;
+  std::string op;
+  std::string domain;  ///< Empty for ONNX's own ops.
+  std::string device;
+  std::vector<std::string> inputs;  ///< "" for an omitted optional one.
+  std::vector<std::string> outputs;
+  Attributes attrs;
+  Metadata metadata;
+};
+
+struct Declaration : TensorInfo {
+  Metadata metadata;
+};
+
+struct Graph {
+  std::string name;
+  std::vector<Declaration> inputs;
+  TensorMap constants;  ///< Possibly misaligned, in a mapped file.
+  std::vector<Node> nodes;
+  std::vector<std::string> outputs;
+  std::vector<Declaration> value_info;  ///< Declared types of outputs and intermediate tensors.
+  Metadata metadata;
+};
+
+using Opsets = std::map<std::string, int>;  ///< By domain; "" is ONNX's own.
+
+struct Function {
+  std::string name;
+  std::string domain;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> attr_names;  ///< Those without a default.
+  Attributes defaults;
+  std::vector<Node> nodes;
+  Opsets opsets;
+  Metadata metadata;
+};
+
+struct GraphFile {
+  Graph graph;
+  std::vector<Function> functions;
+  Opsets opsets;
+};
+
+/// The names that a graph's nodes and outputs read, in its subgraphs too, and that it does not
+/// define, in order of first use.
+std::vector<std::string> free_names(const Graph& graph);
+
+/// A unique name for each node: its own if no other has it, else "NAME#INDEX" or "OP#INDEX".
+std::vector<std::string> unique_node_names(const std::vector<Node>& nodes);
+
+}  // namespace opscope

@@ -1,0 +1,107 @@
+// What an op means, apart from any kernel.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/op_context.h"
+#include "runtime/dtype.h"
+
+namespace opscope {
+
+struct CustomOp;
+using Shapes = std::vector<Shape>;
+using DTypes = std::vector<DType>;
+
+/// What is known about a node at load, before any shape is.
+struct TypeContext {
+  const Attributes& attrs;
+  std::vector<std::optional<DType>> inputs;
+  int output_count = 0;
+  std::vector<DTypes> subgraph_outputs;  ///< For each graph attribute, in the order of `attrs`.
+};
+
+/// Output `index` of a view op, as a layout of one input's storage.
+struct View {
+  Strides strides;
+  int64_t offset = 0;
+};
+
+struct OpDef {
+  std::string name{};
+  std::string domain{};
+
+  /// "A:T B?:T shape!:int64 more*:any -> Y:T". After a name, ? marks it optional, * repeated, and !
+  /// an input whose values decide output shapes. A type is T (one dtype out of `types`), any,
+  /// index (int32 or int64), float, number, or a dtype.
+  std::string signature{};
+  DTypeSet types = kAnyType;
+
+  /// "axis:int perm?:ints", with ? for optional ones. The kinds are int, float, string, ints,
+  /// floats, tensor, graph and dtype. "*" accepts anything.
+  std::string attrs{};
+
+  /// Checks the inputs and gives the output shapes. Unset for an op whose output shapes are known
+  /// only once it has run.
+  std::function<Shapes(const OpContext&)> shapes{};
+
+  /// Gives the output dtypes, for outputs that the signature calls "any".
+  std::function<DTypes(const TypeContext&)> dtypes{};
+
+  /// For an op that only rearranges elements. Empty if the input's strides do not allow it, which
+  /// must never be so for a row-major input.
+  std::optional<View> (*view)(const OpContext&, const Shapes& outputs, int index) = nullptr;
+  bool (*is_view)(const OpContext&) = nullptr;  ///< If `view` applies only sometimes.
+  bool views_each_input = false;                ///< Output i views input i, rather than input 0.
+
+  /// For an op whose one output follows from its attributes and its input's shape alone.
+  Tensor (*value)(const OpContext&) = nullptr;
+
+  /// Unset: one for each element of the largest input or output.
+  int64_t (*flops)(const OpContext&, const Shapes& outputs) = nullptr;
+
+  /// The dtypes of a subgraph's own inputs.
+  DTypes (*subgraph_inputs)(const TypeContext&) = nullptr;
+
+  bool has_side_effects = false;
+  std::shared_ptr<const CustomOp> custom{};
+};
+
+/// One entry of a signature or of an attribute list.
+struct Parameter {
+  std::string name;
+  std::string type;
+  bool optional = false;
+  bool repeated = false;
+  bool decides_shape = false;
+};
+
+/// A registered op. It lives as long as the process.
+struct Op : OpDef {
+  std::vector<Parameter> input_list;
+  std::vector<Parameter> output_list;
+  std::vector<Parameter> attr_list;
+
+  bool acts_as_view(const OpContext& op) const { return view && (!is_view || is_view(op)); }
+  bool decides_shape(std::size_t input) const {
+    return input < input_list.size() && input_list[input].decides_shape;
+  }
+
+  /// Checks a node's attributes, and its numbers of inputs and outputs.
+  void check(const Node& node) const;
+
+  /// Checks the input dtypes and gives those of the outputs.
+  DTypes infer_dtypes(const Node& node, const TypeContext& context) const;
+};
+
+void add_op(OpDef definition);
+
+/// Null if there is none. A name in another letter case is accepted.
+const Op* find_op(const std::string& domain, const std::string& name);
+
+std::vector<const Op*> all_ops();
+
+}  // namespace opscope

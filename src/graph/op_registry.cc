@@ -1,0 +1,87 @@
+#include <map>
+#include <mutex>
+
+#include "graph/op_def.h"
+#include "graph/ops/definitions.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+std::vector<Parameter> parse_parameters(std::string_view text) {
+  std::vector<Parameter> list;
+  for (const std::string_view word : split(text, ' ')) {
+    const std::size_t colon = word.find(':');
+    if (colon == std::string_view::npos) continue;
+    const std::string_view head = word.substr(0, colon);
+    const auto marked = [&](char mark) { return head.find(mark) != std::string_view::npos; };
+    list.push_back({std::string(head.substr(0, head.find_first_of("?*!"))),
+                    std::string(word.substr(colon + 1)), marked('?'), marked('*'), marked('!')});
+  }
+  return list;
+}
+
+class Registry {
+ public:
+  Registry() {
+    OpDefs definitions;
+    define_elementwise_ops(definitions);
+    define_view_ops(definitions);
+    define_data_ops(definitions);
+    define_linear_ops(definitions);
+    define_window_ops(definitions);
+    define_reduction_ops(definitions);
+    define_control_flow_ops(definitions);
+    for (OpDef& definition : definitions) add(std::move(definition));
+  }
+
+  void add(OpDef definition) {
+    Op op;
+    static_cast<OpDef&>(op) = std::move(definition);
+    const std::string_view signature = op.signature;
+    const std::size_t arrow = signature.find("->");
+    op.input_list = parse_parameters(signature.substr(0, arrow));
+    op.output_list = parse_parameters(signature.substr(arrow));
+    op.attr_list = parse_parameters(op.attrs);
+    const std::lock_guard lock(mutex_);
+    if (!ops_.try_emplace({op.domain, lower_case(op.name)}, op).second) {
+      throw invalid("op '{}' already exists in domain '{}'; expected a new name", op.name,
+                    op.domain);
+    }
+  }
+
+  const Op* find(const std::string& domain, const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    const auto found = ops_.find({domain, lower_case(name)});
+    return found == ops_.end() ? nullptr : &found->second;
+  }
+
+  std::vector<const Op*> all() {
+    const std::lock_guard lock(mutex_);
+    std::vector<const Op*> result;
+    result.reserve(ops_.size());
+    for (const auto& entry : ops_) result.push_back(&entry.second);
+    return result;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<std::string, std::string>, Op> ops_;
+};
+
+Registry& registry() {
+  static Registry instance;
+  return instance;
+}
+
+}  // namespace
+
+void add_op(OpDef definition) { registry().add(std::move(definition)); }
+
+const Op* find_op(const std::string& domain, const std::string& name) {
+  return registry().find(domain, name);
+}
+
+std::vector<const Op*> all_ops() { return registry().all(); }
+
+}  // namespace opscope

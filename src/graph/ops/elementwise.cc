@@ -1,0 +1,123 @@
+#include "graph/ops/definitions.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+Shapes broadcast_all(const OpContext& op) {
+  Shape result = op.shape(0);
+  for (int i = 1; i < op.input_count(); ++i) result = broadcast_shapes(result, op.shape(i));
+  return {result};
+}
+
+void define_unary(OpDefs& ops) {
+  const auto add = [&](std::string_view name, DTypeSet types, const char* attrs = "",
+                       const char* signature = "X:T -> Y:T") {
+    ops.push_back({.name = std::string(name),
+                   .signature = signature,
+                   .types = types,
+                   .attrs = attrs,
+                   .shapes = same_shape});
+  };
+  for (const std::string_view name : split("Abs Neg Sign Relu Erf", ' ')) add(name, kNumbers);
+  for (const std::string_view name :
+       split("Exp Log Sqrt Reciprocal Sin Cos Tanh Sigmoid Floor Ceil Round Softplus Softsign "
+             "HardSwish Mish",
+             ' ')) {
+    add(name, kFloats);
+  }
+  for (const char* name : {"LeakyRelu", "Elu", "Swish"}) add(name, kFloats, "alpha?:float");
+  add("HardSigmoid", kFloats, "alpha?:float beta?:float");
+  add("Not", only(DType::kBool));
+  add("IsNaN", kFloats, "", "X:T -> Y:bool");
+  add("IsInf", kFloats, "detect_negative?:int detect_positive?:int", "X:T -> Y:bool");
+  add("Gelu", kFloats, "approximate?:string");
+  ops.back().shapes = [](const OpContext& op) {
+    op.attrs().choice("approximate", {"none", "tanh"});
+    return same_shape(op);
+  };
+  add("Clip", kNumbers, "min?:float max?:float", "input:T min?:T max?:T -> output:T");
+  ops.back().shapes = [](const OpContext& op) {
+    for (const int bound : {1, 2}) {
+      if (op.has(bound)) op.expect_one_element(bound);
+    }
+    return same_shape(op);
+  };
+}
+
+void define_broadcasting(OpDefs& ops) {
+  const auto add = [&](std::string_view names, const char* signature, DTypeSet types,
+                       const char* attrs = "") {
+    for (const std::string_view name : split(names, ' ')) {
+      ops.push_back({.name = std::string(name),
+                     .signature = signature,
+                     .types = types,
+                     .attrs = attrs,
+                     .shapes = broadcast_all});
+    }
+  };
+  add("Add Sub Mul Div", "A:T B:T -> C:T", kNumbers);
+  add("Mod", "A:T B:T -> C:T", kNumbers, "fmod?:int");
+  add("Pow", "X:T Y:number -> Z:T", kNumbers);
+  add("Max Min Sum", "data*:T -> result:T", kNumbers);
+  add("And Or Xor", "A:T B:T -> C:T", only(DType::kBool));
+  add("Equal", "A:T B:T -> C:bool", kAnyType);
+  add("Less LessOrEqual Greater GreaterOrEqual", "A:T B:T -> C:bool", kNumbers);
+  add("Where", "condition:bool X:T Y:T -> output:T", kAnyType);
+  add("PRelu", "X:T slope:T -> Y:T", kNumbers);
+}
+
+constexpr const char* kFloat8Attrs = "saturate?:int round_mode?:string";
+
+}  // namespace
+
+Shapes same_shape(const OpContext& op) { return Shapes(op.output_count, op.shape(0)); }
+
+void expect_broadcasts_to(const OpContext& op, int input, const Shape& target) {
+  if (broadcast_shapes(target, op.shape(input)) != target) {
+    throw invalid("input '{}' has shape {}; expected one that broadcasts to {}",
+                  op.node->inputs[input], op.shape(input), target);
+  }
+}
+
+void define_elementwise_ops(OpDefs& ops) {
+  define_unary(ops);
+  define_broadcasting(ops);
+  ops.push_back({
+      .name = "Cast",
+      .signature = "input:any -> output:any",
+      .attrs = std::string("to:dtype ") + kFloat8Attrs,
+      .shapes = same_shape,
+      .dtypes = [](const TypeContext& op) { return DTypes{op.attrs.dtype("to")}; },
+      .view = reshaped_view,
+      .is_view = [](const OpContext& op) { return op.attrs().dtype("to") == op.dtype(0); },
+      .flops = no_flops,
+  });
+  ops.push_back({
+      .name = "CastLike",
+      .signature = "input:any target_type:T -> output:T",
+      .attrs = kFloat8Attrs,
+      .shapes = same_shape,
+      .view = reshaped_view,
+      .is_view = [](const OpContext& op) { return op.dtype(1) == op.dtype(0); },
+      .flops = no_flops,
+  });
+  ops.push_back({
+      .name = "Dropout",
+      .signature = "data:T ratio?!:float training_mode?!:bool -> output:T mask?:bool",
+      .types = kFloats,
+      .attrs = "ratio?:float seed?:int",
+      .shapes =
+          [](const OpContext& op) {
+            if (op.has(2) && op.scalar(2) != 0 && (!op.has(1) || op.scalar(1) != 0)) {
+              throw unsupported("expected inference, found training_mode true");
+            }
+            return same_shape(op);
+          },
+      .view = reshaped_view,
+      .is_view = [](const OpContext& op) { return op.output_count == 1; },
+      .flops = no_flops,
+  });
+}
+
+}  // namespace opscope

@@ -1,0 +1,131 @@
+// Ops that reduce or normalise along axes.
+#include <algorithm>
+
+#include "graph/ops/definitions.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+bool is_family(const OpContext& op, std::string_view prefix) {
+  return lower_case(op.node->op).starts_with(prefix);
+}
+
+Shapes reduce_shapes(const OpContext& op) {
+  const std::vector<bool> reduced = reduced_axes(op);
+  const bool keeps = op.attrs().flag("keepdims", true);
+  Shape result;
+  for (int axis = 0; axis < op.rank(0); ++axis) {
+    const int64_t size = op.shape(0)[axis];
+    if (reduced[axis] && size == 0 && is_family(op, "arg")) {
+      throw invalid("axis {} is empty; expected at least one element", axis);
+    }
+    if (!reduced[axis] || keeps) result.push_back(reduced[axis] ? 1 : size);
+  }
+  return {result};
+}
+
+Shapes layer_norm_shapes(const OpContext& op) {
+  for (const int input : {1, 2}) {
+    if (op.has(input)) expect_broadcasts_to(op, input, op.shape(0));
+  }
+  Shape statistics = op.shape(0);
+  std::fill(statistics.begin() + op.axis(-1), statistics.end(), 1);
+  Shapes result(op.output_count, statistics);
+  result[0] = op.shape(0);
+  return result;
+}
+
+Shapes batch_norm_shapes(const OpContext& op) {
+  if (op.attrs().flag("training_mode") || op.output_count > 1) {
+    throw unsupported("expected inference, found training mode");
+  }
+  op.expect_rank(0, 2);
+  for (int input = 1; input < op.input_count(); ++input) {
+    if (op.shape(input) != Shape{op.shape(0)[1]}) {
+      throw invalid("input '{}' has shape {}; expected [{}], a value for each channel",
+                    op.node->inputs[input], op.shape(input), op.shape(0)[1]);
+    }
+  }
+  return same_shape(op);
+}
+
+template <int64_t kEach>
+int64_t flops_for_each(const OpContext& /*op*/, const Shapes& outputs) {
+  return kEach * element_count(outputs[0]);
+}
+
+}  // namespace
+
+std::vector<bool> reduced_axes(const OpContext& op) {
+  if (is_family(op, "arg")) return axis_mask({op.axis(0)}, op.rank(0));
+  std::vector<bool> all(op.rank(0), !op.attrs().flag("noop_with_empty_axes"));
+  if (is_family(op, "global")) {
+    op.expect_rank(0, 2);
+    all[0] = all[1] = false;
+  }
+  const Ints axes = op.ints("axes", 1).value_or(Ints{});
+  return axes.empty() ? all : axis_mask(axes, op.rank(0));
+}
+
+AxisSplit split_at(const Shape& shape, int axis) {
+  return {product(shape, 0, axis), shape[axis], product(shape, axis + 1, rank_of(shape))};
+}
+
+AxisSplit softmax_split(const OpContext& op) {
+  if (op.opset >= 13) return split_at(op.shape(0), op.axis(-1));
+  const AxisSplit split = split_at(op.shape(0), op.axis(1));  // Older opsets flatten to a matrix.
+  return {split.outer, split.size * split.inner, 1};
+}
+
+void define_reduction_ops(OpDefs& ops) {
+  const auto add = [&](std::string_view names, OpDef definition) {
+    for (const std::string_view name : split(names, ' ')) {
+      definition.name = name;
+      ops.push_back(definition);
+    }
+  };
+  OpDef reduce{.signature = "data:T axes?!:index -> reduced:T",
+               .types = kNumbers,
+               .attrs = "axes?:ints keepdims?:int noop_with_empty_axes?:int",
+               .shapes = reduce_shapes};
+  add("ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare", reduce);
+  reduce.types = kAnyType;
+  add("ReduceMax ReduceMin", reduce);
+  add("GlobalAveragePool GlobalMaxPool",
+      {.signature = "X:T -> Y:T", .types = kFloats, .shapes = reduce_shapes});
+  add("ArgMax ArgMin", {.signature = "data:number -> reduced:int64",
+                        .attrs = "axis?:int keepdims?:int select_last_index?:int",
+                        .shapes = reduce_shapes});
+  add("CumSum", {.signature = "x:T axis!:index -> y:T",
+                 .types = kNumbers,
+                 .attrs = "exclusive?:int reverse?:int",
+                 .shapes = [](const OpContext& op) {
+                   op.expect_one_element(1);
+                   normalize_axis(op.ints(1)[0], op.rank(0));
+                   return same_shape(op);
+                 }});
+  add("Softmax LogSoftmax", {.signature = "input:T -> output:T",
+                             .types = kFloats,
+                             .attrs = "axis?:int",
+                             .shapes =
+                                 [](const OpContext& op) {
+                                   softmax_split(op);
+                                   return same_shape(op);
+                                 },
+                             .flops = flops_for_each<5>});
+  add("LayerNormalization",
+      {.signature = "X:T Scale:T B?:T -> Y:T Mean?:float32 InvStdDev?:float32",
+       .types = kFloats,
+       .attrs = "axis?:int epsilon?:float stash_type?:int",
+       .shapes = layer_norm_shapes,
+       .flops = flops_for_each<8>});
+  add("BatchNormalization",
+      {.signature = "X:T scale:float B:float mean:float var:float -> Y:T running?*:T",
+       .types = kFloats,
+       .attrs = "epsilon?:float momentum?:float spatial?:int training_mode?:int",
+       .shapes = batch_norm_shapes,
+       .flops = flops_for_each<2>});
+}
+
+}  // namespace opscope

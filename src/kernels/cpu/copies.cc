@@ -1,0 +1,98 @@
+// Layout changes, transposes and Concat.
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/simd/simd.h"
+#include "kernels/row_layouts.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+using Copy = std::function<void(const void* from, void* to)>;
+
+/// For 4-byte elements whose source is contiguous along `across`, and destination along `along`.
+Copy transposing_copy(const Shape& shape, const Strides& from, const Strides& to, int across,
+                      int along) {
+  constexpr int64_t kBand = 32;
+  Shape rest = shape;
+  rest[across] = rest[along] = 1;
+  const int64_t rows = shape[along];
+  const int64_t columns = shape[across];
+  const int64_t bands = ceil_div(rows, kBand);
+  return [=, planes = StridedLoop<2>(rest, {from, to}), from_stride = from[along],
+          to_stride = to[across], transpose = row_kernels().transpose](const void* source,
+                                                                      void* destination) {
+    const int64_t grain = ceil_div(kElementsPerThread, std::min(kBand, rows) * columns);
+    parallel_for(planes.count() * bands, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t row = item % bands * kBand;
+        planes.for_rows(item / bands, item / bands + 1, [&](const auto& at, int64_t) {
+          transpose(static_cast<const char*>(source) + 4 * (at[0] + row * from_stride), from_stride,
+                    static_cast<char*>(destination) + 4 * (at[1] + row), to_stride,
+                    std::min(kBand, rows - row), columns);
+        });
+      }
+    });
+  };
+}
+
+Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to) {
+  const StridedCopy copy(size_of(dtype), shape, from, to);
+  const StridedLoop<2>& loop = copy.loop();
+  if (size_of(dtype) == 4 && loop.count() > 0 && loop.row().strides[0] > 1 && loop.row().strides[1] == 1) {
+    // In terms of the merged axes, which make the planes as large as they can be.
+    Shape sizes{loop.row().size};
+    std::array<Strides, 2> strides{Strides{loop.row().strides[0]}, Strides{1}};
+    int across = 0;
+    for (const auto& axis : loop.outer()) {
+      if (axis.strides[0] == 1) across = rank_of(sizes);
+      sizes.push_back(axis.size);
+      for (const int k : {0, 1}) strides[k].push_back(axis.strides[k]);
+    }
+    if (across > 0) return transposing_copy(sizes, strides[0], strides[1], across, 0);
+  }
+  return [copy](const void* source, void* destination) {
+    parallel_for(copy.loop().count(), 2 * kElementsPerThread,
+                 [&](int64_t begin, int64_t end) { copy.part(source, destination, begin, end); });
+  };
+}
+
+KernelOrReason prepare_copy(const KernelRequest& request) {
+  Kernel kernel;
+  kernel.input(0) = {.strides = request.strides(0), .any_alignment = true};
+  kernel.output_strides = request.copy_strides;
+  kernel.run = [copy = make_copy(request.dtype(0), request.shape(0), request.strides(0),
+                                 request.copy_strides)](const KernelArgs& args) {
+    copy(args.inputs[0], args.outputs[0]);
+  };
+  return kernel;
+}
+
+KernelOrReason prepare_concat(const KernelRequest& request) {
+  const int axis = request.axis(0);
+  const Strides output = concat_strides(request);
+  Kernel kernel;
+  kernel.output_strides = output;
+  std::vector<std::pair<Copy, int64_t>> copies;
+  int64_t offset = 0;
+  for (int i = 0; i < request.input_count(); ++i) {
+    kernel.input(i).strides = request.strides(i);
+    copies.emplace_back(make_copy(request.dtype(0), request.shape(i), request.strides(i), output),
+                        offset);
+    offset += request.shape(i)[axis] * output[axis] * static_cast<int64_t>(size_of(request.dtype(0)));
+  }
+  kernel.run = [copies](const KernelArgs& args) {
+    for (std::size_t i = 0; i < copies.size(); ++i) {
+      copies[i].first(args.inputs[i], args.out<char>() + copies[i].second);
+    }
+  };
+  return kernel;
+}
+
+}  // namespace
+
+void add_copy_kernels(KernelRegistry& registry) {
+  registry.add(fused::kCopy, "highway.copy", prepare_copy);
+  registry.add("Concat", "highway.copy", prepare_concat);
+}
+
+}  // namespace opscope

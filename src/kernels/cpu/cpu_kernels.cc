@@ -1,0 +1,21 @@
+#include "kernels/cpu/cpu_kernels.h"
+
+namespace opscope {
+
+const KernelRegistry& cpu_kernels() {
+  static const KernelRegistry registry = [] {
+    KernelRegistry kernels;
+    add_elementwise_kernels(kernels);
+    add_mask_kernels(kernels);
+    add_copy_kernels(kernels);
+    add_reduction_kernels(kernels);
+    add_matmul_kernels(kernels);
+#ifdef OPSCOPE_HAS_ONEDNN
+    add_onednn_kernels(kernels);
+#endif
+    return kernels;
+  }();
+  return registry;
+}
+
+}  // namespace opscope

@@ -1,0 +1,104 @@
+// Matrix products: packing, cache blocking and sharing among threads, around the micro-kernel.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "kernels/cpu/simd/simd.h"
+#include "runtime/memory.h"
+#include "runtime/strided.h"
+
+namespace opscope {
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
+/// A float matrix with any strides, at any alignment.
+struct MatrixView {
+  const void* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+
+  MatrixView part(Range row_range, Range column_range) const;
+
+  /// Copies it to row-major storage whose rows are `stride` apart.
+  void copy_to(float* to, int64_t stride) const;
+};
+
+/// The floats that `pack_panels` writes.
+inline int64_t packed_size(int64_t rows, int64_t columns) {
+  return rows * round_up(columns, gemm_kernels().panel_width);
+}
+
+/// Rewrites the right-hand matrix as the micro-kernel's panels, each value times `scale`.
+void pack_panels(const MatrixView& b, float scale, float* panels);
+
+/// The same into new memory, on all threads.
+Memory pack_weights(const MatrixView& b, float scale);
+
+/// Rows of the left-hand matrix, ready for the micro-kernel.
+struct Rows {
+  const float* data;
+  int64_t stride;
+};
+
+/// c = activation(a * b + bias + residual).
+struct GemmOperands {
+  const float* panels = nullptr;  ///< Of the columns being computed, from the first of them.
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  const float* bias = nullptr;
+  const float* residual = nullptr;  ///< Laid out as `c`, and possibly `c` itself.
+  Unary activation{};
+};
+
+/// How one [m,k] by [k,n] product is cut into parts for threads, and each part into blocks for the
+/// caches. Only the depth of a block affects rounding, and it does not depend on the threads.
+class GemmPlan {
+ public:
+  GemmPlan(int64_t m, int64_t k, int64_t n, int threads);
+
+  int parts() const { return row_parts_ * column_parts_; }
+  Range rows(int part) const;
+  Range columns(int part) const;
+
+  /// The floats, and the row stride, of the buffer that a part's `fetch` may fill.
+  int64_t buffer_size() const { return block_rows_ * buffer_stride(); }
+  int64_t buffer_stride() const { return round_up(block_depth_, 16) | 16; }
+
+  /// Rows of a plain matrix: in place if the micro-kernel reads them well there, else copied.
+  Rows fetch(const MatrixView& block, float* buffer) const;
+
+  /// Computes one part. `fetch(rows, depths)` gives each block of the left-hand matrix as `Rows`.
+  template <class Fetch>
+  void run(int part, const GemmOperands& operands, const Fetch& fetch) const {
+    const Range all = rows(part);
+    for (int64_t i = all.begin; i < all.end; i += block_rows_) {
+      const Range some{i, std::min(i + block_rows_, all.end)};
+      for (int64_t k = 0; k < k_; k += block_depth_) {
+        const Range depths{k, std::min(k + block_depth_, k_)};
+        multiply(operands, fetch(some, depths), some, columns(part), depths);
+      }
+    }
+  }
+
+ private:
+  void multiply(const GemmOperands& operands, Rows a, Range rows, Range columns, Range depths) const;
+
+  const GemmKernels* kernels_;
+  int64_t m_;
+  int64_t k_;
+  int64_t n_;
+  int row_parts_ = 1;
+  int column_parts_ = 1;
+  int64_t block_rows_ = 0;
+  int64_t block_depth_ = 0;
+};
+
+}  // namespace opscope

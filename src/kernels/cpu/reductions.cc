@@ -1,0 +1,83 @@
+// Softmax, layer normalisation and sums. Each asks for its reduced axes innermost, unless they
+// already lie together in memory.
+#include <algorithm>
+#include <cstring>
+
+#include "graph/ops/definitions.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/simd/simd.h"
+#include "kernels/row_layouts.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+/// Calls `work(offset)` for each of `rows` rows of `size`, on as many threads as they deserve.
+template <class Work>
+void for_each_row(int64_t rows, int64_t size, const Work& work) {
+  parallel_for(rows, ceil_div(kElementsPerThread / 2, size), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) work(row * size);
+  });
+}
+
+KernelOrReason prepare_softmax(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.run = [lines = lay_out_softmax(request, kernel), logarithm = request.op == "LogSoftmax",
+                softmax = row_kernels().softmax](const KernelArgs& args) {
+    for_each_row(lines.outer, lines.size, [&](int64_t at) {
+      softmax(args.in(0) + at, args.out() + at, lines.size, logarithm);
+    });
+  };
+  return kernel;
+}
+
+KernelOrReason prepare_layer_norm(const KernelRequest& request) {
+  if (auto reason = not_plain_layer_norm(request)) return *reason;
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.run = [lines = lay_out_layer_norm(request, kernel), has_bias = request.has(2),
+                normalize = row_kernels().layer_norm](const KernelArgs& args) {
+    for_each_row(lines.outer, lines.size, [&](int64_t at) {
+      normalize(args.in(0) + at, args.in(1), has_bias ? args.in(2) : nullptr, lines.epsilon,
+                args.out() + at, lines.size);
+    });
+  };
+  return kernel;
+}
+
+KernelOrReason prepare_sum(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
+  Kernel kernel;
+  kernel.variant = simd_target();
+  const AxisSplit split = lay_out_reduction(request, kernel);
+  const float divisor = request.op == "ReduceSum" ? 1 : static_cast<float>(split.size);
+  kernel.run = [split, divisor, &rows = row_kernels()](const KernelArgs& args) {
+    const int64_t block = split.size * split.inner;
+    for_each_row(split.outer, block, [&](int64_t at) {
+      const float* x = args.in(0) + at;
+      float* y = args.out() + at / split.size;
+      if (split.inner == 1) {
+        *y = rows.sum(x, split.size) / divisor;
+        return;
+      }
+      std::memcpy(y, x, split.inner * sizeof(float));
+      for (int64_t next = split.inner; next < block; next += split.inner) {
+        rows.binary(Binary::kAdd, y, 1, x + next, 1, y, split.inner);
+      }
+      rows.binary(Binary::kDiv, y, 1, &divisor, 0, y, split.inner);
+    });
+  };
+  return kernel;
+}
+
+}  // namespace
+
+void add_reduction_kernels(KernelRegistry& registry) {
+  registry.add("Softmax LogSoftmax", "highway.softmax", prepare_softmax);
+  registry.add("LayerNormalization", "highway.layer_norm", prepare_layer_norm);
+  registry.add("ReduceSum ReduceMean GlobalAveragePool", "highway.sum", prepare_sum);
+}
+
+}  // namespace opscope

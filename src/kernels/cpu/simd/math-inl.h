@@ -1,0 +1,136 @@
+// Float functions on vectors, right for every input, NaN and the infinities included. Highway's own
+// Exp, Log and Tanh are right only within their ranges, so they are guarded here.
+//
+// This header is read once for each target, so its guard toggles.
+#if defined(OPSCOPE_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPSCOPE_SIMD_MATH_INL_H
+#undef OPSCOPE_SIMD_MATH_INL_H
+#else
+#define OPSCOPE_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "kernels/cpu/simd/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opscope::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using D = hn::ScalableTag<float>;
+using V = hn::Vec<D>;
+inline constexpr int64_t kLanes = hn::MaxLanes(D());
+
+HWY_INLINE V splat(float value) { return hn::Set(D(), value); }
+HWY_INLINE V load(const float* from) { return hn::LoadU(D(), from); }
+HWY_INLINE void store(V value, float* to) { hn::StoreU(value, D(), to); }
+HWY_INLINE float lane_sum(V value) { return hn::GetLane(hn::SumOfLanes(D(), value)); }
+HWY_INLINE float lane_max(V value) { return hn::GetLane(hn::MaxOfLanes(D(), value)); }
+
+/// The first `count` lanes from memory, and `fill` in the rest.
+HWY_INLINE V load_part(const float* from, int64_t count, float fill = 0) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float lanes[kLanes];
+  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? from[i] : fill;
+  return load(lanes);
+#else
+  const auto mask = hn::FirstN(D(), count);
+  return hn::IfThenElse(mask, hn::MaskedLoad(mask, D(), from), splat(fill));
+#endif
+}
+
+HWY_INLINE void store_part(V value, float* to, int64_t count) {
+  float lanes[kLanes];
+  store(value, lanes);
+  std::memcpy(to, lanes, count * sizeof(float));
+}
+
+/// Keeps NaN. x86's Max and Min give their second operand for it; other targets' need not.
+HWY_INLINE V clip(V x, V low, V high) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(high, hn::Max(low, x));
+#else
+  x = hn::IfThenElse(hn::Lt(x, low), low, x);
+  return hn::IfThenElse(hn::Gt(x, high), high, x);
+#endif
+}
+
+/// Horner's rule, highest power first.
+template <class... Rest>
+HWY_INLINE V polynomial(V x, float first, Rest... rest) {
+  V sum = splat(first);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+/// exp(x) for x <= 0 or NaN, within 2e-7 of its value, and 0 where that would be subnormal. It takes
+/// half the instructions of Highway's Exp, which softmax and the activations can feel.
+HWY_INLINE V exp_nonpositive(V x) {
+  // Adding 1.5 * 2^23 rounds to an integer n, whose bits then end the mantissa.
+  const V shifter = splat(0x1.8p23F + 127);
+  const V shifted = hn::MulAdd(x, splat(1.44269504F), shifter);
+  const V n = hn::Sub(shifted, shifter);
+  const V r = hn::NegMulAdd(n, splat(1.42860682e-6F), hn::NegMulAdd(n, splat(0.693145752F), x));
+  const V power =
+      hn::BitCast(D(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted)));
+  const V e = polynomial(r, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), hn::Mul(e, power));
+}
+
+HWY_INLINE V guarded_exp(V x) {
+  const V inside = hn::IfThenZeroElse(hn::IsNaN(x), clip(x, splat(-104), splat(89)));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(D(), inside));
+}
+
+HWY_INLINE V guarded_log(V x) {
+  const auto inside = hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(INFINITY)));
+  V outside = hn::IfThenElse(hn::Lt(x, splat(0)), splat(NAN), x);
+  outside = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-INFINITY), outside);
+  return hn::IfThenElse(inside, hn::Log(D(), hn::IfThenElse(inside, x, splat(1))), outside);
+}
+
+HWY_INLINE V guarded_tanh(V x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(D(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
+}
+
+HWY_INLINE V sigmoid(V x) {
+  const V e = exp_nonpositive(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+}
+
+/// erfc(x) for x >= 0 or NaN, within 1.5e-7: Abramowitz and Stegun's formula 7.1.26.
+HWY_INLINE V erfc_nonnegative(V x) {
+  const V t = hn::Div(splat(1), hn::MulAdd(x, splat(0.3275911F), splat(1)));
+  const V sum = polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
+  return hn::Mul(hn::Mul(sum, t), exp_nonpositive(hn::Mul(hn::Neg(x), x)));
+}
+
+HWY_INLINE V error_function(V x) {
+  // Near zero the Taylor series keeps the relative error small, which 1 - erfc would not.
+  const V series = polynomial(hn::Mul(x, x), -1.F / 1320, 1.F / 216, -1.F / 42, 0.1F, -1.F / 3, 1.F);
+  const V near = hn::Mul(hn::Mul(x, splat(1.12837917F)), series);
+  const V far = hn::CopySign(hn::Sub(splat(1), erfc_nonnegative(hn::Abs(x))), x);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near, far);
+}
+
+HWY_INLINE V gelu(V x) {
+  const V tail = hn::Mul(erfc_nonnegative(hn::Mul(hn::Abs(x), splat(0.707106781F))), splat(0.5F));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+/// 0.5 (1 + tanh(u)) is sigmoid(2u).
+HWY_INLINE V gelu_tanh(V x) {
+  constexpr float kTwiceScale = 1.59576912F;  // 2 sqrt(2 / pi)
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kTwiceScale * 0.044715F, kTwiceScale))));
+}
+
+}  // namespace opscope::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

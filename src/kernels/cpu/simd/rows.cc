@@ -1,0 +1,210 @@
+// Element-wise functions and reductions along one contiguous row.
+#include "kernels/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opscope::HWY_NAMESPACE {
+namespace {
+
+/// A row, or one value repeated.
+struct Source {
+  const float* data;
+  int64_t step = 1;
+
+  HWY_INLINE V at(int64_t i) const { return step == 0 ? splat(*data) : load(data + i); }
+  HWY_INLINE V part(int64_t i, int64_t count) const {
+    return step == 0 ? splat(*data) : load_part(data + i, count);
+  }
+};
+
+template <class Function, class... Sources>
+HWY_INLINE void map(float* y, int64_t count, const Function& function, Sources... sources) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(function(sources.at(i)...), y + i);
+  if (i < count) store_part(function(sources.part(i, count - i)...), y + i, count - i);
+}
+
+/// Folds `step` over the row in four independent chains, with `fill` in the unused lanes.
+template <class Step, class Merge>
+HWY_INLINE V fold(const float* x, int64_t count, V start, float fill, const Step& step,
+                  const Merge& merge) {
+  V a = start;
+  V b = start;
+  V c = start;
+  V d = start;
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    a = step(a, load(x + i));
+    b = step(b, load(x + i + kLanes));
+    c = step(c, load(x + i + 2 * kLanes));
+    d = step(d, load(x + i + 3 * kLanes));
+  }
+  for (; i + kLanes <= count; i += kLanes) a = step(a, load(x + i));
+  if (i < count) b = step(b, load_part(x + i, count - i, fill));
+  return merge(merge(a, b), merge(c, d));
+}
+
+void unary(const Unary& function, const float* from, float* y, int64_t count) {
+  const V alpha = splat(function.alpha);
+  const V beta = splat(function.beta);
+  const V zero = splat(0);
+  const V one = splat(1);
+#define OPSCOPE_CASE(kind, result) \
+  case Unary::kind: return map(y, count, [&](V x) HWY_ATTR { return result; }, Source{from})
+  switch (function.kind) {
+    OPSCOPE_CASE(kIdentity, x);
+    OPSCOPE_CASE(kClip, clip(x, alpha, beta));
+    OPSCOPE_CASE(kLeakyRelu, hn::IfThenElse(hn::Lt(x, zero), hn::Mul(x, alpha), x));
+    OPSCOPE_CASE(kHardSigmoid, clip(hn::MulAdd(x, alpha, beta), zero, one));
+    OPSCOPE_CASE(kHardSwish, hn::Mul(x, clip(polynomial(x, 1.F / 6, 0.5F), zero, one)));
+    OPSCOPE_CASE(kSigmoid, sigmoid(x));
+    OPSCOPE_CASE(kSwish, hn::Mul(x, sigmoid(hn::Mul(x, alpha))));
+    OPSCOPE_CASE(kTanh, guarded_tanh(x));
+    OPSCOPE_CASE(kGelu, gelu(x));
+    OPSCOPE_CASE(kGeluTanh, gelu_tanh(x));
+    OPSCOPE_CASE(kErf, error_function(x));
+    OPSCOPE_CASE(kExp, guarded_exp(x));
+    OPSCOPE_CASE(kLog, guarded_log(x));
+    OPSCOPE_CASE(kSqrt, hn::Sqrt(x));
+    OPSCOPE_CASE(kReciprocal, hn::Div(one, x));
+    OPSCOPE_CASE(kNeg, hn::Neg(x));
+    OPSCOPE_CASE(kAbs, hn::Abs(x));
+    OPSCOPE_CASE(kSquare, hn::Mul(x, x));
+    OPSCOPE_CASE(kCube, hn::Mul(hn::Mul(x, x), x));
+  }
+#undef OPSCOPE_CASE
+}
+
+void binary(Binary function, const float* left, int64_t left_step, const float* right,
+            int64_t right_step, float* y, int64_t count) {
+#define OPSCOPE_CASE(kind, result)                                                            \
+  case Binary::kind:                                                                          \
+    return map(y, count, [&](V a, V b) HWY_ATTR { return result; }, Source{left, left_step}, \
+               Source{right, right_step})
+  switch (function) {
+    OPSCOPE_CASE(kAdd, hn::Add(a, b));
+    OPSCOPE_CASE(kSub, hn::Sub(a, b));
+    OPSCOPE_CASE(kMul, hn::Mul(a, b));
+    OPSCOPE_CASE(kDiv, hn::Div(a, b));
+    OPSCOPE_CASE(kMax, hn::IfThenElse(hn::Or(hn::IsNaN(b), hn::Gt(b, a)), b, a));
+    OPSCOPE_CASE(kMin, hn::IfThenElse(hn::Or(hn::IsNaN(b), hn::Lt(b, a)), b, a));
+    OPSCOPE_CASE(kPRelu, hn::IfThenElse(hn::Lt(a, splat(0)), hn::Mul(a, b), a));
+  }
+#undef OPSCOPE_CASE
+}
+
+void affine(const float* x, const float* scale, const float* shift, int64_t step, float* y,
+            int64_t count) {
+  map(
+      y, count, [](V value, V a, V b) HWY_ATTR { return hn::MulAdd(value, a, b); }, Source{x},
+      Source{scale, step}, Source{shift, step});
+}
+
+float sum(const float* x, int64_t count) {
+  // Pairwise above this, so that the rounding error grows with the logarithm of the length.
+  constexpr int64_t kLongestChain = 4096;
+  if (count > kLongestChain) return sum(x, count / 2) + sum(x + count / 2, count - count / 2);
+  const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
+  return lane_sum(fold(x, count, splat(0), 0, add, add));
+}
+
+void softmax(const float* x, float* y, int64_t count, bool logarithm) {
+  const auto larger = [](V a, V b) HWY_ATTR { return hn::Max(a, b); };
+  const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
+  const V top = splat(lane_max(fold(x, count, splat(-INFINITY), -INFINITY, larger, larger)));
+  const auto weight = [&](V value) HWY_ATTR { return exp_nonpositive(hn::Sub(value, top)); };
+  if (logarithm) {
+    const auto add_weight = [&](V total, V value) HWY_ATTR { return add(total, weight(value)); };
+    const V log = splat(std::log(lane_sum(fold(x, count, splat(0), -INFINITY, add_weight, add))));
+    return map(
+        y, count, [&](V value) HWY_ATTR { return hn::Sub(hn::Sub(value, top), log); }, Source{x});
+  }
+  map(y, count, weight, Source{x});
+  const V scale = splat(1 / sum(y, count));
+  map(y, count, [&](V value) HWY_ATTR { return hn::Mul(value, scale); }, Source{y});
+}
+
+void layer_norm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
+                int64_t count) {
+  const float mean = sum(x, count) / static_cast<float>(count);
+  const auto centred = [center = splat(mean)](V value) HWY_ATTR { return hn::Sub(value, center); };
+  const V squares = fold(
+      x, count, splat(0), mean,
+      [&](V total, V value) HWY_ATTR { return hn::MulAdd(centred(value), centred(value), total); },
+      [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
+  const V inverse = splat(1 / std::sqrt(lane_sum(squares) / static_cast<float>(count) + epsilon));
+  const float zero = 0;
+  map(
+      y, count,
+      [&](V value, V a, V b) HWY_ATTR { return hn::MulAdd(hn::Mul(centred(value), inverse), a, b); },
+      Source{x}, Source{scale}, bias ? Source{bias} : Source{&zero, 0});
+}
+
+void transpose(const void* source, int64_t from_stride, void* destination, int64_t to_stride,
+               int64_t rows, int64_t columns) {
+  const auto* from = static_cast<const std::uint8_t*>(source);
+  auto* to = static_cast<std::uint8_t*>(destination);
+  const int64_t in = from_stride * 4;
+  const int64_t out = to_stride * 4;
+  constexpr int64_t kBand = 16;  // A cache line of each destination row at a time.
+  for (int64_t band = 0; band < rows; band += kBand) {
+    const int64_t end = HWY_MIN(band + kBand, rows);
+    for (int64_t j = 0; j < columns; j += 4) {
+      int64_t i = band;
+#if HWY_TARGET != HWY_SCALAR
+      const hn::Full128<std::uint8_t> bytes;
+      const hn::Full128<std::uint32_t> words;
+      for (; j + 4 <= columns && i + 4 <= end; i += 4) {
+        const auto row = [&](int64_t r) HWY_ATTR {
+          return hn::BitCast(words, hn::LoadU(bytes, from + (i + r) * in + j * 4));
+        };
+        const auto put = [&](int64_t c, hn::Vec<decltype(words)> column) HWY_ATTR {
+          hn::StoreU(hn::BitCast(bytes, column), bytes, to + (j + c) * out + i * 4);
+        };
+        const auto low_even = hn::InterleaveLower(words, row(0), row(2));
+        const auto low_odd = hn::InterleaveLower(words, row(1), row(3));
+        const auto high_even = hn::InterleaveUpper(words, row(0), row(2));
+        const auto high_odd = hn::InterleaveUpper(words, row(1), row(3));
+        put(0, hn::InterleaveLower(words, low_even, low_odd));
+        put(1, hn::InterleaveUpper(words, low_even, low_odd));
+        put(2, hn::InterleaveLower(words, high_even, high_odd));
+        put(3, hn::InterleaveUpper(words, high_even, high_odd));
+      }
+#endif
+      for (; i < end; ++i) {
+        for (int64_t c = j; c < HWY_MIN(j + 4, columns); ++c) {
+          std::memcpy(to + c * out + i * 4, from + i * in + c * 4, 4);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const RowKernels* rows_table() {
+  static constexpr RowKernels kTable{unary, binary, affine, softmax, layer_norm, sum, transpose};
+  return &kTable;
+}
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace opscope::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opscope {
+
+HWY_EXPORT(rows_table);
+HWY_EXPORT(target_name);
+
+const RowKernels& row_kernels() { return *HWY_DYNAMIC_DISPATCH(rows_table)(); }
+const char* simd_target() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+}  // namespace opscope
+#endif

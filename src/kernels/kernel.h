@@ -1,0 +1,139 @@
+// The contract between the planner and kernels.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/resolved.h"
+#include "kernels/unary.h"
+#include "runtime/device.h"
+#include "runtime/text.h"
+
+namespace opscope {
+
+/// What the executor does for ops whose output shapes are known only as they run.
+class KernelHost {
+ public:
+  virtual void set_output(int index, Tensor value) = 0;
+
+  /// Runs one of the node's subgraphs, and returns copies of its outputs. `trip` counts a loop's.
+  virtual std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
+                                           std::optional<int64_t> trip) = 0;
+
+ protected:
+  ~KernelHost() = default;
+};
+
+struct KernelArgs {
+  void* const* inputs = nullptr;  ///< Null for one that is omitted or packed.
+  void* const* outputs = nullptr;
+  std::byte* scratch = nullptr;
+  bool replay = false;  ///< The call is for timing or recomputation, and must have no side effects.
+  KernelHost* host = nullptr;
+
+  template <class T = float>
+  const T* in(int index) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+  template <class T = float>
+  T* out(int index = 0) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+/// Ops that only the planner makes, and their inputs.
+namespace fused {
+inline constexpr const char* kCopy = "<copy>";      // Input 0, to `KernelRequest::copy_strides`.
+inline constexpr const char* kUnary = "<unary>";    // `activation` of input 0.
+inline constexpr const char* kConv = "<conv>";      // Conv, with the inputs below.
+inline constexpr const char* kMatMul = "<matmul>";  // MatMul or Gemm, likewise.
+
+// These two compute activation(product * scale + bias + residual).
+inline constexpr int kBias = 2;
+inline constexpr int kResidual = 3;  // As many elements as the output.
+inline constexpr int kScale = 4;     // A constant for each output channel; convolution only.
+}  // namespace fused
+
+/// A node, or several fused ones, with its inputs' shapes and current layouts.
+struct KernelRequest : OpContext {
+  std::string op;
+  const ResolvedNode* resolved = nullptr;
+  std::vector<TensorType> outputs;  ///< Without shapes, for an op that sets its outputs itself.
+  Unary activation;
+  Strides copy_strides;
+  int threads = 1;
+  Device* device = nullptr;  ///< Null on the CPU.
+
+  const Shape& output_shape() const { return outputs[0].shape; }
+};
+
+/// A kernel prepared for one set of shapes. It says how it wants its inputs, and the planner sees
+/// to that; by default everything is row-major and aligned.
+struct Kernel {
+  struct Input {
+    std::optional<Strides> strides{};
+    bool packed = false;         ///< The kernel keeps its own form of this constant.
+    bool any_alignment = false;  ///< The kernel reads it as bytes.
+    bool in_place = false;       ///< Output 0 may take its storage if the layouts are the same.
+  };
+
+  std::function<void(const KernelArgs&)> run;
+  std::vector<Input> inputs;
+  std::optional<Strides> output_strides;  ///< Of output 0; they must be compact.
+  std::size_t scratch_bytes = 0;
+  std::string variant;  ///< Shown after the kernel's name.
+
+  Input& input(int index) {
+    if (index >= std::ssize(inputs)) inputs.resize(index + 1);
+    return inputs[index];
+  }
+};
+
+/// A kernel, or why there is none.
+using KernelOrReason = std::variant<Kernel, std::string>;
+
+template <class... Args>
+KernelOrReason decline(std::string_view format, const Args&... args) {
+  return strf(format, args...);
+}
+
+/// The reason to decline unless the first input is float32 and no tensor is empty.
+std::optional<std::string> not_plain_float(const KernelRequest& request);
+
+/// The fast form of a one-input op, if it has one.
+std::optional<Unary> unary_of(const std::string& op, const OpContext& context);
+
+/// The fast form of a two-input op, if it has one.
+std::optional<Binary> binary_of(const std::string& op);
+
+/// The order in memory that suits an element-wise op's output: that of its first full-size input.
+std::vector<int> elementwise_order(const KernelRequest& request);
+
+// The ops that `unary_of` and `binary_of` may know.
+inline constexpr std::string_view kUnaryOps =
+    "Relu Clip LeakyRelu HardSigmoid HardSwish Sigmoid Swish Tanh Gelu Erf Exp Log Sqrt Reciprocal "
+    "Neg Abs Pow <unary>";
+inline constexpr std::string_view kBinaryOps = "Add Sum Sub Mul Div Max Min PRelu";
+
+class KernelRegistry {
+ public:
+  using Prepare = std::function<KernelOrReason(const KernelRequest&)>;
+  struct Entry {
+    std::string name;
+    Prepare prepare;
+  };
+
+  /// For each op in a space-separated list. Kernels are tried in the order of their adding.
+  void add(std::string_view ops, const std::string& name, const Prepare& prepare);
+
+  const std::vector<Entry>& find(const std::string& op) const;
+
+ private:
+  std::map<std::string, std::vector<Entry>> entries_;
+};
+
+}  // namespace opscope

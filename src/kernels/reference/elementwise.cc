@@ -1,0 +1,238 @@
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "kernels/reference/reference.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+struct Coefficients {
+  double alpha;
+  double beta;
+};
+using RealFunction = double (*)(double x, Coefficients c);
+
+template <class T, class Function>
+void map_elements(const ReferenceCall& call, const Function& function) {
+  const Elements x = call.in(0);
+  const Elements y = call.out();
+  for (int64_t i = 0, count = y.count(); i < count; ++i) y.set<T>(i, function(x.get<T>(i)));
+}
+
+/// `defaults` are those of the attributes alpha and beta.
+ReferenceKernel real(RealFunction function, Coefficients defaults = {}) {
+  return [=](const ReferenceCall& call) {
+    const Coefficients c{call.attrs().real("alpha", static_cast<float>(defaults.alpha)),
+                         call.attrs().real("beta", static_cast<float>(defaults.beta))};
+    map_elements<double>(call, [&](double x) { return function(x, c); });
+  };
+}
+
+/// For a function that is exact on integers too.
+template <class Function>
+ReferenceKernel unary(Function function) {
+  return [=](const ReferenceCall& call) {
+    with_wide_type(call.op.dtype(0), [&]<class T>(T) { map_elements<T>(call, function); });
+  };
+}
+
+/// Folds `function` over the broadcast inputs from the left, rounding at each step.
+template <class Function>
+ReferenceKernel binary(Function function) {
+  return [=](const ReferenceCall& call) {
+    const Elements y = call.out();
+    if (call.op.input_count() == 1) y.copy(0, call.in(0), 0, y.count());
+    with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+      for (int input = 1; input < call.op.input_count(); ++input) {
+        const Elements a = input == 1 ? call.in(0) : y;
+        const Elements b = call.in(input);
+        int64_t next = 0;
+        StridedLoop<2>(y.shape, {a.strides_as(y.shape), b.strides_as(y.shape)})
+            .for_each([&](const auto& at) {
+              y.set(next++, static_cast<T>(function(a.get<T>(at[0]), b.get<T>(at[1]))));
+            });
+      }
+    });
+  };
+}
+
+template <class T>
+bool is_negative(T x) {
+  if constexpr (std::is_signed_v<T>) return x < 0;
+  return false;
+}
+
+template <class T>
+T negate(T x) {
+  return static_cast<T>(-static_cast<Wrapping<T>>(x));
+}
+
+template <class T>
+T multiply(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+}
+
+template <class T>
+T clip(T x, T low, T high) {
+  x = x < low ? low : x;
+  return x > high ? high : x;
+}
+
+template <class T>
+T divide(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    if (b == 0) throw invalid("integer division by zero; expected a divisor other than 0");
+    if (is_negative(b) && negate(b) == 1) return negate(a);
+  }
+  return a / b;
+}
+
+template <class T>
+T remainder(T a, T b, bool truncated) {
+  T rest;
+  if constexpr (std::is_integral_v<T>) {
+    rest = static_cast<T>(static_cast<Wrapping<T>>(a) - multiply(divide(a, b), b));
+  } else {
+    rest = std::fmod(a, b);
+    if (rest == 0 && !truncated) return std::copysign(0.0, b);
+  }
+  return !truncated && rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
+}
+
+void run_pow(const ReferenceCall& call) {
+  const Elements base = call.in(0);
+  const Elements exponent = call.in(1);
+  const Elements y = call.out();
+  int64_t next = 0;
+  StridedLoop<2>(y.shape, {base.strides_as(y.shape), exponent.strides_as(y.shape)})
+      .for_each([&](const auto& at) {
+        if (is_float(base.dtype) || is_float(exponent.dtype) || exponent.get(at[1]) < 0) {
+          return y.set(next++, std::pow(base.get(at[0]), exponent.get(at[1])));
+        }
+        std::uint64_t result = 1;
+        auto square = base.get<std::uint64_t>(at[0]);
+        for (auto bits = exponent.get<std::uint64_t>(at[1]); bits > 0; bits >>= 1) {
+          if (bits & 1) result *= square;
+          square *= square;
+        }
+        y.set(next++, result);
+      });
+}
+
+void run_clip(const ReferenceCall& call) {
+  with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+    const auto bound = [&](int input, const char* attribute, float unbounded) {
+      if (call.op.has(input)) return call.in(input).get<T>(0);
+      if (std::is_unsigned_v<T> && unbounded < 0) unbounded = 0;
+      const float given = call.attrs().real(attribute, unbounded);
+      return load_element<T>(DType::kFloat32, &given, 0);
+    };
+    const T low = bound(1, "min", -INFINITY);
+    const T high = bound(2, "max", INFINITY);
+    map_elements<T>(call, [&](T x) { return clip(x, low, high); });
+  });
+}
+
+void run_where(const ReferenceCall& call) {
+  const Elements y = call.out();
+  int64_t next = 0;
+  StridedLoop<3>(y.shape, {call.in(0).strides_as(y.shape), call.in(1).strides_as(y.shape),
+                           call.in(2).strides_as(y.shape)})
+      .for_each([&](const auto& at) {
+        const int chosen = call.in(0).get(at[0]) != 0 ? 1 : 2;
+        y.copy(next++, call.in(chosen), at[chosen]);
+      });
+}
+
+void run_cast(const ReferenceCall& call) {
+  const Elements y = call.out();
+  convert_elements(call.op.dtype(0), call.in(0).data, y.dtype, y.data, y.count());
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double softplus(double x) { return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x)); }
+
+void run_gelu(const ReferenceCall& call) {
+  const bool approximate = call.attrs().text("approximate") == "tanh";
+  map_elements<double>(call, [&](double x) {
+    if (!approximate) return 0.5 * x * std::erfc(-x / std::numbers::sqrt2);
+    return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+  });
+}
+
+void add_real_functions(ReferenceKernels& kernels) {
+  using C = Coefficients;
+  kernels["Exp"] = real([](double x, C) { return std::exp(x); });
+  kernels["Log"] = real([](double x, C) { return std::log(x); });
+  kernels["Sqrt"] = real([](double x, C) { return std::sqrt(x); });
+  kernels["Reciprocal"] = real([](double x, C) { return 1 / x; });
+  kernels["Sin"] = real([](double x, C) { return std::sin(x); });
+  kernels["Cos"] = real([](double x, C) { return std::cos(x); });
+  kernels["Tanh"] = real([](double x, C) { return std::tanh(x); });
+  kernels["Erf"] = real([](double x, C) { return std::erf(x); });
+  kernels["Floor"] = real([](double x, C) { return std::floor(x); });
+  kernels["Ceil"] = real([](double x, C) { return std::ceil(x); });
+  kernels["Round"] = real([](double x, C) { return std::nearbyint(x); });
+  kernels["IsNaN"] = real([](double x, C) { return std::isnan(x) ? 1.0 : 0.0; });
+  kernels["Sigmoid"] = real([](double x, C) { return sigmoid(x); });
+  kernels["Softplus"] = real([](double x, C) { return softplus(x); });
+  kernels["Softsign"] = real([](double x, C) { return x / (1 + std::abs(x)); });
+  kernels["Mish"] = real([](double x, C) { return x * std::tanh(softplus(x)); });
+  kernels["HardSwish"] = real([](double x, C) { return x * clip(x / 6 + 0.5, 0.0, 1.0); });
+  kernels["HardSigmoid"] =
+      real([](double x, C c) { return clip(c.alpha * x + c.beta, 0.0, 1.0); }, {0.2, 0.5});
+  kernels["LeakyRelu"] = real([](double x, C c) { return x < 0 ? c.alpha * x : x; }, {0.01, 0});
+  kernels["Elu"] = real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x) : x; }, {1, 0});
+  kernels["Swish"] = real([](double x, C c) { return x * sigmoid(c.alpha * x); }, {1, 0});
+  kernels["Gelu"] = run_gelu;
+  kernels["IsInf"] = [](const ReferenceCall& call) {
+    const bool negative = call.attrs().flag("detect_negative", true);
+    const bool positive = call.attrs().flag("detect_positive", true);
+    map_elements<double>(call, [&](double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
+  };
+}
+
+}  // namespace
+
+void add_elementwise_references(ReferenceKernels& kernels) {
+  add_real_functions(kernels);
+  kernels["Neg"] = unary([](auto x) { return negate(x); });
+  kernels["Abs"] = unary([](auto x) { return x > 0 ? x : x == 0 ? 0 : negate(x); });
+  kernels["Sign"] = unary([]<class T>(T x) { return x > 0 ? 1 : is_negative(x) ? T(-1) : x; });
+  kernels["Relu"] = unary([](auto x) { return is_negative(x) ? 0 : x; });
+  kernels["Not"] = unary([](auto x) { return x == 0; });
+  kernels["Clip"] = run_clip;
+
+  kernels["Add"] = kernels["Sum"] = binary([]<class T>(T a, T b) { return Wrapping<T>(a) + b; });
+  kernels["Sub"] = binary([]<class T>(T a, T b) { return Wrapping<T>(a) - b; });
+  kernels["Mul"] = binary([](auto a, auto b) { return multiply(a, b); });
+  kernels["Div"] = binary([](auto a, auto b) { return divide(a, b); });
+  kernels["Mod"] = [](const ReferenceCall& call) {
+    const bool truncated = call.attrs().flag("fmod");
+    binary([=](auto a, auto b) { return remainder(a, b, truncated); })(call);
+  };
+  kernels["Pow"] = run_pow;
+  kernels["Max"] = binary([](auto a, auto b) { return std::isnan(b) || b > a ? b : a; });
+  kernels["Min"] = binary([](auto a, auto b) { return std::isnan(b) || b < a ? b : a; });
+  kernels["PRelu"] = binary([](auto x, auto slope) { return is_negative(x) ? multiply(x, slope) : x; });
+  kernels["And"] = binary([](auto a, auto b) { return a != 0 && b != 0; });
+  kernels["Or"] = binary([](auto a, auto b) { return a != 0 || b != 0; });
+  kernels["Xor"] = binary(std::not_equal_to<>());
+  kernels["Equal"] = binary(std::equal_to<>());
+  kernels["Less"] = binary(std::less<>());
+  kernels["LessOrEqual"] = binary(std::less_equal<>());
+  kernels["Greater"] = binary(std::greater<>());
+  kernels["GreaterOrEqual"] = binary(std::greater_equal<>());
+
+  kernels["Where"] = run_where;
+  kernels["Cast"] = kernels["CastLike"] = run_cast;
+  kernels["Dropout"] = [](const ReferenceCall& call) {
+    run_cast(call);
+    const Elements mask = call.out(1);
+    for (int64_t i = 0, count = mask.count(); i < count; ++i) mask.set(i, int64_t{1});
+  };
+}
+
+}  // namespace opscope

@@ -1,0 +1,52 @@
+#include <algorithm>
+
+#include "graph/ops/definitions.h"
+#include "kernels/reference/reference.h"
+
+namespace opscope {
+namespace {
+
+template <class T>
+void multiply(const ReferenceCall& call) {
+  using W = Wrapping<T>;
+  const MatMulGeometry g = matmul_geometry(call.op);
+  const std::vector<W> a = call.in(0).all<W>();
+  const std::vector<W> b = call.in(1).all<W>();
+  const Strides as = g.matrix_strides(call.op, 0, row_major(call.op.shape(0)));
+  const Strides bs = g.matrix_strides(call.op, 1, row_major(call.op.shape(1)));
+  const int row_axis = rank_of(g.batch);
+
+  std::vector<W> sums(element_count(g.output));
+  W* row = sums.data();
+  StridedLoop<2>(g.batch, {as, bs}).for_each([&](const auto& at) {
+    for (int64_t i = 0; i < g.m; ++i, row += g.n) {
+      for (int64_t k = 0; k < g.k; ++k) {
+        const W left = a[at[0] + i * as[row_axis] + k * as[row_axis + 1]];
+        const W* right = b.data() + at[1] + k * bs[row_axis];
+        for (int64_t j = 0; j < g.n; ++j) row[j] += left * right[j * bs[row_axis + 1]];
+      }
+    }
+  });
+
+  const Elements y = call.out();
+  const bool adds = call.op.has(2) && g.beta != 0;
+  const Strides cs = adds ? call.in(2).strides_as(y.shape) : Strides(y.shape.size());
+  int64_t next = 0;
+  StridedLoop<1>(y.shape, {cs}).for_each([&](const auto& at) {
+    const W sum = sums[next];
+    const W c = adds ? call.in(2).get<W>(at[0]) : 0;
+    if (g.alpha == 1 && g.beta == 1) return y.set(next++, sum + c);
+    y.set(next++, g.alpha * static_cast<double>(static_cast<T>(sum)) +
+                      g.beta * static_cast<double>(static_cast<T>(c)));
+  });
+}
+
+}  // namespace
+
+void add_linear_references(ReferenceKernels& kernels) {
+  kernels["MatMul"] = kernels["Gemm"] = [](const ReferenceCall& call) {
+    with_wide_type(call.op.dtype(0), [&]<class T>(T) { multiply<T>(call); });
+  };
+}
+
+}  // namespace opscope

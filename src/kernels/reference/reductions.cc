@@ -1,0 +1,192 @@
+#include <cmath>
+#include <limits>
+
+#include "graph/ops/definitions.h"
+#include "kernels/reference/reference.h"
+
+namespace opscope {
+namespace {
+
+/// Calls `reduce(output index, values)` with the values that each output element reduces.
+template <class T, class Reduce>
+void for_each_group(const ReferenceCall& call, const Reduce& reduce) {
+  const Elements x = call.in(0);
+  const std::vector<bool> reduced = reduced_axes(call.op);
+  Shape kept = x.shape;
+  Shape group = x.shape;
+  for (int axis = 0; axis < rank_of(x.shape); ++axis) (reduced[axis] ? kept : group)[axis] = 1;
+  const StridedLoop<1> members(group, {row_major(x.shape)});
+  std::vector<T> values;
+  int64_t next = 0;
+  StridedLoop<1>(kept, {row_major(x.shape)}).for_each([&](const auto& first) {
+    values.clear();
+    members.for_each([&](const auto& at) { values.push_back(x.get<T>(first[0] + at[0])); });
+    reduce(next++, values);
+  });
+}
+
+/// The sum of `term` over the group, passed through `finish(sum, count)`.
+template <class Term, class Finish>
+ReferenceKernel summing(Term term, Finish finish) {
+  return [=](const ReferenceCall& call) {
+    with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+      for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
+        Wrapping<T> sum = 0;
+        for (const T value : values) sum += term(value);
+        call.out().set(index, finish(static_cast<T>(sum), static_cast<double>(values.size())));
+      });
+    });
+  };
+}
+
+void run_product(const ReferenceCall& call) {
+  with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+    for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
+      Wrapping<T> result = 1;
+      for (const T value : values) result *= value;
+      call.out().set(index, result);
+    });
+  });
+}
+
+/// The dtype's lowest or highest value, which is the extreme of no values at all.
+void set_limit(const Elements& y, int64_t index, bool lowest) {
+  if (is_float(y.dtype)) return y.set<double>(index, lowest ? -INFINITY : INFINITY);
+  const std::uint64_t low = is_signed(y.dtype) ? std::uint64_t{1} << (8 * size_of(y.dtype) - 1) : 0;
+  y.set(index, lowest ? low : ~low);
+}
+
+ReferenceKernel extreme(bool largest, bool as_index) {
+  return [=](const ReferenceCall& call) {
+    const bool last = call.attrs().flag("select_last_index");
+    with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+      for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
+        if (values.empty()) return set_limit(call.out(), index, largest);
+        int64_t best = 0;
+        for (int64_t i = 1; i < std::ssize(values) && !std::isnan(values[best]); ++i) {
+          const bool beats = largest ? values[i] > values[best] : values[i] < values[best];
+          if (beats || std::isnan(values[i]) || (last && values[i] == values[best])) best = i;
+        }
+        as_index ? call.out().set(index, best) : call.out().set(index, values[best]);
+      });
+    });
+  };
+}
+
+/// Calls `visit(first)` with the flat index at which each line along the split axis starts.
+template <class Visit>
+void for_each_line(const AxisSplit& split, const Visit& visit) {
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (int64_t inner = 0; inner < split.inner; ++inner) {
+      visit(outer * split.size * split.inner + inner);
+    }
+  }
+}
+
+void run_cum_sum(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const AxisSplit line = split_at(x.shape, normalize_axis(call.op.ints(1)[0], rank_of(x.shape)));
+  const bool exclusive = call.attrs().flag("exclusive");
+  const bool reverse = call.attrs().flag("reverse");
+  with_wide_type(x.dtype, [&]<class T>(T) {
+    for_each_line(line, [&](int64_t first) {
+      Wrapping<T> sum = 0;
+      for (int64_t i = 0; i < line.size; ++i) {
+        const int64_t at = first + (reverse ? line.size - 1 - i : i) * line.inner;
+        const Wrapping<T> before = sum;
+        sum += x.get<Wrapping<T>>(at);
+        call.out().set(at, exclusive ? before : sum);
+      }
+    });
+  });
+}
+
+void run_softmax(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const AxisSplit line = softmax_split(call.op);
+  const bool logarithm = call.op.op == "LogSoftmax";
+  for_each_line(line, [&](int64_t first) {
+    const int64_t end = first + line.size * line.inner;
+    double largest = -INFINITY;
+    for (int64_t at = first; at < end; at += line.inner) largest = std::fmax(largest, x.get(at));
+    double sum = 0;
+    for (int64_t at = first; at < end; at += line.inner) sum += std::exp(x.get(at) - largest);
+    for (int64_t at = first; at < end; at += line.inner) {
+      const double shifted = x.get(at) - largest;
+      call.out().set(at, logarithm ? shifted - std::log(sum) : std::exp(shifted) / sum);
+    }
+  });
+}
+
+/// An input's values broadcast to `shape`, or zeros if it is omitted.
+std::vector<double> broadcast_input(const ReferenceCall& call, int input, const Shape& shape) {
+  std::vector<double> values(element_count(shape));
+  if (!call.op.has(input)) return values;
+  double* next = values.data();
+  StridedLoop<1>(shape, {call.in(input).strides_as(shape)}).for_each([&](const auto& at) {
+    *next++ = call.in(input).get(at[0]);
+  });
+  return values;
+}
+
+void run_layer_norm(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const int axis = call.op.axis(-1);
+  const int64_t size = product(x.shape, axis, rank_of(x.shape));
+  const std::vector<double> scale = broadcast_input(call, 1, x.shape);
+  const std::vector<double> bias = broadcast_input(call, 2, x.shape);
+  for (int64_t row = 0; row < product(x.shape, 0, axis); ++row) {
+    const int64_t first = row * size;
+    double mean = 0;
+    for (int64_t i = first; i < first + size; ++i) mean += x.get(i);
+    mean /= static_cast<double>(size);
+    double squares = 0;
+    for (int64_t i = first; i < first + size; ++i) squares += (x.get(i) - mean) * (x.get(i) - mean);
+    const double inverse =
+        1 / std::sqrt(squares / static_cast<double>(size) + call.attrs().real("epsilon", 1e-5F));
+    for (int64_t i = first; i < first + size; ++i) {
+      call.out().set(i, (x.get(i) - mean) * inverse * scale[i] + bias[i]);
+    }
+    if (call.op.output_count > 1) call.out(1).set(row, mean);
+    if (call.op.output_count > 2) call.out(2).set(row, inverse);
+  }
+}
+
+void run_batch_norm(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const AxisSplit split = split_at(x.shape, 1);
+  const double epsilon = call.attrs().real("epsilon", 1e-5F);
+  for (int64_t i = 0, count = x.count(); i < count; ++i) {
+    const int64_t c = i / split.inner % split.size;
+    const double normal = (x.get(i) - call.in(3).get(c)) / std::sqrt(call.in(4).get(c) + epsilon);
+    call.out().set(i, normal * call.in(1).get(c) + call.in(2).get(c));
+  }
+}
+
+}  // namespace
+
+void add_reduction_references(ReferenceKernels& kernels) {
+  const auto itself = [](auto value) { return value; };
+  const auto square = []<class T>(T value) { return Wrapping<T>(value) * Wrapping<T>(value); };
+  const auto magnitude = []<class T>(T value) {
+    return value > 0 ? Wrapping<T>(value) : 0 - Wrapping<T>(value);
+  };
+  const auto total = [](auto sum, double) { return sum; };
+  kernels["ReduceSum"] = summing(itself, total);
+  kernels["ReduceSumSquare"] = summing(square, total);
+  kernels["ReduceL1"] = summing(magnitude, total);
+  kernels["ReduceL2"] = summing(square, [](auto sum, double) { return std::sqrt(sum); });
+  kernels["ReduceMean"] = kernels["GlobalAveragePool"] =
+      summing(itself, [](auto sum, double count) { return static_cast<double>(sum) / count; });
+  kernels["ReduceProd"] = run_product;
+  kernels["ReduceMax"] = kernels["GlobalMaxPool"] = extreme(true, false);
+  kernels["ReduceMin"] = extreme(false, false);
+  kernels["ArgMax"] = extreme(true, true);
+  kernels["ArgMin"] = extreme(false, true);
+  kernels["CumSum"] = run_cum_sum;
+  kernels["Softmax"] = kernels["LogSoftmax"] = run_softmax;
+  kernels["LayerNormalization"] = run_layer_norm;
+  kernels["BatchNormalization"] = run_batch_norm;
+}
+
+}  // namespace opscope

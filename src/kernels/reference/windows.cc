@@ -1,0 +1,118 @@
+#include <cmath>
+
+#include "graph/ops/definitions.h"
+#include "kernels/reference/reference.h"
+
+namespace opscope {
+namespace {
+
+/// What the window covers at one output position.
+struct Taps {
+  struct Tap {
+    int64_t kernel;  ///< Flat within the kernel.
+    int64_t input;   ///< Flat within one channel of the input.
+  };
+  std::vector<Tap> inside;
+  int64_t padded = 0;  ///< How many lie within the input or its padding.
+};
+
+/// Calls `visit(position, taps)` for each flat position within one channel of the output.
+template <class Visit>
+void for_each_window(const Window& w, const Visit& visit) {
+  Ints output(w.rank());
+  Ints kernel(w.rank());
+  const int64_t kernel_size = element_count(w.kernel);
+  for (int64_t o = 0, count = element_count(w.output); o < count; ++o, advance(output, w.output)) {
+    Taps taps;
+    for (int64_t k = 0; k < kernel_size; ++k, advance(kernel, w.kernel)) {
+      int64_t input = 0;
+      bool inside = true;
+      bool padded = true;
+      for (int axis = 0; axis < w.rank(); ++axis) {
+        const int64_t at =
+            output[axis] * w.strides[axis] + kernel[axis] * w.dilations[axis] - w.pads_begin[axis];
+        inside &= at >= 0 && at < w.input[axis];
+        padded &= at < w.input[axis] + w.pads_end[axis];
+        input = input * w.input[axis] + at;
+      }
+      if (inside) taps.inside.push_back({k, input});
+      taps.padded += padded ? 1 : 0;
+    }
+    visit(o, taps);
+  }
+}
+
+void run_conv(const ReferenceCall& call) {
+  const Window window = conv_window(call.op);
+  const std::vector<double> x = call.in(0).all();
+  const std::vector<double> weights = call.in(1).all();
+  const int64_t groups = call.attrs().integer("group", 1);
+  const int64_t filters = call.op.shape(1)[0];
+  const int64_t depth = call.op.shape(1)[1];
+  const int64_t input_size = element_count(window.input);
+  const int64_t output_size = element_count(window.output);
+  const int64_t kernel_size = element_count(window.kernel);
+  std::vector<double> patch;  // What one group's filters see, with zeros for the padding.
+  for_each_window(window, [&](int64_t position, const Taps& taps) {
+    patch.assign(depth * kernel_size, 0);
+    for (int64_t part = 0; part < call.op.shape(0)[0] * groups; ++part) {
+      for (int64_t c = 0; c < depth; ++c) {
+        for (const Taps::Tap& tap : taps.inside) {
+          patch[c * kernel_size + tap.kernel] = x[(part * depth + c) * input_size + tap.input];
+        }
+      }
+      for (int64_t f = part * filters / groups; f < (part + 1) * filters / groups; ++f) {
+        const double* filter = weights.data() + f % filters * std::ssize(patch);
+        double sum = call.op.has(2) ? call.in(2).get(f % filters) : 0;
+        for (const double seen : patch) sum += seen * *filter++;
+        call.out().set(f * output_size + position, sum);
+      }
+    }
+  });
+}
+
+int64_t column_major(int64_t flat, const Shape& shape) {
+  int64_t result = 0;
+  for (int axis = rank_of(shape) - 1; axis >= 0; flat /= shape[axis--]) {
+    result = result * shape[axis] + flat % shape[axis];
+  }
+  return result;
+}
+
+void run_pool(const ReferenceCall& call) {
+  const Window window = pool_window(call.op);
+  const Elements x = call.in(0);
+  const int64_t input_size = element_count(window.input);
+  const int64_t output_size = element_count(window.output);
+  const bool averages = call.op.op == "AveragePool";
+  const bool counts_padding = call.attrs().flag("count_include_pad");
+  for_each_window(window, [&](int64_t position, const Taps& taps) {
+    for (int64_t plane = 0; plane < x.shape[0] * x.shape[1]; ++plane) {
+      double sum = 0;
+      double largest = -INFINITY;
+      int64_t where = -1;
+      for (const Taps::Tap& tap : taps.inside) {
+        const double value = x.get(plane * input_size + tap.input);
+        sum += value;
+        if (where >= 0 && !(value > largest) && !std::isnan(value)) continue;
+        largest = value;
+        where = tap.input;
+      }
+      const int64_t count = counts_padding ? taps.padded : std::ssize(taps.inside);
+      const int64_t at = plane * output_size + position;
+      call.out().set(at, averages ? sum / static_cast<double>(count) : largest);
+      if (call.op.output_count == 1) continue;
+      if (where > 0 && call.attrs().flag("storage_order")) where = column_major(where, window.input);
+      call.out(1).set(at, where < 0 ? where : plane * input_size + where);
+    }
+  });
+}
+
+}  // namespace
+
+void add_window_references(ReferenceKernels& kernels) {
+  kernels["Conv"] = run_conv;
+  kernels["MaxPool"] = kernels["AveragePool"] = run_pool;
+}
+
+}  // namespace opscope

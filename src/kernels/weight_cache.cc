@@ -1,0 +1,60 @@
+#include "kernels/weight_cache.h"
+
+#include <mutex>
+#include <unordered_map>
+
+#include "runtime/files.h"
+
+namespace opscope {
+namespace {
+
+/// Sources are told apart by address, so an entry keeps them from being freed and reused.
+struct Entry {
+  std::vector<Constant> sources;
+  std::shared_ptr<const void> made;
+};
+
+template <class T>
+void append_bytes(std::string& key, const T* values, std::size_t count) {
+  key.append(reinterpret_cast<const char*>(values), count * sizeof(T));
+}
+
+void append_identity(std::string& key, const Constant& source) {
+  key += source ? static_cast<char>(source->dtype) : '-';
+  if (!source) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(source->data);
+  append_bytes(key, &address, 1);
+  key += static_cast<char>(source->shape.size());
+  append_bytes(key, source->shape.data(), source->shape.size());
+  append_bytes(key, source->strides.data(), source->strides.size());
+}
+
+}  // namespace
+
+std::shared_ptr<const void> find_or_make_weights(
+    std::string format, const std::vector<Constant>& sources,
+    const std::function<std::shared_ptr<const void>()>& make) {
+  static std::recursive_mutex mutex;
+  static std::unordered_map<std::string, std::weak_ptr<const void>> entries;
+  static std::size_t sweep_at = 1024;
+
+  std::string key = std::move(format);
+  for (const Constant& source : sources) append_identity(key, source);
+  const std::lock_guard lock(mutex);
+  if (std::shared_ptr<const void> found = entries[key].lock()) return found;
+
+  const auto entry = std::make_shared<const Entry>(Entry{sources, make()});
+  std::shared_ptr<const void> result(entry, entry->made.get());
+  entries[key] = result;
+  for (const Constant& source : sources) {
+    if (!source || !is_compact(source->shape, source->strides)) continue;
+    release_pages(source->owner, source->data, byte_count({source->dtype, source->shape}));
+  }
+  if (entries.size() >= sweep_at) {
+    std::erase_if(entries, [](const auto& each) { return each.second.expired(); });
+    sweep_at = 2 * entries.size() + 1024;
+  }
+  return result;
+}
+
+}  // namespace opscope

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/strided.h"
+
+namespace opscope {
+
+std::shared_ptr<const void> find_or_make_weights(
+    std::string format, const std::vector<Constant>& sources,
+    const std::function<std::shared_ptr<const void>()>& make);
+
+/// Something costly made from constants, such as packed weights. All plans and executors that ask
+/// for the same `format` of the same `sources` share one, which lives as long as any holds it.
+/// `format` must tell apart everything else that `make` depends on. A source may be null.
+template <class Make>
+auto cached_weights(std::string format, const std::vector<Constant>& sources, const Make& make) {
+  using Made = decltype(make());
+  return std::static_pointer_cast<const Made>(find_or_make_weights(
+      std::move(format), sources, [&] { return std::make_shared<const Made>(make()); }));
+}
+
+}  // namespace opscope

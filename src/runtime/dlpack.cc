@@ -1,0 +1,80 @@
+#include <dlpack/dlpack.h>
+
+#include "opscope/tensor.h"
+#include "runtime/dtype.h"
+#include "runtime/errors.h"
+#include "runtime/layout.h"
+
+namespace opscope {
+namespace {
+
+constexpr std::uint8_t kBoolCode = 6;  // kDLBool, which headers before DLPack 0.8 lack.
+
+DLDataType dlpack_type(DType dtype) {
+  std::uint8_t code = is_float(dtype) ? kDLFloat : is_signed(dtype) ? kDLInt : kDLUInt;
+  if (dtype == DType::kBool) code = kBoolCode;
+  if (dtype == DType::kBFloat16) code = kDLBfloat;
+  return {code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_from(DLDataType type) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    const DLDataType known = dlpack_type(static_cast<DType>(i));
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) {
+      return static_cast<DType>(i);
+    }
+  }
+  throw unsupported("DLPack type code {} with {} bits and {} lanes is not supported", type.code,
+                    type.bits, type.lanes);
+}
+
+struct Exported {
+  Tensor tensor;
+  Shape shape;
+  Strides strides;
+  DLManagedTensor managed{};
+};
+
+}  // namespace
+
+Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr) throw invalid("expected a DLPack tensor, found a null pointer");
+  const DLTensor& source = managed->dl_tensor;
+  if (source.device.device_type != kDLCPU && source.device.device_type != kDLCUDAHost) {
+    throw unsupported("expected a DLPack tensor in host memory, found device type {}",
+                      static_cast<int>(source.device.device_type));
+  }
+  const Shape shape(source.shape, source.shape + source.ndim);
+  Tensor tensor = borrow(dtype_from(source.dtype), shape,
+                         static_cast<char*>(source.data) + source.byte_offset);
+  if (source.strides != nullptr) {
+    const Strides strides(source.strides, source.strides + source.ndim);
+    if (!is_row_major(shape, strides)) {
+      throw invalid("expected a contiguous DLPack tensor, found shape {} with strides {}", shape,
+                    strides);
+    }
+  }
+  tensor.owner_ = std::shared_ptr<DLManagedTensor>(managed, [](DLManagedTensor* done) {
+    if (done->deleter != nullptr) done->deleter(done);
+  });
+  return tensor;
+}
+
+DLManagedTensor* Tensor::to_dlpack() const {
+  if (!defined()) throw invalid("an undefined tensor cannot be exported");
+  auto* exported = new Exported{*this, shape(), row_major(shape())};
+  exported->managed.dl_tensor = {data_,
+                                 {kDLCPU, 0},
+                                 rank_of(shape()),
+                                 dlpack_type(dtype()),
+                                 exported->shape.data(),
+                                 exported->strides.data(),
+                                 0};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = [](DLManagedTensor* done) {
+    delete static_cast<Exported*>(done->manager_ctx);
+  };
+  return &exported->managed;
+}
+
+}  // namespace opscope

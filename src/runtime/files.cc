@@ -1,0 +1,110 @@
+#include "runtime/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <utility>
+
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+struct Unmap {
+  std::size_t bytes;
+  void operator()(const void* data) const { munmap(const_cast<void*>(data), bytes); }
+};
+
+struct Close {
+  void operator()(const int* descriptor) const { close(*descriptor); }
+};
+
+Bytes read_stream(int descriptor, const std::filesystem::path& path) {
+  auto content = std::make_shared<std::string>();
+  std::array<char, 65536> block{};
+  for (;;) {
+    const ssize_t count = read(descriptor, block.data(), block.size());
+    if (count == 0) return {*content, content};
+    if (count < 0 && errno != EINTR) throw file_error("read", path, errno);
+    if (count > 0) content->append(block.data(), count);
+  }
+}
+
+}  // namespace
+
+Bytes Bytes::copy_of(std::string_view content) {
+  auto copy = std::make_shared<const std::string>(content);
+  return {*copy, copy};
+}
+
+Bytes map_file(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) throw file_error("open", path, errno);
+  const std::unique_ptr<const int, Close> closer(&descriptor);
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0) throw file_error("read", path, errno);
+  if (S_ISDIR(status.st_mode)) throw invalid("expected a file at '{}', found a folder", path);
+  if (S_ISFIFO(status.st_mode)) return read_stream(descriptor, path);
+  if (!S_ISREG(status.st_mode)) throw invalid("expected a file at '{}', found a device", path);
+  const auto bytes = static_cast<std::size_t>(status.st_size);
+  if (bytes == 0) return Bytes::copy_of("");
+  const void* data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (data == MAP_FAILED) throw file_error("map", path, errno);
+  return {{static_cast<const char*>(data), bytes}, {data, Unmap{bytes}}};
+}
+
+void release_pages(const std::shared_ptr<const void>& owner, const void* data, std::size_t bytes) {
+  if (std::get_deleter<Unmap>(owner) == nullptr) return;
+  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(data) % getpagesize();
+  madvise(const_cast<char*>(static_cast<const char*>(data)) - into_page, bytes + into_page,
+          MADV_DONTNEED);
+}
+
+OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {
+  static std::atomic<int> serial = 0;
+  struct stat status {};
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    if (exists) path_ = std::filesystem::canonical(path);  // Write through a symbolic link.
+    temporary_ = path_.parent_path() / strf(".opscope-{}-{}.tmp", getpid(), serial++);
+    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
+                       exists ? status.st_mode & 0777 : 0666);
+  }
+  if (descriptor_ < 0) throw file_error("write", path, errno);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) throw file_error("write", path_, errno);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void OutputFile::commit() {
+  if (close(std::exchange(descriptor_, -1)) != 0 ||
+      (!temporary_.empty() && rename(temporary_.c_str(), path_.c_str()) != 0)) {
+    throw file_error("write", path_, errno);
+  }
+  temporary_.clear();
+}
+
+void write_file(const std::filesystem::path& path, std::string_view content) {
+  OutputFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+}  // namespace opscope

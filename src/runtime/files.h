@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+namespace opscope {
+
+/// Read-only bytes, and what keeps them alive.
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;
+
+  static Bytes copy_of(std::string_view content);
+  Bytes part(std::string_view inside) const { return {inside, owner}; }
+};
+
+/// Maps a file, so that only the pages used are ever read. A pipe is read whole instead.
+Bytes map_file(const std::filesystem::path& path);
+
+/// If `owner` is a mapped file, lets go of the pages of this range, which are read again on demand.
+void release_pages(const std::shared_ptr<const void>& owner, const void* data, std::size_t bytes);
+
+/// A file that takes the place of `path` only on `commit`, so that a failure loses nothing and a
+/// mapped older version stays intact. A device or pipe is written directly.
+class OutputFile {
+ public:
+  explicit OutputFile(const std::filesystem::path& path);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+};
+
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace opscope

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "opscope/tensor.h"
+
+namespace opscope {
+
+/// Of every allocation and arena offset: a cache line on the CPU, and what CUDA's libraries prefer.
+inline constexpr std::size_t kHostAlignment = 64;
+inline constexpr std::size_t kDeviceAlignment = 256;
+
+using Memory = std::shared_ptr<std::byte>;
+
+/// Uninitialised, aligned and never null. Large blocks ask for huge pages.
+Memory allocate(std::size_t bytes);
+
+Tensor uninitialized(TensorType type);
+
+inline bool is_aligned(const void* data, DType dtype) {
+  return reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) == 0;
+}
+
+}  // namespace opscope

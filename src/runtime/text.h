@@ -1,0 +1,61 @@
+// Building messages.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "opscope/tensor.h"
+
+namespace opscope {
+
+template <class T>
+decltype(auto) printable(const T& value) {
+  if constexpr (std::is_same_v<T, DType> || std::is_same_v<T, Shape> ||
+                std::is_same_v<T, TensorType>) {
+    return to_string(value);
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    return value.string();
+  } else {
+    return (value);
+  }
+}
+
+/// fmt::format, which also takes dtypes, shapes, tensor types and paths. It ignores the locale.
+template <class... Args>
+std::string strf(std::string_view format, const Args&... args) {
+  return [&](const auto&... parts) {
+    return fmt::vformat(format, fmt::make_format_args(parts...));
+  }(printable(args)...);
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// "'a', 'b' and 12 more", or "nothing".
+std::string quoted_list(const std::vector<std::string>& names, std::size_t limit = 8);
+
+template <class Map>
+std::vector<std::string> keys_of(const Map& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.size());
+  for (const auto& entry : map) keys.push_back(entry.first);
+  return keys;
+}
+
+/// "; did you mean 'x'?" if a candidate is close to `name`, else "".
+std::string did_you_mean(std::string_view name, const std::vector<std::string>& candidates);
+
+/// "1 node", "2 nodes".
+std::string count_of(std::size_t count, std::string_view noun);
+
+std::vector<std::string_view> split(std::string_view text, char separator);
+std::string lower_case(std::string_view text);
+
+/// Whether `text` matches `pattern`, in which * stands for any text and ? for any one byte.
+bool glob_matches(std::string_view pattern, std::string_view text);
+
+}  // namespace opscope

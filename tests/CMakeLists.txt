@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED CONFIG)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(opscope_test_support STATIC ${support_sources})
+opscope_configure(opscope_test_support)
+target_include_directories(opscope_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(opscope_test_support PUBLIC opscope opscope_internal)
+set_source_files_properties(support/cases.cc PROPERTIES
+  COMPILE_DEFINITIONS OPSCOPE_CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases")
+
+add_executable(opscope-export-cases export_cases.cc)
+opscope_configure(opscope-export-cases)
+target_link_libraries(opscope-export-cases PRIVATE opscope_test_support)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
+add_executable(opscope-tests ${test_sources})
+opscope_configure(opscope-tests)
+target_compile_options(opscope-tests PRIVATE -O0)  # Optimising assertions only costs build time.
+target_link_libraries(opscope-tests PRIVATE
+  opscope_test_support GTest::gmock GTest::gtest_main PkgConfig::OPSCOPE_HWY)
+
+include(GoogleTest)
+gtest_discover_tests(opscope-tests DISCOVERY_MODE PRE_TEST)

@@ -1,0 +1,114 @@
+#include "support/cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <set>
+
+#include "debug/statistics.h"
+#include "runtime/elements.h"
+#include "runtime/text.h"
+#include "support/sketch.h"
+
+namespace opscope::testing {
+namespace {
+
+/// Memory for an output, between two runs of guard bytes.
+struct Guarded {
+  static constexpr std::size_t kGuard = 64;
+  static constexpr std::uint8_t kPattern = 0xA5;
+
+  explicit Guarded(const Tensor& like)
+      : bytes(like.byte_size() + 2 * kGuard, kPattern),
+        tensor(Tensor::borrow(like.dtype(), like.shape(), bytes.data() + kGuard)) {}
+
+  bool intact() const {
+    return std::count(bytes.begin(), bytes.begin() + kGuard, kPattern) +
+               std::count(bytes.end() - kGuard, bytes.end(), kPattern) == 2 * kGuard;
+  }
+
+  std::vector<std::uint8_t> bytes;
+  Tensor tensor;
+};
+
+}  // namespace
+
+std::vector<Case> load_cases() {
+  const char* chosen = std::getenv("OPSCOPE_CASES");
+  const std::set<std::filesystem::path> files(
+      std::filesystem::directory_iterator(chosen ? chosen : OPSCOPE_CASES_FOLDER), {});
+  std::vector<Case> cases;
+  for (const std::filesystem::path& path : files) {
+    std::ifstream file(path);
+    int number = 1;
+    for (std::string line; std::getline(file, line); ++number) {
+      if (line.empty() || line[0] == '#') continue;
+      const std::size_t arrow = line.find("=>");
+      cases.push_back({strf("{}_{}", path.stem(), number), line.substr(0, arrow),
+                       arrow == std::string::npos ? -1 : std::stoi(line.substr(arrow + 2))});
+    }
+  }
+  return cases;
+}
+
+TensorMap capture_all(DebugExecutor& executor) {
+  TensorMap tensors;
+  executor.capture([&](const CapturedTensor& tensor) { tensors[tensor.name] = tensor.value; });
+  return tensors;
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) {
+  return a.type() == b.type() && std::memcmp(a.raw_data(), b.raw_data(), a.byte_size()) == 0;
+}
+
+std::string difference(const Tensor& found, const Tensor& expected, double tolerance) {
+  if (!found.defined() || found.type() != expected.type()) {
+    return strf("expected {}, found {}", expected.type(), found.type());
+  }
+  if (same_bits(found, expected)) return "";
+  const auto at = [](const Tensor& tensor, int64_t i) {
+    return load_element<double>(tensor.dtype(), tensor.raw_data(), i);
+  };
+  std::vector<double> sizes{1e-3};
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double size = std::abs(at(expected, i));
+    if (size > 1e-6 && size < 1e6) sizes.push_back(size);
+  }
+  const double typical = median(sizes);
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double a = at(found, i);
+    const double b = at(expected, i);
+    const bool close = is_float(expected.dtype()) && std::isfinite(b) &&
+                       std::abs(a - b) <= tolerance * (std::abs(b) + typical);
+    if (a == b || close || (std::isnan(a) && std::isnan(b))) continue;
+    return strf("element {}: expected {}, found {}", i, b, a);
+  }
+  return is_float(expected.dtype()) ? "" : "integers differ past a double's precision";
+}
+
+std::string check_case(const Case& test, const ExecutorOptions& options, double tolerance) {
+  const Sketch sketch(test.sketch);
+  DebugExecutor reference = sketch.executor({.kernels = Kernels::kReference});
+  DebugExecutor executor = sketch.executor(options);
+  TensorMap found = capture_all(executor);
+  for (const auto& [name, expected] : capture_all(reference)) {
+    const std::string problem = difference(found[name], expected, tolerance);
+    if (!problem.empty()) return strf("tensor '{}': {}", name, problem);
+  }
+
+  std::map<std::string, Guarded> outputs;
+  for (const TensorInfo& output : executor.outputs()) {
+    const Tensor observed = found[output.name] = executor.get_output(output.name);
+    executor.set_output_zero_copy(output.name, outputs.try_emplace(output.name, observed).first->second.tensor);
+  }
+  for (int run = 0; run < 3; ++run) executor.run();  // A device may replay the later ones.
+  for (const auto& [name, output] : outputs) {
+    if (!output.intact()) return strf("a byte beside '{}' was overwritten", name);
+    if (!same_bits(output.tensor, found[name])) return strf("capturing changed '{}'", name);
+  }
+  return "";
+}
+
+}  // namespace opscope::testing

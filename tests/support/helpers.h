@@ -1,0 +1,74 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "opscope/opscope.h"
+#include "support/cases.h"
+#include "support/sketch.h"
+#include "support/test_ops.h"
+
+namespace opscope::testing {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+inline Tensor floats(const std::vector<float>& values) { return Tensor::from({std::ssize(values)}, values); }
+
+template <class T = float>
+std::vector<T> values(const Tensor& tensor) {
+  return {tensor.data<T>().begin(), tensor.data<T>().end()};
+}
+
+/// The message of the Error that `work` throws, which must have this code.
+inline std::string error_from(const std::function<void()>& work, ErrorCode code = ErrorCode::kInvalidInput) {
+  try {
+    work();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), code) << error.what();
+    return error.what();
+  }
+  return "no error";
+}
+
+template <class Report>
+const auto& step_named(const Report& report, const std::string& name) {
+  for (const auto& step : report.steps) {
+    if (step.name == name) return step;
+  }
+  throw std::out_of_range("no step " + name);
+}
+
+inline std::string elision_of(const ReportHeader& report, const std::string& name) {
+  for (const ElidedNode& node : report.elided) {
+    if (node.name == name) return node.reason;
+  }
+  return "";
+}
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path_((std::filesystem::temp_directory_path() / "opscope-XXXXXX").string()) {
+    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  std::filesystem::path operator/(const std::string& name) const { return std::filesystem::path(path_) / name; }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace opscope::testing

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(opscope_command ${sources})
+opscope_configure(opscope_command)
+set_target_properties(opscope_command PROPERTIES OUTPUT_NAME opscope)
+target_link_libraries(opscope_command PRIVATE opscope opscope_internal CLI11::CLI11)
