@@ -1,6 +1,8 @@
+add_custom_target(opscope_benchmarks)
 foreach(program same_bits new_length)
   string(REPLACE "_" "-" target opscope-${program})
   add_executable(${target} ${program}.cc)
   opscope_configure(${target})
   target_link_libraries(${target} PRIVATE opscope opscope_internal)
+  add_dependencies(opscope_benchmarks ${target})
 endforeach()

@@ -15,7 +15,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from catalog import COMMAND, EXPORTERS, TEXT_MODELS, argument_parser, inputs_path, model_path, opscope
+from catalog import (
+    COMMAND,
+    EXPORTERS,
+    TEXT_MODELS,
+    argument_parser,
+    inputs_path,
+    model_path,
+    opscope,
+)
 from peers import onnxruntime_session
 
 OUTPUT_TOLERANCE = 1e-4

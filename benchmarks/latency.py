@@ -70,7 +70,9 @@ def main() -> None:
     args = parser.parse_args()
 
     print(f"Batch 1, {args.threads} threads, {args.rounds} rounds, {args.exporter} exporter")
-    print(f"{'ms':12} {'opscope':>8} {'ORT ' + VERSIONS['ONNX Runtime']:>11}  ours / theirs (range)")
+    print(
+        f"{'ms':12} {'opscope':>8} {'ORT ' + VERSIONS['ONNX Runtime']:>11}  ours / theirs (range)"
+    )
     medians = []
     for name in args.models:
         case = model_path(args.folder, name, args.exporter), inputs_path(args.folder, name)

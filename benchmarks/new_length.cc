@@ -1,5 +1,5 @@
-// opscope-new-length MODEL: what planning for a new sequence length costs, as a share of a run at 128
-// tokens. The model's dimensions must be called "batch" and "sequence".
+// opscope-new-length MODEL: what planning for a new sequence length costs, as a share of a run at
+// 128 tokens. The model's dimensions must be called "batch" and "sequence".
 #include <chrono>
 #include <iostream>
 #include <vector>
@@ -13,8 +13,8 @@ namespace {
 using opscope::GraphExecutor;
 
 void set_length(GraphExecutor& executor, std::int64_t tokens) {
-  for (const auto& [name, tensor] :
-       opscope::generate_inputs(executor.model(), {}, {.dims = {{"batch", 1}, {"sequence", tokens}}})) {
+  for (const auto& [name, tensor] : opscope::generate_inputs(
+           executor.model(), {}, {.dims = {{"batch", 1}, {"sequence", tokens}}})) {
     executor.set_input(name, tensor);
   }
 }
@@ -22,7 +22,8 @@ void set_length(GraphExecutor& executor, std::int64_t tokens) {
 double run_ms(GraphExecutor& executor) {
   const auto start = std::chrono::steady_clock::now();
   executor.run();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 }  // namespace
@@ -41,7 +42,8 @@ int main(int argc, char** argv) try {
     extra.push_back(first - run_ms(executor));
   }
   std::cout << opscope::strf("a new length costs {:.2f} ms, {:.1f}% of a run at 128 tokens\n",
-                             opscope::median(extra), 100 * opscope::median(extra) / opscope::median(plain));
+                             opscope::median(extra),
+                             100 * opscope::median(extra) / opscope::median(plain));
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

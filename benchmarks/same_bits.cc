@@ -10,7 +10,8 @@ bool same_outputs(opscope::GraphExecutor& a, opscope::GraphExecutor& b, const ch
   for (const opscope::TensorInfo& output : a.outputs()) {
     const opscope::Tensor x = a.get_output(output.name);
     const opscope::Tensor y = b.get_output(output.name);
-    if (x.type() == y.type() && std::memcmp(x.raw_data(), y.raw_data(), x.byte_size()) == 0) continue;
+    if (x.type() == y.type() && std::memcmp(x.raw_data(), y.raw_data(), x.byte_size()) == 0)
+      continue;
     std::cerr << "output '" << output.name << "' differs after " << after << '\n';
     return false;
   }

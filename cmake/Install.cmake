@@ -4,6 +4,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/opscope)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(opscope_command PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
+add_custom_target(opscope_installed DEPENDS opscope_command)  # All that is installed.
 install(TARGETS opscope EXPORT opscope INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS opscope_command)
 install(DIRECTORY include/opscope TYPE INCLUDE)

@@ -14,7 +14,8 @@ std::vector<CapturedTensor> captured(DebugExecutor& executor, const CaptureOptio
 }
 
 TEST(Capture, KeepsItsValuesThoughStorageIsReused) {
-  DebugExecutor executor = Sketch("x = f32[4]; a = Relu(x); b = Neg(a); c = Add(b, -1.0)").executor();
+  DebugExecutor executor =
+      Sketch("x = f32[4]; a = Relu(x); b = Neg(a); c = Add(b, -1.0)").executor();
   executor.set_input("x", floats({-1, 2, -3, 4}));
   const Tensor first = captured(executor, {.only = {"a"}}).at(0).value;
   executor.set_input("x", floats({5, -6, 7, -8}));
@@ -35,7 +36,8 @@ TEST(Capture, DoesNotChangeRounding) {
 }
 
 TEST(Capture, RecomputesWhatFusionRemovedAndSaysSo) {
-  DebugExecutor executor = Sketch("x = f32[1,2]; w = w:f32[2,2]; m = MatMul(x, w); Relu(m)").executor();
+  DebugExecutor executor =
+      Sketch("x = f32[1,2]; w = w:f32[2,2]; m = MatMul(x, w); Relu(m)").executor();
   executor.load_params(TensorMap{{"w", Tensor::from<float>({2, 2}, {1, 0, 0, -1})}});
   executor.set_input("x", Tensor::from<float>({1, 2}, {3, 4}));
   const std::vector<CapturedTensor> tensors = captured(executor);
@@ -48,23 +50,27 @@ TEST(Capture, RecomputesWhatFusionRemovedAndSaysSo) {
   executor.set_tensor("m", Tensor::from<float>({1, 2}, {-1, 9}));
   EXPECT_THAT(values(executor.get_output(0)), ElementsAre(0, 9));
   EXPECT_THAT(executor.plan().warnings, ElementsAre(HasSubstr("'m' is replaced")));
-  EXPECT_THAT(error_from([&] { executor.set_tensor("m", floats({1})); }), HasSubstr("expected float32[1,2]"));
+  EXPECT_THAT(error_from([&] { executor.set_tensor("m", floats({1})); }),
+              HasSubstr("expected float32[1,2]"));
   executor.clear_replacements();
   EXPECT_THAT(values(executor.get_output(0)), ElementsAre(3, 0));
 }
 
 TEST(Capture, UntilANodeRunsOnlyWhatItNeeds) {
   SimulatedTime time;
-  DebugExecutor executor = Sketch("x = f32[1]; p = Spend(x); a = Spend(x); b = Spend(a); Add(p, b)").executor();
+  DebugExecutor executor =
+      Sketch("x = f32[1]; p = Spend(x); a = Spend(x); b = Spend(a); Add(p, b)").executor();
   std::vector<std::string> names;
-  for (const CapturedTensor& tensor : captured(executor, {.until = "b"})) names.push_back(tensor.name);
+  for (const CapturedTensor& tensor : captured(executor, {.until = "b"}))
+    names.push_back(tensor.name);
   EXPECT_THAT(names, ElementsAre("a", "b"));
   EXPECT_FALSE(time.calls.contains("p"));
   EXPECT_THAT(error_from([&] { captured(executor, {.only = {"z*"}}); }), HasSubstr("'z*'"));
 }
 
 TEST(PartialExecution, FetchesEachOutputOfASplitByNameOrIndex) {
-  DebugExecutor executor = Sketch(R"(x = f32[6]; p, q, r = Split(x) {"num_outputs": 3}; Neg(r))").executor();
+  DebugExecutor executor =
+      Sketch(R"(x = f32[6]; p, q, r = Split(x) {"num_outputs": 3}; Neg(r))").executor();
   executor.set_input("x", floats({0, 1, 2, 3, 4, 5}));
   EXPECT_THAT(values(executor.get_node_output("y")), ElementsAre(-4, -5));
   EXPECT_THAT(values(executor.debug_get_output(1)), ElementsAre(-4, -5));
@@ -74,7 +80,8 @@ TEST(PartialExecution, FetchesEachOutputOfASplitByNameOrIndex) {
   EXPECT_THAT(error_from([&] { executor.get_node_output("p", 3); }), HasSubstr("3 outputs"));
 
   int rows = 0;
-  for (const StepTiming& step : Sketch("p, q = Split(f32[2,4], [1,3]) {\"axis\": 1}").executor().run_individual()) {
+  for (const StepTiming& step :
+       Sketch("p, q = Split(f32[2,4], [1,3]) {\"axis\": 1}").executor().run_individual()) {
     rows += step.op == "Split" ? 1 : 0;
   }
   EXPECT_EQ(rows, 1);
@@ -102,7 +109,8 @@ TEST(PartialExecution, TellsNumericNamesFromIndicesAndListsNamesakes) {
 TEST(PartialExecution, AsksOnlyForWhatItNeedsAndHonoursAReplacement) {
   SimulatedTime time;
   DebugExecutor executor(Sketch(R"(x1 = f32[1]; x2 = f32[1]; s = Spend(x2); y2 = Add(s, 2.0);
-                                   t = Add(x1, 1.0); y1 = Mul(t, 3.0); return y1, y2)").model());
+                                   t = Add(x1, 1.0); y1 = Mul(t, 3.0); return y1, y2)")
+                             .model());
   executor.set_input("x1", floats({1}));
   EXPECT_THAT(values(executor.get_output("y1")), ElementsAre(6));
   executor.set_tensor("t", floats({10}));
@@ -115,8 +123,10 @@ TEST(PartialExecution, AsksOnlyForWhatItNeedsAndHonoursAReplacement) {
 
 TEST(PartialExecution, ResumesAndInvalidatesOnlyWhatDependsOnAChange) {
   SimulatedTime time;
-  DebugExecutor executor =
-      Sketch("x = f32[1]; z = f32[1]; a = Effect(x); b = Spend(a); c = Spend(z); d = Add(b, c); Spend(d)").executor();
+  DebugExecutor executor = Sketch(
+                               "x = f32[1]; z = f32[1]; a = Effect(x); b = Spend(a); c = Spend(z); "
+                               "d = Add(b, c); Spend(d)")
+                               .executor();
   executor.execute_node("a");
   executor.execute_node("b");
   executor.execute_node("c");
@@ -130,20 +140,25 @@ TEST(PartialExecution, ResumesAndInvalidatesOnlyWhatDependsOnAChange) {
 
 TEST(PartialExecution, SurvivesAFailingOp) {
   const SimulatedTime time;
-  DebugExecutor executor = Sketch(R"(x = f32[1]; a = Neg(x); b = Spend(a) {"positive": 1}; Neg(b))").executor();
+  DebugExecutor executor =
+      Sketch(R"(x = f32[1]; a = Neg(x); b = Spend(a) {"positive": 1}; Neg(b))").executor();
   executor.set_input("x", floats({1}));
-  EXPECT_EQ(error_from([&] { executor.run(); }, ErrorCode::kInternal), "node 'b' (Spend): a negative input");
+  EXPECT_EQ(error_from([&] { executor.run(); }, ErrorCode::kInternal),
+            "node 'b' (Spend): a negative input");
   EXPECT_THAT(values(executor.get_tensor("a")), ElementsAre(-1));
-  EXPECT_THAT(error_from([&] { executor.get_tensor("b"); }, ErrorCode::kInternal), HasSubstr("negative"));
+  EXPECT_THAT(error_from([&] { executor.get_tensor("b"); }, ErrorCode::kInternal),
+              HasSubstr("negative"));
   executor.set_tensor("a", floats({3}));
   EXPECT_THAT(values(executor.get_output(0)), ElementsAre(-3));
 }
 
 TEST(ControlFlow, CapturesEachTripOfALoop) {
-  DebugExecutor executor = Sketch(R"(x = f32[1]; one = 1.0; two = 2.0; v, all = Loop(3, _, x) {"body": {"graph": {
+  DebugExecutor executor =
+      Sketch(R"(x = f32[1]; one = 1.0; two = 2.0; v, all = Loop(3, _, x) {"body": {"graph": {
       "inputs": ["i", "go", "in"], "outputs": ["go", "out", "t"], "nodes": [
         {"op": "Mul", "inputs": ["in", "two"], "outputs": ["t"]},
-        {"op": "Add", "inputs": ["t", "one"], "outputs": ["out"]}]}}})").executor();
+        {"op": "Add", "inputs": ["t", "one"], "outputs": ["out"]}]}}})")
+          .executor();
   executor.set_input("x", floats({1}));
   std::vector<std::pair<int64_t, float>> trips;
   for (const CapturedTensor& tensor : captured(executor, {.only = {"t"}})) {

@@ -1,4 +1,6 @@
 // The op cases on the fast path. tests/python/test_ops.py checks the reference kernels themselves.
+#include "kernels/cpu/simd/targets.h"
+
 #include <hwy/targets.h>
 
 #include <random>
@@ -16,7 +18,8 @@ TEST(OpCases, MatchTheReferenceOnEveryInstructionSet) {
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     for (const Case& test : cases) {
-      EXPECT_EQ(check_case(test, {.threads = 2}), "") << test.name << " on " << hwy::TargetName(target);
+      EXPECT_EQ(check_case(test, {.threads = 2}), "")
+          << test.name << " on " << hwy::TargetName(target);
     }
   }
   hwy::SetSupportedTargetsForTest(0);
@@ -48,7 +51,8 @@ TEST(OpCases, FuseAsStatedAndAccountForEveryNode) {
 }
 
 TEST(OpCases, CoverEveryOp) {
-  std::set<std::string> covered{"If", "Loop", "Results"};  // By the tests of control flow and import.
+  std::set<std::string> covered{"If", "Loop",
+                                "Results"};  // By the tests of control flow and import.
   for (const Case& test : load_cases()) {
     for (const NodeInfo& node : Sketch(test.sketch).model().nodes()) covered.insert(node.op);
   }
@@ -58,17 +62,28 @@ TEST(OpCases, CoverEveryOp) {
 TEST(Fusion, CanBeSwitchedOffByName) {
   const Sketch sketch("m = MatMul(f32[2,3], w:f32[3,4]); a = Add(m, w:f32[4]); Relu(a)");
   EXPECT_THAT(sketch.executor().plan().steps[0].nodes, ElementsAre("m", "a", "y"));
-  EXPECT_THAT(sketch.executor({.disabled_fusions = {"activation"}}).plan().steps[0].nodes, ElementsAre("m", "a"));
+  EXPECT_THAT(sketch.executor({.disabled_fusions = {"activation"}}).plan().steps[0].nodes,
+              ElementsAre("m", "a"));
   EXPECT_EQ(sketch.executor({.fuse = false}).plan().steps.size(), 3);
-  EXPECT_THAT(error_from([&] { sketch.executor({.disabled_fusions = {"relu"}}); }), HasSubstr("activation"));
+  EXPECT_THAT(error_from([&] { sketch.executor({.disabled_fusions = {"relu"}}); }),
+              HasSubstr("activation"));
 }
 
 /// A graph on 6x6 tensors, dense with views, shared inputs, fusions and chances to work in place.
 std::string random_sketch(std::mt19937& random) {
-  static const std::vector<std::string> forms{
-      "Neg({0})", "Tanh({0})", "Relu({0})", "Add({0}, {1})", "Sub({0}, {1})", "Max({0}, {1})",
-      "Transpose({0})", "Softmax({0})", "MatMul({0}, w:f32[6,6]~-0.4:0.4)", "Add({0}, w:f32[6])",
-      "Slice({0}, [-1], [-7], [1], [-1])", "Reshape({0}, s)", "Identity({0})"};
+  static const std::vector<std::string> forms{"Neg({0})",
+                                              "Tanh({0})",
+                                              "Relu({0})",
+                                              "Add({0}, {1})",
+                                              "Sub({0}, {1})",
+                                              "Max({0}, {1})",
+                                              "Transpose({0})",
+                                              "Softmax({0})",
+                                              "MatMul({0}, w:f32[6,6]~-0.4:0.4)",
+                                              "Add({0}, w:f32[6])",
+                                              "Slice({0}, [-1], [-7], [1], [-1])",
+                                              "Reshape({0}, s)",
+                                              "Identity({0})"};
   std::string text = "v0 = f32[6,6]; v1 = f32[6,6]; s = Abs(i64[2]~6:6)";
   constexpr int kCount = 24;
   for (int i = 2; i < kCount; ++i) {

@@ -32,7 +32,8 @@ TEST(RunIndividual, TimesNumberCallsForEachRepeatWithoutEffects) {
 
 TEST(RunIndividual, GrowsNumberToTheMinimumTime) {
   const SimulatedTime time;
-  const TimingReport report = spending({100'000, 1'900'000, 5'000'000}).run_individual({.number = 10, .min_repeat_ms = 20});
+  const TimingReport report =
+      spending({100'000, 1'900'000, 5'000'000}).run_individual({.number = 10, .min_repeat_ms = 20});
   EXPECT_EQ(report[0].number, 201);  // 20 / 0.1 + 1
   EXPECT_EQ(report[1].number, 16);   // 1.618 * 10
   EXPECT_EQ(report[2].number, 10);
@@ -40,8 +41,10 @@ TEST(RunIndividual, GrowsNumberToTheMinimumTime) {
 
 TEST(RunIndividual, InOrderAppliesTheMinimumToTheWholeBatch) {
   const SimulatedTime time;
-  const TimingReport report = spending({250'000, 750'000})
-                                  .run_individual({.number = 2, .repeat = 2, .min_repeat_ms = 20, .mode = TimingMode::kInOrder});
+  const TimingReport report =
+      spending({250'000, 750'000})
+          .run_individual(
+              {.number = 2, .repeat = 2, .min_repeat_ms = 20, .mode = TimingMode::kInOrder});
   EXPECT_EQ(report[0].number, 21);
   EXPECT_THAT(report[0].samples_us, ElementsAre(250, 250));
   EXPECT_THAT(report[1].samples_us, ElementsAre(750, 750));
@@ -49,7 +52,8 @@ TEST(RunIndividual, InOrderAppliesTheMinimumToTheWholeBatch) {
 
 TEST(RunIndividual, TimesOneNodeAndPausesBetweenRepeats) {
   SimulatedTime time;
-  const TimingReport report = spending({0, 1000}).run_individual({.repeat = 3, .node = "s2", .cooldown_ms = 100});
+  const TimingReport report =
+      spending({0, 1000}).run_individual({.repeat = 3, .node = "s2", .cooldown_ms = 100});
   ASSERT_EQ(report.size(), 1);
   EXPECT_EQ(report[0].median_us, 1);
   EXPECT_EQ(time.calls["s1"], 2);  // The warm-up run and the timing run.
@@ -70,14 +74,18 @@ TEST(RunIndividual, KeepsToADeadlineAndLeavesTheOutputsRight) {
 
 TEST(RunIndividual, LeavesEvictionOutOfAColdTime) {
   const SimulatedTime time;
-  EXPECT_THAT(spending({2000}).run_individual({.number = 2, .repeat = 2, .cold_cache = true})[0].samples_us, ElementsAre(2, 2));
+  EXPECT_THAT(
+      spending({2000}).run_individual({.number = 2, .repeat = 2, .cold_cache = true})[0].samples_us,
+      ElementsAre(2, 2));
 }
 
 TEST(RunIndividual, EndsOnNoWorkAndOnAStoppedClock) {
   for (const TimingMode mode : {TimingMode::kIsolated, TimingMode::kInOrder}) {
     SimulatedTime time;
-    const TimingReport report = Sketch("v = Reshape(f32[0], [-1]); e = Add(v, v); s = Spend(f32[1]); return e, s")
-                                    .executor().run_individual({.min_repeat_ms = 1000, .mode = mode});
+    const TimingReport report =
+        Sketch("v = Reshape(f32[0], [-1]); e = Add(v, v); s = Spend(f32[1]); return e, s")
+            .executor()
+            .run_individual({.min_repeat_ms = 1000, .mode = mode});
     EXPECT_EQ(elision_of(report, "v"), "view");
     EXPECT_THAT(step_named(report, "e").note, HasSubstr("no work"));
     EXPECT_THAT(step_named(report, "s").note, HasSubstr("too fast"));
@@ -87,7 +95,8 @@ TEST(RunIndividual, EndsOnNoWorkAndOnAStoppedClock) {
 }
 
 TEST(RunIndividual, TimesAnInPlaceStepIntoScratch) {
-  DebugExecutor executor = Sketch("x = f32[4]; t = Neg(x); m = Mul(t, 2.0); Add(m, 0.0)").executor();
+  DebugExecutor executor =
+      Sketch("x = f32[4]; t = Neg(x); m = Mul(t, 2.0); Add(m, 0.0)").executor();
   executor.set_input("x", floats({1, 2, 3, 4}));
   ASSERT_EQ(executor.plan().arena_bytes, 64);  // m has t's storage.
   executor.run_individual({.number = 1000, .node = "m"});
@@ -97,7 +106,8 @@ TEST(RunIndividual, TimesAnInPlaceStepIntoScratch) {
 TEST(RunIndividual, RefusesSenselessOptions) {
   DebugExecutor executor = Sketch("Neg(f32[1])").executor();
   EXPECT_THAT(error_from([&] { executor.run_individual({.number = 0}); }), HasSubstr("number"));
-  EXPECT_THAT(error_from([&] { executor.run_individual({.min_repeat_ms = NAN}); }), HasSubstr("min_repeat_ms"));
+  EXPECT_THAT(error_from([&] { executor.run_individual({.min_repeat_ms = NAN}); }),
+              HasSubstr("min_repeat_ms"));
 }
 
 TEST(Profile, StatesTheTimersCostApart) {
@@ -115,7 +125,8 @@ TEST(Profile, CountsTimeOutsideAnyOpAsOther) {
   struct Interrupted : SimulatedTime {
     int64_t now_ns() override {
       const int64_t now = ns;
-      if (calls["s1"] > calls["s2"] && std::exchange(interrupted, calls["s1"]) != calls["s1"]) ns += 4'000'000;
+      if (calls["s1"] > calls["s2"] && std::exchange(interrupted, calls["s1"]) != calls["s1"])
+        ns += 4'000'000;
       return now;
     }
     int64_t interrupted = 0;
@@ -128,7 +139,8 @@ TEST(Profile, CountsTimeOutsideAnyOpAsOther) {
 
 TEST(Profile, ListsTheFirstCallApart) {
   const SimulatedTime time;
-  const Profile profile = Sketch(R"(Spend(f32[1]) {"ns": 1000000, "first_ns": 199000000})").executor().profile();
+  const Profile profile =
+      Sketch(R"(Spend(f32[1]) {"ns": 1000000, "first_ns": 199000000})").executor().profile();
   EXPECT_EQ(profile.steps[0].median_us, 1000);
   EXPECT_THAT(profile.steps[0].ci95_us, Each(1000));
   EXPECT_EQ(profile.steps[0].first_us, 200'000);
@@ -141,7 +153,8 @@ TEST(Profile, CountsABranchOnceAndMarksTheOtherAsNotRun) {
         {"name": "a", "op": "Spend", "inputs": ["x"], "outputs": ["a"], "attrs": {"ns": 2000000}},
         {"name": "b", "op": "Spend", "inputs": ["a"], "outputs": ["b"], "attrs": {"ns": 3000000}}]}},
       "else_branch": {"graph": {"outputs": ["c"], "nodes": [
-        {"name": "c", "op": "Neg", "inputs": ["x"], "outputs": ["c"]}]}}})").executor();
+        {"name": "c", "op": "Neg", "inputs": ["x"], "outputs": ["c"]}]}}})")
+                               .executor();
   const Profile profile = executor.profile({.runs = 3});
   EXPECT_EQ(profile.run.steps_us, 5000);
   EXPECT_EQ(step_named(profile, "y/then_branch/b").parent, "y");
@@ -167,7 +180,9 @@ TEST(Reports, FitTheirWidthSlowestFirstAndIgnoreTheLocale) {
   EXPECT_LT(table.find("nend"), table.find("s1"));
   EXPECT_THAT(table, HasSubstr("75.0%"));
   for (const std::string_view line : split(table, '\n')) {
-    EXPECT_LE(std::count_if(line.begin(), line.end(), [](char c) { return (c & 0xC0) != 0x80; }), 72) << line;
+    EXPECT_LE(std::count_if(line.begin(), line.end(), [](char c) { return (c & 0xC0) != 0x80; }),
+              72)
+        << line;
   }
   EXPECT_THAT(profile.to_csv(), HasSubstr(",1.5,"));
   EXPECT_THAT(profile.to_json(), HasSubstr(R"("median_us": 1.5)"));

@@ -19,11 +19,12 @@ struct Latency {
   std::string to_table(const TableOptions& /*table*/) const {
     const auto [low, high] = median_interval(samples_us);
     const auto [least, most] = std::minmax_element(samples_us.begin(), samples_us.end());
-    return strf("{} on {}, {}\n\nMedian     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
-                "First run  {}, with planning and packing\n",
-                count_of(samples_us.size(), "run"), options.device, count_of(options.threads, "thread"),
-                format_time(median(samples_us)), format_time(low), format_time(high), format_time(*least),
-                format_time(*most), format_time(first_us));
+    return strf(
+        "{} on {}, {}\n\nMedian     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
+        "First run  {}, with planning and packing\n",
+        count_of(samples_us.size(), "run"), options.device, count_of(options.threads, "thread"),
+        format_time(median(samples_us)), format_time(low), format_time(high), format_time(*least),
+        format_time(*most), format_time(first_us));
   }
 
   std::string to_json() const {
@@ -37,7 +38,8 @@ struct Latency {
 
   std::string to_csv() const {
     Table table({{"run", true}, {"time_us", true}});
-    for (std::size_t i = 0; i < samples_us.size(); ++i) table.add_row({std::to_string(i), strf("{}", samples_us[i])});
+    for (std::size_t i = 0; i < samples_us.size(); ++i)
+      table.add_row({std::to_string(i), strf("{}", samples_us[i])});
     return table.to_csv();
   }
 };
@@ -51,7 +53,9 @@ Latency measure(GraphExecutor& executor, const Arguments& arguments) {
   Latency latency{executor.options(), timed_run(), {}};
   double warm_us = latency.first_us;
   for (int i = 0; i < arguments.warmup; ++i) warm_us = timed_run();
-  const int runs = arguments.runs > 0 ? arguments.runs : static_cast<int>(std::clamp(1e6 / std::max(warm_us, 1.0), 10.0, 1000.0));
+  const int runs = arguments.runs > 0
+                       ? arguments.runs
+                       : static_cast<int>(std::clamp(1e6 / std::max(warm_us, 1.0), 10.0, 1000.0));
   ProgressLine progress("running");
   for (int i = 0; i < runs; ++i) {
     latency.samples_us.push_back(timed_run());

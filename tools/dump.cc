@@ -13,8 +13,9 @@ void dump(const Arguments& arguments) {
     return executor.dump(arguments.output, options);
   });
   const std::filesystem::path manifest = std::filesystem::path(arguments.output) / "manifest.json";
-  print(arguments.format == "json" ? std::string(map_file(manifest).view)
-                                   : strf("Saved {}, listed in {}\n", count_of(count, "tensor"), manifest));
+  print(arguments.format == "json"
+            ? std::string(map_file(manifest).view)
+            : strf("Saved {}, listed in {}\n", count_of(count, "tensor"), manifest));
 }
 
 }  // namespace opscope::command

@@ -19,21 +19,23 @@ std::vector<std::string> input_names(const Model& model) {
 }
 
 const TensorInfo* find_named(const std::vector<TensorInfo>& list, const std::string& name) {
-  const auto found = std::find_if(list.begin(), list.end(), [&](const auto& each) { return each.name == name; });
+  const auto found =
+      std::find_if(list.begin(), list.end(), [&](const auto& each) { return each.name == name; });
   return found == list.end() ? nullptr : &*found;
 }
 
 std::int64_t parse_size(std::string_view text) {
   std::int64_t size = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), size);
-  if (error != std::errc() || end != text.end() || size < 0) throw invalid("expected a size, found '{}'", text);
+  if (error != std::errc() || end != text.end() || size < 0)
+    throw invalid("expected a size, found '{}'", text);
   return size;
 }
 
 /// Calls `take(name, value)` for each NAME=VALUE.
 template <class Take>
-void for_each_setting(const std::vector<std::string>& settings, const char* flag, const char* example,
-                      const Take& take) {
+void for_each_setting(const std::vector<std::string>& settings, const char* flag,
+                      const char* example, const Take& take) {
   for (const std::string& setting : settings) {
     within(strf("{} {}", flag, setting), [&] {
       const std::size_t equals = setting.rfind('=');
@@ -47,31 +49,38 @@ void for_each_setting(const std::vector<std::string>& settings, const char* flag
 
 GenerateOptions generate_options(const Arguments& arguments) {
   GenerateOptions options{.seed = arguments.seed};
-  for_each_setting(arguments.shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
-    std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
-    std::replace_if(sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; }, 'x');
-    Shape shape;
-    for (const std::string_view size : split(sizes, 'x')) shape.push_back(parse_size(size));
-    return options.shapes.emplace(name, shape).second;
-  });
-  for_each_setting(arguments.dims, "--dim", "batch=4", [&](const std::string& name, const std::string& size) {
-    return options.dims.emplace(name, parse_size(size)).second;
-  });
+  for_each_setting(arguments.shapes, "--shape", "NAME=1x3x224x224",
+                   [&](const std::string& name, std::string sizes) {
+                     std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
+                     std::replace_if(
+                         sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; },
+                         'x');
+                     Shape shape;
+                     for (const std::string_view size : split(sizes, 'x'))
+                       shape.push_back(parse_size(size));
+                     return options.shapes.emplace(name, shape).second;
+                   });
+  for_each_setting(arguments.dims, "--dim", "batch=4",
+                   [&](const std::string& name, const std::string& size) {
+                     return options.dims.emplace(name, parse_size(size)).second;
+                   });
   return options;
 }
 
-/// NumPy's defaults are float64 and int64, and its files hold bfloat16 as float32. So a tensor of the
-/// right kind is converted, as long as nothing but rounding is lost.
+/// NumPy's defaults are float64 and int64, and its files hold bfloat16 as float32. So a tensor of
+/// the right kind is converted, as long as nothing but rounding is lost.
 Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   const DType from = tensor.dtype();
   const DType to = input.dtype;
-  if (from == to || is_float(from) != is_float(to) || from == DType::kBool || to == DType::kBool) return tensor;
+  if (from == to || is_float(from) != is_float(to) || from == DType::kBool || to == DType::kBool)
+    return tensor;
   Tensor result = tensor.cast(to);
   for (std::int64_t i = 0; i < tensor.size(); ++i) {
     const auto before = load_element<double>(from, tensor.raw_data(), i);
     const auto after = load_element<double>(to, result.raw_data(), i);
     if (is_float(to) ? std::isinf(before) == std::isinf(after) : before == after) continue;
-    throw invalid("input '{}': expected {}, found {} with the value {}, which does not fit", input.name, to, from, before);
+    throw invalid("input '{}': expected {}, found {} with the value {}, which does not fit",
+                  input.name, to, from, before);
   }
   check_fits(input, result.type(), "input");
   notice(strf("converted input '{}' from {} to {}", input.name, from, to));
@@ -90,10 +99,13 @@ TensorMap read_named(const Model& model, const std::string& option, std::string&
     if (tensors.size() == 1 || tensors.contains(name)) {
       return {{name, tensors.size() == 1 ? tensors.begin()->second : tensors[name]}};
     }
-    throw invalid("{}: expected one tensor or '{}', found {}", path, name, quoted_list(keys_of(tensors)));
+    throw invalid("{}: expected one tensor or '{}', found {}", path, name,
+                  quoted_list(keys_of(tensors)));
   }
   const std::string& first = tensors.begin()->first;
-  if (tensors.size() > 1 || (!first.empty() && first != "arr_0") || find_named(model.inputs(), first)) return tensors;
+  if (tensors.size() > 1 || (!first.empty() && first != "arr_0") ||
+      find_named(model.inputs(), first))
+    return tensors;
   if (model.inputs().size() == 1) return {{model.inputs()[0].name, tensors.begin()->second}};
   throw invalid("{}: its tensor has no name; expected -i NAME={} with one of {}", path, path,
                 quoted_list(input_names(model)));
@@ -118,14 +130,16 @@ DebugExecutor prepare_executor(const Model& model, const Arguments& arguments) {
       });
     }
   }
-  const TensorMap generated = within(arguments.model, [&] { return generate_inputs(model, inputs, options); });
+  const TensorMap generated =
+      within(arguments.model, [&] { return generate_inputs(model, inputs, options); });
   std::vector<std::string> described;
   for (const auto& [name, tensor] : generated) {
     executor.set_input(name, tensor);
     inputs[name] = tensor;
     described.push_back(strf("'{}' {}", name, tensor.type()));
   }
-  if (!generated.empty()) notice(strf("generated input {} (seed {})", join(described, ", "), arguments.seed));
+  if (!generated.empty())
+    notice(strf("generated input {} (seed {})", join(described, ", "), arguments.seed));
   if (!arguments.save_inputs.empty()) save_tensors(arguments.save_inputs, inputs);
   return executor;
 }

@@ -16,18 +16,25 @@ std::int64_t element_total(const TensorInfo& weight) {
 }
 
 Table node_table(const Model& model) {
-  Table table({{"index", true}, {"node", false, 18}, {"op"}, {"inputs", false, 18}, {"outputs", false, 14}});
+  Table table({{"index", true},
+               {"node", false, 18},
+               {"op"},
+               {"inputs", false, 18},
+               {"outputs", false, 14}});
   int index = 0;
   for (const NodeInfo& node : model.nodes()) {
-    table.add_row({std::to_string(index++), node.name, node.op, join(node.inputs, ", "), join(node.outputs, ", ")});
+    table.add_row({std::to_string(index++), node.name, node.op, join(node.inputs, ", "),
+                   join(node.outputs, ", ")});
   }
   return table;
 }
 
 std::string summary(const Model& model, int width) {
   std::string text;
-  for (const TensorInfo& input : model.inputs()) text += strf("Input   {}  {}\n", visible(input.name), to_string(input));
-  for (const TensorInfo& output : model.outputs()) text += strf("Output  {}  {}\n", visible(output.name), to_string(output));
+  for (const TensorInfo& input : model.inputs())
+    text += strf("Input   {}  {}\n", visible(input.name), to_string(input));
+  for (const TensorInfo& output : model.outputs())
+    text += strf("Output  {}  {}\n", visible(output.name), to_string(output));
   std::int64_t values = 0;
   std::int64_t bytes = 0;
   const std::vector<TensorInfo> weights = model.weights();
@@ -35,13 +42,15 @@ std::string summary(const Model& model, int width) {
     values += element_total(weight);
     bytes += element_total(weight) * static_cast<std::int64_t>(size_of(weight.dtype));
   }
-  text += strf("Weights {}, {}, {}\n", count_of(weights.size(), "tensor"), count_of(values, "value"), format_bytes(bytes));
+  text += strf("Weights {}, {}, {}\n", count_of(weights.size(), "tensor"),
+               count_of(values, "value"), format_bytes(bytes));
 
   std::map<std::string, int> counts;
   const std::vector<NodeInfo> nodes = model.nodes();
   for (const NodeInfo& node : nodes) ++counts[node.op];
   std::vector<std::string> ops = keys_of(counts);
-  std::stable_sort(ops.begin(), ops.end(), [&](const auto& a, const auto& b) { return counts[a] > counts[b]; });
+  std::stable_sort(ops.begin(), ops.end(),
+                   [&](const auto& a, const auto& b) { return counts[a] > counts[b]; });
   std::string line = strf("Nodes   {}{}", nodes.size(), ops.empty() ? "" : ":");
   for (const std::string& op : ops) {
     const std::string entry = strf(" {} {}{}", counts[op], op, &op == &ops.back() ? "" : ",");
@@ -59,11 +68,16 @@ OrderedJson model_json(const Model& model) {
   };
   OrderedJson nodes = OrderedJson::array();
   for (const NodeInfo& node : model.nodes()) {
-    nodes.push_back({{"name", node.name}, {"op", node.op}, {"domain", node.domain},
-                     {"inputs", node.inputs}, {"outputs", node.outputs}});
+    nodes.push_back({{"name", node.name},
+                     {"op", node.op},
+                     {"domain", node.domain},
+                     {"inputs", node.inputs},
+                     {"outputs", node.outputs}});
   }
-  return {{"inputs", list(model.inputs())}, {"outputs", list(model.outputs())},
-          {"weights", list(model.weights())}, {"nodes", std::move(nodes)}};
+  return {{"inputs", list(model.inputs())},
+          {"outputs", list(model.outputs())},
+          {"weights", list(model.weights())},
+          {"nodes", std::move(nodes)}};
 }
 
 }  // namespace
@@ -78,10 +92,12 @@ void inspect(const Arguments& arguments) {
   const TableOptions options = table_options(arguments);
   switch (format_of(arguments)) {
     case Format::kTable:
-      return write_result(arguments, summary(model, options.width) +
-                                         (plan ? plan->to_table(options)
-                                               : node_table(model).to_text(options.width, options.max_rows)));
-    case Format::kCsv: return write_result(arguments, plan ? plan->to_csv() : node_table(model).to_csv());
+      return write_result(arguments,
+                          summary(model, options.width) +
+                              (plan ? plan->to_table(options)
+                                    : node_table(model).to_text(options.width, options.max_rows)));
+    case Format::kCsv:
+      return write_result(arguments, plan ? plan->to_csv() : node_table(model).to_csv());
     case Format::kJson: break;
   }
   OrderedJson root = model_json(model);

@@ -6,9 +6,9 @@ namespace opscope::command {
 void profile(const Arguments& arguments) {
   DebugExecutor executor = prepare_executor(arguments);
   write_report(arguments, within(arguments.model, [&] {
-    ProgressLine progress("profiling");
-    return executor.profile({arguments.runs, progress.callback()});
-  }));
+                 ProgressLine progress("profiling");
+                 return executor.profile({arguments.runs, progress.callback()});
+               }));
 }
 
 }  // namespace opscope::command

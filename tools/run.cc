@@ -36,7 +36,8 @@ std::string outputs_table(const Outputs& outputs, int width) {
       line += entry;
     }
     if (tensor.size() > 0) text += line + "\n";
-    if (tensor.size() > kMostShown) text += strf("  … and {} more; -o FILE.npz saves them all\n", tensor.size() - kMostShown);
+    if (tensor.size() > kMostShown)
+      text += strf("  … and {} more; -o FILE.npz saves them all\n", tensor.size() - kMostShown);
   }
   return text;
 }
@@ -45,7 +46,8 @@ std::string outputs_csv(const Outputs& outputs) {
   Table table({{"name"}, {"index", true}, {"value", true}});
   for (const auto& [name, tensor] : outputs) {
     const char* exact = tensor.dtype() == DType::kFloat64 ? "{}" : "{:.9g}";
-    for (std::int64_t i = 0; i < tensor.size(); ++i) table.add_row({name, std::to_string(i), element_text(tensor, i, exact)});
+    for (std::int64_t i = 0; i < tensor.size(); ++i)
+      table.add_row({name, std::to_string(i), element_text(tensor, i, exact)});
   }
   return table.to_csv();
 }
@@ -68,15 +70,18 @@ void run(const Arguments& arguments) {
   for (const TensorInfo& output : executor.outputs()) {
     outputs.emplace_back(output.name, executor.get_output_zero_copy(outputs.size()));
   }
-  const std::string extension = lower_case(std::filesystem::path(arguments.output).extension().string());
-  if (!arguments.output.empty() && extension != ".json" && extension != ".csv" && extension != ".txt") {
+  const std::string extension =
+      lower_case(std::filesystem::path(arguments.output).extension().string());
+  if (!arguments.output.empty() && extension != ".json" && extension != ".csv" &&
+      extension != ".txt") {
     save_tensors(arguments.output, TensorMap(outputs.begin(), outputs.end()));
     return notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), arguments.output));
   }
   const Format format = format_of(arguments);
-  write_result(arguments, format == Format::kJson  ? outputs_json(outputs)
-                          : format == Format::kCsv ? outputs_csv(outputs)
-                                                   : outputs_table(outputs, table_options(arguments).width));
+  write_result(arguments, format == Format::kJson ? outputs_json(outputs)
+                          : format == Format::kCsv
+                              ? outputs_csv(outputs)
+                              : outputs_table(outputs, table_options(arguments).width));
 }
 
 }  // namespace opscope::command

@@ -16,9 +16,10 @@
 namespace opscope::command {
 
 Format format_of(const Arguments& arguments) {
-  const std::string name = arguments.format.empty()
-                               ? lower_case(std::filesystem::path(arguments.output).extension().string())
-                               : "." + arguments.format;
+  const std::string name =
+      arguments.format.empty()
+          ? lower_case(std::filesystem::path(arguments.output).extension().string())
+          : "." + arguments.format;
   return name == ".json" ? Format::kJson : name == ".csv" ? Format::kCsv : Format::kTable;
 }
 

@@ -45,7 +45,8 @@ class ProgressLine {
 
  private:
   std::string label_;
-  std::chrono::steady_clock::time_point next_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+  std::chrono::steady_clock::time_point next_ =
+      std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
   bool shown_ = false;
 };
 

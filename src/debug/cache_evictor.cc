@@ -17,10 +17,12 @@ void CacheEvictor::evict() {
     buffer_ = allocate(bytes_);
     std::memset(buffer_.get(), 1, bytes_);  // Untouched pages would all be one page of zeros.
   }
-  parallel_for(static_cast<std::int64_t>(bytes_) / kLine, 1, [&](std::int64_t begin, std::int64_t end) {
-    const volatile std::byte* bytes = buffer_.get();
-    for (std::int64_t line = begin; line < end; ++line) [[maybe_unused]] const std::byte read = bytes[line * kLine];
-  });
+  parallel_for(static_cast<std::int64_t>(bytes_) / kLine, 1,
+               [&](std::int64_t begin, std::int64_t end) {
+                 const volatile std::byte* bytes = buffer_.get();
+                 for (std::int64_t line = begin; line < end; ++line) [[maybe_unused]]
+                   const std::byte read = bytes[line * kLine];
+               });
 }
 
 }  // namespace opscope

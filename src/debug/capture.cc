@@ -11,7 +11,8 @@ namespace {
 bool matches(const std::string& pattern, const ResolvedGraph& graph, ValueId id) {
   const Value& value = graph.values[id];
   return !value.name.empty() && value.producer != kNone &&
-         (glob_matches(pattern, value.name) || glob_matches(pattern, graph.nodes[value.producer].name));
+         (glob_matches(pattern, value.name) ||
+          glob_matches(pattern, graph.nodes[value.producer].name));
 }
 
 bool matches_anything(const std::string& pattern, const ResolvedGraph& graph) {
@@ -33,7 +34,8 @@ class Capturer final : public Observer {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
     owed_ = until == kNone ? std::vector<bool>(root_.values.size(), true)
                            : root_.ancestors(root_.nodes[until].outputs);
-    for (ValueId id = 0; id < std::ssize(owed_); ++id) owed_[id] = owed_[id] && is_chosen(root_, id);
+    for (ValueId id = 0; id < std::ssize(owed_); ++id)
+      owed_[id] = owed_[id] && is_chosen(root_, id);
     total_ = std::count(owed_.begin(), owed_.end(), true);
   }
 
@@ -79,7 +81,8 @@ class Capturer final : public Observer {
           return {nullptr, runner.read(slot)};
         }
       }
-      return {nullptr, runner.boundary(id)};  // It decides shapes, so the plan has it as a constant.
+      return {nullptr,
+              runner.boundary(id)};  // It decides shapes, so the plan has it as a constant.
     });
     for (const ValueId id : wanted) hand_over(runner, id, std::move(values[id]), true);
   }
@@ -87,7 +90,8 @@ class Capturer final : public Observer {
   void after(Runner& runner, const Plan& plan, int index) override {
     const auto born = born_.back().find(index);
     if (born == born_.back().end()) return;
-    for (const ValueId id : born->second) hand_over(runner, id, runner.read(plan.home.at(id)), false);
+    for (const ValueId id : born->second)
+      hand_over(runner, id, runner.read(plan.home.at(id)), false);
   }
 
   /// What the run had no need to compute.
@@ -111,9 +115,10 @@ class Capturer final : public Observer {
 
  private:
   bool is_chosen(const ResolvedGraph& graph, ValueId id) const {
-    return options_.only.empty() ? matches("*", graph, id)
-                                 : std::any_of(options_.only.begin(), options_.only.end(),
-                                               [&](const auto& pattern) { return matches(pattern, graph, id); });
+    return options_.only.empty()
+               ? matches("*", graph, id)
+               : std::any_of(options_.only.begin(), options_.only.end(),
+                             [&](const auto& pattern) { return matches(pattern, graph, id); });
   }
 
   bool wants(const Runner& runner, ValueId id) const {

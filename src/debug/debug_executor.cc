@@ -14,8 +14,10 @@ namespace {
 
 NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
   if (which.index) {
-    if (*which.index >= 0 && *which.index < std::ssize(graph.nodes)) return static_cast<NodeId>(*which.index);
-    throw invalid("node {} is out of range; the model has {}", *which.index, count_of(graph.nodes.size(), "node"));
+    if (*which.index >= 0 && *which.index < std::ssize(graph.nodes))
+      return static_cast<NodeId>(*which.index);
+    throw invalid("node {} is out of range; the model has {}", *which.index,
+                  count_of(graph.nodes.size(), "node"));
   }
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     if (graph.nodes[id].name == which.name) return id;
@@ -27,7 +29,8 @@ NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
     if (node.source->name == which.name) namesakes.push_back(node.name);
   }
   if (!namesakes.empty()) {
-    throw invalid("'{}' names {} nodes; expected one of {}", which.name, namesakes.size(), quoted_list(namesakes));
+    throw invalid("'{}' names {} nodes; expected one of {}", which.name, namesakes.size(),
+                  quoted_list(namesakes));
   }
   const auto tensor = graph.by_name.find(which.name);
   if (tensor != graph.by_name.end() && graph.values[tensor->second].producer != kNone) {
@@ -50,9 +53,11 @@ std::shared_ptr<const ResolvedGraph> with_inputs(const std::shared_ptr<const Res
   auto variant = std::make_shared<ResolvedGraph>(*graph);
   for (const auto& entry : replaced) {
     const ValueId id = entry.first;
-    if (const NodeId producer = std::exchange(variant->values[id].producer, kNone); producer != kNone) {
+    if (const NodeId producer = std::exchange(variant->values[id].producer, kNone);
+        producer != kNone) {
       std::vector<ValueId>& outputs = variant->nodes[producer].outputs;
-      *std::find(outputs.begin(), outputs.end(), id) = variant->add_value({"", graph->values[id].dtype, producer});
+      *std::find(outputs.begin(), outputs.end(), id) =
+          variant->add_value({"", graph->values[id].dtype, producer});
     }
     variant->constants.erase(id);
     variant->inputs.push_back(id);
@@ -73,11 +78,14 @@ class DebugSession final : public GraphExecutor::Impl {
 
   void replace(const std::string& name, const Tensor& value) {
     const ValueId id = find_tensor(graph(), name);
-    if (std::count(graph().inputs.begin(), graph().inputs.end(), id) > 0) return set_input(name, value, true);
-    if (!value.defined()) throw invalid("tensor '{}': expected a value, found an undefined one", name);
+    if (std::count(graph().inputs.begin(), graph().inputs.end(), id) > 0)
+      return set_input(name, value, true);
+    if (!value.defined())
+      throw invalid("tensor '{}': expected a value, found an undefined one", name);
     const DType dtype = graph().values[id].dtype;
     const std::optional<Shape> shape = stepper_.planned_shape(id);
-    check_fits(shape ? info_of(name, {dtype, *shape}) : TensorInfo{name, dtype}, value.type(), "tensor");
+    check_fits(shape ? info_of(name, {dtype, *shape}) : TensorInfo{name, dtype}, value.type(),
+               "tensor");
     warn_if_fused(id);
     std::map<ValueId, Tensor> next = surviving({id});
     next[id] = value.clone();
@@ -117,7 +125,9 @@ class DebugSession final : public GraphExecutor::Impl {
     const Plan* plan = runner().active_plan();
     if (!plan || plan->home.contains(id)) return;
     for (const Step& step : plan->steps) {
-      if (std::count(step.nodes.begin(), step.nodes.end(), runner().graph().values[id].producer) == 0) continue;
+      if (std::count(step.nodes.begin(), step.nodes.end(), runner().graph().values[id].producer) ==
+          0)
+        continue;
       log_at(LogLevel::kWarn, "replacing '{}' unfuses step '{}', which may change its rounding",
              graph().values[id].name, plan->name_of(graph(), step));
     }
@@ -148,16 +158,20 @@ PlanReport DebugExecutor::plan() { return with_session(impl(), describe_plan); }
 TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
   return with_session(impl(), [&](DebugSession& session) {
     const ResolvedGraph& graph = session.graph();
-    return time_steps(session, options, options.node ? &graph.nodes[find_node(graph, *options.node)] : nullptr);
+    return time_steps(session, options,
+                      options.node ? &graph.nodes[find_node(graph, *options.node)] : nullptr);
   });
 }
 
 Profile DebugExecutor::profile(const ProfileOptions& options) {
-  return with_session(impl(), [&](DebugSession& session) { return profile_steps(session, options); });
+  return with_session(impl(),
+                      [&](DebugSession& session) { return profile_steps(session, options); });
 }
 
 void DebugExecutor::execute_node(const NameOrIndex& node) {
-  with_session(impl(), [&](DebugSession& session) { session.stepper().execute(find_node(session.graph(), node)); });
+  with_session(impl(), [&](DebugSession& session) {
+    session.stepper().execute(find_node(session.graph(), node));
+  });
 }
 
 Tensor DebugExecutor::get_node_output(const NameOrIndex& node, int output) {
@@ -178,7 +192,8 @@ Tensor DebugExecutor::get_tensor(const std::string& name) {
 }
 
 Tensor DebugExecutor::debug_get_output(const NameOrIndex& tensor_or_node) {
-  const bool is_tensor = !tensor_or_node.index && impl().graph().by_name.contains(tensor_or_node.name);
+  const bool is_tensor =
+      !tensor_or_node.index && impl().graph().by_name.contains(tensor_or_node.name);
   return is_tensor ? get_tensor(tensor_or_node.name) : get_node_output(tensor_or_node);
 }
 
@@ -202,10 +217,12 @@ int64_t DebugExecutor::dump(const std::filesystem::path& folder, const CaptureOp
   return with_session(impl(), [&](DebugSession& session) {
     const NodeId until = check_capture(session, options);
     DumpWriter writer(folder);
-    capture_tensors(session, session.stepper(), until, options, [&](CapturedTensor tensor, int64_t position) {
-      writer.add({std::move(tensor.name), std::move(tensor.node), tensor.recomputed, std::move(tensor.trips), position},
-                 tensor.value);
-    });
+    capture_tensors(session, session.stepper(), until, options,
+                    [&](CapturedTensor tensor, int64_t position) {
+                      writer.add({std::move(tensor.name), std::move(tensor.node), tensor.recomputed,
+                                  std::move(tensor.trips), position},
+                                 tensor.value);
+                    });
     writer.finish();
     return writer.count();
   });

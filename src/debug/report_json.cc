@@ -13,17 +13,18 @@ constexpr int kReportVersion = 1;
 OrderedJson tensors_json(const std::vector<StepTensor>& tensors) {
   OrderedJson list = OrderedJson::array();
   for (const StepTensor& tensor : tensors) {
-    list.push_back({{"name", tensor.name},
-                    {"dtype", to_string(tensor.type.dtype)},
-                    {"shape", tensor.layout == "dynamic" ? OrderedJson() : OrderedJson(tensor.type.shape)},
-                    {"layout", tensor.layout}});
+    list.push_back(
+        {{"name", tensor.name},
+         {"dtype", to_string(tensor.type.dtype)},
+         {"shape", tensor.layout == "dynamic" ? OrderedJson() : OrderedJson(tensor.type.shape)},
+         {"layout", tensor.layout}});
   }
   return list;
 }
 
 /// `own` holds the members that only this kind of report has.
 OrderedJson step_json(const StepInfo& step, const OrderedJson& own) {
-  OrderedJson object{{"name", step.name}, {"op", step.op}, {"kernel", step.kernel},
+  OrderedJson object{{"name", step.name},     {"op", step.op},       {"kernel", step.kernel},
                      {"device", step.device}, {"nodes", step.nodes}, {"ops", step.ops}};
   if (!step.parent.empty()) object["parent"] = step.parent;
   object.update(own);
@@ -38,8 +39,8 @@ OrderedJson step_json(const StepInfo& step, const OrderedJson& own) {
 template <class Report, class StepMembers>
 std::string report_json(const char* format, const Report& report, const OrderedJson& own,
                         const StepMembers& members) {
-  OrderedJson root{{"format", format},        {"version", kReportVersion},
-                   {"opscope", version()},    {"device", report.device},
+  OrderedJson root{{"format", format},          {"version", kReportVersion},
+                   {"opscope", version()},      {"device", report.device},
                    {"threads", report.threads}, {"inputs", tensors_json(report.inputs)}};
   root.update(own);
   root["steps"] = OrderedJson::array();
@@ -55,8 +56,9 @@ std::string report_json(const char* format, const Report& report, const OrderedJ
 }  // namespace
 
 std::string PlanReport::to_json() const {
-  const OrderedJson memory{
-      {"weight_bytes", weight_bytes}, {"arena_bytes", arena_bytes}, {"scratch_bytes", scratch_bytes}};
+  const OrderedJson memory{{"weight_bytes", weight_bytes},
+                           {"arena_bytes", arena_bytes},
+                           {"scratch_bytes", scratch_bytes}};
   return report_json("opscope-plan", *this, {{"memory", memory}},
                      [](const StepInfo&) { return OrderedJson::object(); });
 }
@@ -70,12 +72,14 @@ std::string TimingReport::to_json() const {
 }
 
 std::string Profile::to_json() const {
-  const OrderedJson totals{{"runs", run.runs},         {"plain_us", run.plain_us},
-                           {"profiled_us", run.profiled_us}, {"steps_us", run.steps_us},
-                           {"timer_us", run.timer_us}, {"other_us", run.other_us}};
+  const OrderedJson totals{
+      {"runs", run.runs},         {"plain_us", run.plain_us}, {"profiled_us", run.profiled_us},
+      {"steps_us", run.steps_us}, {"timer_us", run.timer_us}, {"other_us", run.other_us}};
   return report_json("opscope-profile", *this, {{"run", totals}}, [](const StepProfile& step) {
-    return OrderedJson{{"median_us", step.median_us}, {"ci95_us", step.ci95_us},
-                       {"first_us", step.first_us},   {"calls", step.calls},
+    return OrderedJson{{"median_us", step.median_us},
+                       {"ci95_us", step.ci95_us},
+                       {"first_us", step.first_us},
+                       {"calls", step.calls},
                        {"note", step.note}};
   });
 }

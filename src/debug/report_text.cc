@@ -35,7 +35,9 @@ std::string op_cell(const StepInfo& step) {
   return all.size() <= kLongest ? all : strf("{}+{}", step.op, step.ops.size() - 1);
 }
 
-std::string kernel_cell(const StepInfo& step) { return step.kernel.substr(0, step.kernel.find('/')); }
+std::string kernel_cell(const StepInfo& step) {
+  return step.kernel.substr(0, step.kernel.find('/'));
+}
 
 std::string bar(double share) {
   constexpr int kEighths = 80;
@@ -47,7 +49,8 @@ std::string bar(double share) {
 }
 
 std::string heading(const ReportHeader& report, std::size_t steps) {
-  return strf("{} on {}, {}", count_of(steps, "step"), report.device, count_of(report.threads, "thread"));
+  return strf("{} on {}, {}", count_of(steps, "step"), report.device,
+              count_of(report.threads, "thread"));
 }
 
 std::string footnotes(const ReportHeader& report) {
@@ -79,15 +82,23 @@ std::string slowest_first(std::vector<TimedRow> rows, const TableOptions& option
   std::stable_sort(rows.begin(), rows.end(),
                    [&](const TimedRow& a, const TimedRow& b) { return time_of(a) > time_of(b); });
   const double total = total_us(rows);
-  Table table({{"step", false, 34}, {"op", false, 16}, {"output", false, 0, 3}, {"kernel", false, 14, 2},
-               {"time", true}, {"±", true, 0, 1}, {"share", true}, {"", false, 0, 4}});
+  Table table({{"step", false, 34},
+               {"op", false, 16},
+               {"output", false, 0, 3},
+               {"kernel", false, 14, 2},
+               {"time", true},
+               {"±", true, 0, 1},
+               {"share", true},
+               {"", false, 0, 4}});
   std::map<std::string, Cells> noted;
   for (const TimedRow& row : rows) {
     const StepInfo& step = *row.step;
     const bool timed = time_of(row) >= 0 && total > 0;
-    table.add_row({step.name, op_cell(step), output_cell(step), kernel_cell(step), format_time(row.us),
+    table.add_row({step.name, op_cell(step), output_cell(step), kernel_cell(step),
+                   format_time(row.us),
                    std::isfinite(row.spread) ? strf("{:.0f}%", 100 * row.spread) : "",
-                   timed ? strf("{:.1f}%", 100 * row.us / total) : "", timed ? bar(row.us / time_of(rows[0])) : ""});
+                   timed ? strf("{:.1f}%", 100 * row.us / total) : "",
+                   timed ? bar(row.us / time_of(rows[0])) : ""});
     if (!row.note.empty()) noted[row.note].push_back(visible(step.name));
   }
   std::string text = table.to_text(options.width, options.max_rows) + "\n";
@@ -99,9 +110,10 @@ std::string number_cell(double value) { return std::isnan(value) ? "" : strf("{}
 
 /// A row for each step: what every report has, then `columns` from `cells(step)`.
 template <class Step, class MakeCells>
-std::string steps_csv(const std::vector<Step>& steps, const Columns& columns, const MakeCells& cells) {
-  Columns all{{"name"}, {"op"}, {"kernel"}, {"device"}, {"nodes"}, {"inputs"}, {"outputs"},
-              {"layout"}, {"flops", true}, {"bytes", true}};
+std::string steps_csv(const std::vector<Step>& steps, const Columns& columns,
+                      const MakeCells& cells) {
+  Columns all{{"name"},   {"op"},      {"kernel"}, {"device"},      {"nodes"},
+              {"inputs"}, {"outputs"}, {"layout"}, {"flops", true}, {"bytes", true}};
   all.insert(all.end(), columns.begin(), columns.end());
   Table table(all);
   const auto types = [](const std::vector<StepTensor>& tensors) {
@@ -110,8 +122,16 @@ std::string steps_csv(const std::vector<Step>& steps, const Columns& columns, co
     return join(each, " ");
   };
   for (const Step& step : steps) {
-    Cells row{step.name, step.op, step.kernel, step.device, join(step.nodes, ";"), types(step.inputs),
-              types(step.outputs), step.outputs.at(0).layout, std::to_string(step.flops), std::to_string(step.bytes)};
+    Cells row{step.name,
+              step.op,
+              step.kernel,
+              step.device,
+              join(step.nodes, ";"),
+              types(step.inputs),
+              types(step.outputs),
+              step.outputs.at(0).layout,
+              std::to_string(step.flops),
+              std::to_string(step.bytes)};
     for (std::string& cell : cells(step)) row.push_back(std::move(cell));
     table.add_row(std::move(row));
   }
@@ -121,16 +141,22 @@ std::string steps_csv(const std::vector<Step>& steps, const Columns& columns, co
 }  // namespace
 
 std::string PlanReport::to_table(const TableOptions& options) const {
-  Table table({{"step", false, 34}, {"op", false, 16}, {"output", false, 0, 2}, {"kernel"}, {"device", false, 0, 1}});
+  Table table({{"step", false, 34},
+               {"op", false, 16},
+               {"output", false, 0, 2},
+               {"kernel"},
+               {"device", false, 0, 1}});
   std::map<std::string, int> refusals;
   for (const StepInfo& step : steps) {
     table.add_row({step.name, op_cell(step), output_cell(step), kernel_cell(step), step.device});
     for (const std::string& reason : step.declined) ++refusals[reason];
   }
-  std::string text = strf("{}\n\n{}\nMemory: weights {}, arena {}, scratch {}\n", heading(*this, steps.size()),
-                          table.to_text(options.width, options.max_rows), format_bytes(weight_bytes),
-                          format_bytes(arena_bytes), format_bytes(scratch_bytes));
-  for (const auto& [reason, count] : refusals) text += strf("Declined for {}: {}\n", count_of(count, "step"), reason);
+  std::string text =
+      strf("{}\n\n{}\nMemory: weights {}, arena {}, scratch {}\n", heading(*this, steps.size()),
+           table.to_text(options.width, options.max_rows), format_bytes(weight_bytes),
+           format_bytes(arena_bytes), format_bytes(scratch_bytes));
+  for (const auto& [reason, count] : refusals)
+    text += strf("Declined for {}: {}\n", count_of(count, "step"), reason);
   return text + footnotes(*this);
 }
 
@@ -143,20 +169,22 @@ std::string TimingReport::to_table(const TableOptions& options) const {
   for (const StepTiming& step : steps) {
     const auto [least, most] = std::minmax_element(step.samples_us.begin(), step.samples_us.end());
     rows.push_back({&step, step.median_us * static_cast<double>(step.calls),
-                    step.samples_us.size() < 2 ? NAN : (*most - *least) / 2 / step.median_us, step.note});
+                    step.samples_us.size() < 2 ? NAN : (*most - *least) / 2 / step.median_us,
+                    step.note});
   }
   return strf("{}; medians of the repeats\n\n{}Sum of steps: {}\n{}", heading(*this, steps.size()),
               slowest_first(rows, options), format_time(total_us(rows)), footnotes(*this));
 }
 
 std::string TimingReport::to_csv() const {
-  const Columns columns{{"calls", true}, {"number", true}, {"median_us", true},
+  const Columns columns{{"calls", true},    {"number", true},     {"median_us", true},
                         {"first_us", true}, {"samples_us", true}, {"note"}};
   return steps_csv(steps, columns, [](const StepTiming& step) {
     Cells samples(step.samples_us.size());
     std::transform(step.samples_us.begin(), step.samples_us.end(), samples.begin(), number_cell);
-    return Cells{std::to_string(step.calls), std::to_string(step.number), number_cell(step.median_us),
-                 number_cell(step.first_us), join(samples, " "), step.note};
+    return Cells{std::to_string(step.calls),  std::to_string(step.number),
+                 number_cell(step.median_us), number_cell(step.first_us),
+                 join(samples, " "),          step.note};
   });
 }
 
@@ -164,20 +192,23 @@ std::string Profile::to_table(const TableOptions& options) const {
   std::vector<TimedRow> rows;
   rows.reserve(steps.size());
   for (const StepProfile& step : steps) {
-    rows.push_back({&step, step.median_us, (step.ci95_us[1] - step.ci95_us[0]) / 2 / step.median_us, step.note});
+    rows.push_back({&step, step.median_us, (step.ci95_us[1] - step.ci95_us[0]) / 2 / step.median_us,
+                    step.note});
   }
-  return strf("{}; medians of {}\n\n{}Plain run: {}\nProfiled run: {} = steps {} + timer {} + other {}\n{}",
-              heading(*this, steps.size()), count_of(run.runs, "run"), slowest_first(rows, options),
-              format_time(run.plain_us), format_time(run.profiled_us), format_time(run.steps_us),
-              format_time(run.timer_us), format_time(run.other_us), footnotes(*this));
+  return strf(
+      "{}; medians of {}\n\n{}Plain run: {}\nProfiled run: {} = steps {} + timer {} + other {}\n{}",
+      heading(*this, steps.size()), count_of(run.runs, "run"), slowest_first(rows, options),
+      format_time(run.plain_us), format_time(run.profiled_us), format_time(run.steps_us),
+      format_time(run.timer_us), format_time(run.other_us), footnotes(*this));
 }
 
 std::string Profile::to_csv() const {
   const Columns columns{{"calls", true},        {"median_us", true}, {"ci95_low_us", true},
                         {"ci95_high_us", true}, {"first_us", true},  {"note"}};
   return steps_csv(steps, columns, [](const StepProfile& step) {
-    return Cells{std::to_string(step.calls),   number_cell(step.median_us), number_cell(step.ci95_us[0]),
-                 number_cell(step.ci95_us[1]), number_cell(step.first_us),  step.note};
+    return Cells{std::to_string(step.calls),   number_cell(step.median_us),
+                 number_cell(step.ci95_us[0]), number_cell(step.ci95_us[1]),
+                 number_cell(step.first_us),   step.note};
   });
 }
 

@@ -7,7 +7,8 @@ namespace opscope {
 namespace {
 
 bool sort_if_usable(std::vector<double>& samples) {
-  if (samples.empty() || std::any_of(samples.begin(), samples.end(), [](double x) { return std::isnan(x); })) {
+  if (samples.empty() ||
+      std::any_of(samples.begin(), samples.end(), [](double x) { return std::isnan(x); })) {
     return false;
   }
   std::sort(samples.begin(), samples.end());

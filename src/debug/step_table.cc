@@ -135,7 +135,8 @@ void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& heade
   header.threads = session.target().options().threads;
   for (const ValueId id : runner.graph().inputs) {
     if (!runner.is_fresh(id)) continue;
-    header.inputs.push_back({runner.graph().values[id].name, runner.boundary(id).type(), "row-major"});
+    header.inputs.push_back(
+        {runner.graph().values[id].name, runner.boundary(id).type(), "row-major"});
   }
   list_elided(runner.program(), header.elided);
   for (std::size_t i = session.graph().inputs.size(); i < runner.graph().inputs.size(); ++i) {

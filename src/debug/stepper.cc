@@ -9,7 +9,9 @@
 namespace opscope {
 namespace {
 
-int buffer_of(const Plan& plan, int slot) { return slot == kNone ? kNone : plan.slots[slot].buffer; }
+int buffer_of(const Plan& plan, int slot) {
+  return slot == kNone ? kNone : plan.slots[slot].buffer;
+}
 
 /// The buffer in which a stage hands a value on; kNone if binding has already put it there.
 int boundary_of(const Plan& plan, ValueId id) {
@@ -65,7 +67,8 @@ void Stepper::catch_up() {
   if (plan) track(*plan);
   if (std::exchange(whole_run_, false)) {
     had_effects_.assign(graph.nodes.size(), true);
-    for (int i = 0; plan && i < std::ssize(plan->steps); ++i) contents_.write(*plan, plan->steps[i]);
+    for (int i = 0; plan && i < std::ssize(plan->steps); ++i)
+      contents_.write(*plan, plan->steps[i]);
   }
   if (changed_.empty()) return;
   const std::vector<bool> stale = graph.descendants(std::exchange(changed_, {}));
@@ -227,7 +230,8 @@ Stepper::Fetched Stepper::fetch(ValueId id) {
     const ResolvedNode& node = graph.nodes[pending.back()];
     pending.pop_back();
     for (const ValueId input : node.inputs) {
-      if (input == kNone || known.contains(input) || found.contains(graph.values[input].producer)) continue;
+      if (input == kNone || known.contains(input) || found.contains(graph.values[input].producer))
+        continue;
       if (Constant constant = known_value(runner(), nullptr, input)) {
         known[input].constant = std::move(constant);
       } else if (std::optional<Tensor> stored = read_if_stored(input)) {

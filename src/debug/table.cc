@@ -24,7 +24,8 @@ std::string fitted(const std::string& cell, int width, bool right_aligned) {
   const std::string text = visible(cell);
   const std::vector<std::size_t> starts = characters(text);
   const int spare = width - static_cast<int>(starts.size());
-  if (spare >= 0) return right_aligned ? std::string(spare, ' ') + text : text + std::string(spare, ' ');
+  if (spare >= 0)
+    return right_aligned ? std::string(spare, ' ') + text : text + std::string(spare, ' ');
   return "…" + text.substr(starts[1 - spare]);
 }
 
@@ -47,7 +48,8 @@ std::vector<int> Table::fit(int width, std::size_t rows) const {
       widest = std::max(widest, characters(visible(rows_[row][widths.size()])).size());
     }
     widths.push_back(static_cast<int>(widest));
-    least.push_back(column.least_width > 0 ? std::min(column.least_width, widths.back()) : widths.back());
+    least.push_back(column.least_width > 0 ? std::min(column.least_width, widths.back())
+                                           : widths.back());
   }
   const auto excess = [&](const std::vector<int>& sizes) {
     int total = -kGap - width;
@@ -70,14 +72,16 @@ std::vector<int> Table::fit(int width, std::size_t rows) const {
 }
 
 std::string Table::to_text(int width, int max_rows) const {
-  const std::size_t shown = max_rows > 0 ? std::min<std::size_t>(max_rows, rows_.size()) : rows_.size();
+  const std::size_t shown =
+      max_rows > 0 ? std::min<std::size_t>(max_rows, rows_.size()) : rows_.size();
   const std::vector<int> widths = fit(width, shown);
   std::string text;
   for (std::size_t row = 0; row <= shown; ++row) {
     std::string line;
     for (std::size_t i = 0; i < columns_.size(); ++i) {
       if (widths[i] == 0) continue;
-      line += fitted(row == 0 ? columns_[i].title : rows_[row - 1][i], widths[i], columns_[i].right_aligned);
+      line += fitted(row == 0 ? columns_[i].title : rows_[row - 1][i], widths[i],
+                     columns_[i].right_aligned);
       line.append(kGap, ' ');
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
@@ -101,7 +105,9 @@ std::string visible(const std::string& text) {
   std::string result;
   for (const char c : text) {
     const auto code = static_cast<unsigned char>(c);
-    result += c == '\n' ? "\\n" : code < 0x20 || code == 0x7F ? strf("\\x{:02x}", code) : std::string(1, c);
+    result += c == '\n'                     ? "\\n"
+              : code < 0x20 || code == 0x7F ? strf("\\x{:02x}", code)
+                                            : std::string(1, c);
   }
   return result;
 }
@@ -111,8 +117,13 @@ std::string format_time(double us) {
   if (us < 0.9995) return strf("{:.0f} ns", us * 1000);
   const double scale = us < 999.5 ? 1 : us < 999'500 ? 1e3 : 1e6;
   const double value = us / scale;
-  return strf("{:.{}f} {}", value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0,
-              scale == 1 ? "us" : scale == 1e3 ? "ms" : "s");
+  return strf("{:.{}f} {}", value,
+              value < 9.995   ? 2
+              : value < 99.95 ? 1
+                              : 0,
+              scale == 1     ? "us"
+              : scale == 1e3 ? "ms"
+                             : "s");
 }
 
 std::string format_bytes(std::int64_t bytes) {

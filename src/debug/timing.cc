@@ -25,7 +25,8 @@ void check(const TimingOptions& options) {
   for (const auto& [name, value] : {std::pair{"min_repeat_ms", options.min_repeat_ms},
                                     {"cooldown_ms", options.cooldown_ms},
                                     {"deadline_ms", options.deadline_ms}}) {
-    if (!(value >= 0 && value <= 1e9)) throw invalid("{}: expected 0 to 1e9, found {}", name, value);
+    if (!(value >= 0 && value <= 1e9))
+      throw invalid("{}: expected 0 to 1e9, found {}", name, value);
   }
 }
 
@@ -36,7 +37,8 @@ class Sampler {
       : options_(options), watch_(watch), start_(watch.now()) {}
 
   double remaining_us() const {
-    return options_.deadline_ms > 0 ? options_.deadline_ms * 1000 - watch_.since_us(start_) : INFINITY;
+    return options_.deadline_ms > 0 ? options_.deadline_ms * 1000 - watch_.since_us(start_)
+                                    : INFINITY;
   }
 
   /// `batch(number)` makes that many calls and returns the microseconds that count towards the
@@ -56,8 +58,9 @@ class Sampler {
       call_us = us / static_cast<double>(number);
       if (us <= 0 && ++timeless == kMostBatchesOfNoTime) return kTooFast;
       if (us <= 0 || (us < least_us && number < kMostCalls && !cut_short)) {
-        const double grown = us <= 0 ? 2.0 * static_cast<double>(number)
-                                     : std::max(least_us / call_us + 1, 1.618 * static_cast<double>(number));
+        const double grown =
+            us <= 0 ? 2.0 * static_cast<double>(number)
+                    : std::max(least_us / call_us + 1, 1.618 * static_cast<double>(number));
         number = static_cast<int64_t>(std::min<double>(grown, kMostCalls));
         continue;
       }
@@ -129,7 +132,8 @@ class Timing final : public StepTimer {
     const Step& step = plan.steps[index];
     const std::size_t bytes = plan.buffers[plan.slots[step.outputs[0]].buffer].bytes;
     Memory aside;
-    if (step.in_place) aside = step.side == kDevice ? runner.target().device()->allocate(bytes) : allocate(bytes);
+    if (step.in_place)
+      aside = step.side == kDevice ? runner.target().device()->allocate(bytes) : allocate(bytes);
     RunContext context{.replay = true};
     const auto time_calls = [&](int64_t number) {
       runner.synchronize();
@@ -198,7 +202,8 @@ class Timing final : public StepTimer {
       step.median_us = median(step.samples_us);
       late += step.note == kPastDeadline ? 1 : 0;
       for (std::size_t i = 0; i < step.samples_us.size(); ++i) {
-        log_at(LogLevel::kDebug, "step '{}' repeat {}: {:.3f} us a call", step.name, i, step.samples_us[i]);
+        log_at(LogLevel::kDebug, "step '{}' repeat {}: {:.3f} us a call", step.name, i,
+               step.samples_us[i]);
       }
       log_at(LogLevel::kDebug, "step '{}': number {}", step.name, step.number);
     }
@@ -207,7 +212,8 @@ class Timing final : public StepTimer {
                                      options_.deadline_ms, count_of(late, "step")));
     }
     if (!node_) return report;
-    std::erase_if(report.elided, [&](const ElidedNode& other) { return other.name != node_->name; });
+    std::erase_if(report.elided,
+                  [&](const ElidedNode& other) { return other.name != node_->name; });
     for (const ElidedNode& node : report.elided) {
       report.warnings.push_back(strf("node '{}' does no work ({})", node.name, node.reason));
     }

@@ -43,7 +43,8 @@ OpContext BoundStage::context(NodeId id, const std::vector<ValueId>& inputs) con
   const ResolvedNode& node = graph().nodes[id];
   OpContext op{node.source, node.opset, static_cast<int>(node.outputs.size()), {}};
   op.inputs.reserve(inputs.size());
-  for (const ValueId input : inputs) op.inputs.push_back(input == kNone ? Operand{} : (*this)[input]);
+  for (const ValueId input : inputs)
+    op.inputs.push_back(input == kNone ? Operand{} : (*this)[input]);
   return op;
 }
 
@@ -67,13 +68,15 @@ bool BoundStage::bind(NodeId id) {
   bool folds = node.op->value != nullptr;
   if (constant_inputs && is_foldable(node)) {
     for (std::size_t i = 0; i < shapes.size(); ++i) {
-      folds |= program_.decides_shape[node.outputs[i]] || element_count(shapes[i]) <= kLargestFolded;
+      folds |=
+          program_.decides_shape[node.outputs[i]] || element_count(shapes[i]) <= kLargestFolded;
     }
     folds |= node.op->acts_as_view(op);
   }
   if (folds) {
     const std::vector<Constant> results = fold(graph(), id, std::move(op), shapes);
-    for (std::size_t i = 0; i < results.size(); ++i) facts_[node.outputs[i]] = operand_of(results[i]);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      facts_[node.outputs[i]] = operand_of(results[i]);
     folded_.push_back(id);
     return true;
   }

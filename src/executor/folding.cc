@@ -21,8 +21,8 @@ std::vector<Constant> fold_view(const Op& def, OpContext op, const Shapes& shape
       continue;
     }
     const int64_t offset = element_count(shapes[i]) == 0 ? 0 : view->offset;
-    results.push_back(tidied(
-        std::make_shared<const Strided>(source.constant->view({shapes[i], view->strides, offset}))));
+    results.push_back(tidied(std::make_shared<const Strided>(
+        source.constant->view({shapes[i], view->strides, offset}))));
     ++i;
   }
   return results;
@@ -36,7 +36,8 @@ std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedN
   request.resolved = &node;
   std::vector<void*> pointers;
   for (Operand& input : request.inputs) {
-    if (input.present && !(input.constant->aligned() && is_row_major(input.shape, input.constant->strides))) {
+    if (input.present &&
+        !(input.constant->aligned() && is_row_major(input.shape, input.constant->strides))) {
       input.constant = make_constant(input.constant->copy());
     }
     pointers.push_back(input.present ? const_cast<std::byte*>(input.constant->data) : nullptr);
@@ -48,7 +49,8 @@ std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedN
     pointers.push_back(output.raw_data());
     results.push_back(make_constant(output));
   }
-  run_reference({request, {.inputs = pointers.data(), .outputs = pointers.data() + request.input_count()}});
+  run_reference(
+      {request, {.inputs = pointers.data(), .outputs = pointers.data() + request.input_count()}});
   return results;
 }
 
@@ -65,10 +67,12 @@ Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op) 
     constexpr int kMostShown = 6;
     std::vector<std::string> inputs;
     for (int i = 0; i < std::min(op.input_count(), kMostShown); ++i) {
-      if (op.has(i)) inputs.push_back(strf("'{}' {}{}", op.node->inputs[i], op.dtype(i), op.shape(i)));
+      if (op.has(i))
+        inputs.push_back(strf("'{}' {}{}", op.node->inputs[i], op.dtype(i), op.shape(i)));
     }
-    throw ShapeError({error.code(), strf("{}: {} (inputs: {})", node.label(), error.what(), join(inputs, ", "))},
-                     id, error.what());
+    throw ShapeError(
+        {error.code(), strf("{}: {} (inputs: {})", node.label(), error.what(), join(inputs, ", "))},
+        id, error.what());
   }
 }
 

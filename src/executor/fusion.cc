@@ -9,7 +9,10 @@ namespace opscope {
 Group Group::of(const ResolvedGraph& graph, NodeId id) {
   const ResolvedNode& node = graph.nodes[id];
   const std::string& domain = node.op->domain;
-  return {{id}, id, domain.empty() ? node.op->name : domain + "." + node.op->name, node.inputs,
+  return {{id},
+          id,
+          domain.empty() ? node.op->name : domain + "." + node.op->name,
+          node.inputs,
           node.outputs};
 }
 
@@ -33,7 +36,8 @@ std::vector<Group> fuse(BoundStage& stage, const Target& target) {
       std::optional<Group> group = pattern(matcher, id);
       if (!group) continue;
       std::vector<NodeId>& nodes = group->nodes;
-      std::sort(nodes.begin(), nodes.end(), [&](NodeId a, NodeId b) { return position[a] < position[b]; });
+      std::sort(nodes.begin(), nodes.end(),
+                [&](NodeId a, NodeId b) { return position[a] < position[b]; });
       matcher.claim(nodes);
       const NodeId last = nodes.back();
       ending_at.emplace(last, std::move(*group));

@@ -35,7 +35,8 @@ DimBindings bind_dims(const Model& model, const std::map<std::string, Shape>& sh
   DimBindings bindings;
   for (const auto& [symbol, size] : dims) {
     if (std::count(symbols.begin(), symbols.end(), symbol) == 0) {
-      throw invalid("expected one of the model's dimensions ({}), found '{}'", quoted_list(symbols), symbol);
+      throw invalid("expected one of the model's dimensions ({}), found '{}'", quoted_list(symbols),
+                    symbol);
     }
     if (size < 0) throw invalid("dimension '{}': expected a size, found {}", symbol, size);
     bindings.bind(symbol, size, "--dim");
@@ -54,8 +55,10 @@ std::map<std::string, Shape> choose_shapes(const Model& model, const TensorMap& 
   }
   for (const auto& [name, tensor] : given) {
     check_fits(input_named(model, name), tensor.type(), "input");
-    if (const Shape& asked = shapes.emplace(name, tensor.shape()).first->second; asked != tensor.shape()) {
-      throw invalid("input '{}': expected the shape asked for, {}, found {}", name, asked, tensor.shape());
+    if (const Shape& asked = shapes.emplace(name, tensor.shape()).first->second;
+        asked != tensor.shape()) {
+      throw invalid("input '{}': expected the shape asked for, {}, found {}", name, asked,
+                    tensor.shape());
     }
   }
   const DimBindings bindings = bind_dims(model, shapes, options.dims);
@@ -110,7 +113,8 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
       int64_t size = 1;
       if (data && !data->shape.empty()) {
         size = op == "GatherND" ? *std::min_element(data->shape.begin(), data->shape.end())
-                                : data->shape[normalize_axis(node.source->attrs.integer("axis"), rank_of(data->shape))];
+                                : data->shape[normalize_axis(node.source->attrs.integer("axis"),
+                                                             rank_of(data->shape))];
       }
       limit(node.inputs[1], size);
     }
@@ -121,7 +125,8 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
         limit(node.inputs[0], bound);
         continue;
       }
-      for (const ValueId input : node.inputs) limit(input, op == "Concat" ? bound : std::min<int64_t>(bound, 2));
+      for (const ValueId input : node.inputs)
+        limit(input, op == "Concat" ? bound : std::min<int64_t>(bound, 2));
     }
   }
   return bounds;
@@ -131,13 +136,16 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
 class Random {
  public:
   Random(std::uint64_t seed, const std::string& name) {
-    std::vector<std::uint32_t> words{static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)};
+    std::vector<std::uint32_t> words{static_cast<std::uint32_t>(seed),
+                                     static_cast<std::uint32_t>(seed >> 32)};
     for (const char c : name) words.push_back(static_cast<unsigned char>(c));
     std::seed_seq sequence(words.begin(), words.end());
     engine_.seed(sequence);
   }
 
-  double below(int64_t bound) { return static_cast<double>(engine_() % std::max<int64_t>(bound, 1)); }
+  double below(int64_t bound) {
+    return static_cast<double>(engine_() % std::max<int64_t>(bound, 1));
+  }
   double normal() {
     const double radius = std::sqrt(-2 * std::log(1 - uniform()));
     return radius * std::cos(2 * std::numbers::pi * uniform());
@@ -164,19 +172,26 @@ Tensor generate(const TensorInfo& input, const Shape& shape, std::optional<int64
     const int64_t period = std::max<int64_t>(std::min(shape.back(), bound.value_or(INT64_MAX)), 1);
     value = [&shape, period](int64_t i) { return i % shape.back() % period; };
   } else if (bound || input.dtype == DType::kUInt8) {
-    const int64_t fits = size_of(input.dtype) < 4 ? int64_t{1} << (8 * size_of(input.dtype) - (is_signed(input.dtype) ? 1 : 0)) : INT32_MAX;
-    value = [&random, top = std::min(bound.value_or(fits), fits)](int64_t) { return random.below(top); };
+    const int64_t fits = size_of(input.dtype) < 4
+                             ? int64_t{1}
+                                   << (8 * size_of(input.dtype) - (is_signed(input.dtype) ? 1 : 0))
+                             : INT32_MAX;
+    value = [&random, top = std::min(bound.value_or(fits), fits)](int64_t) {
+      return random.below(top);
+    };
   } else if (!whole) {
     value = [&](int64_t) { return random.normal(); };
   }
   Tensor tensor(input.dtype, shape);
-  for (int64_t i = 0; i < tensor.size(); ++i) store_element(input.dtype, tensor.raw_data(), i, value(i));
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    store_element(input.dtype, tensor.raw_data(), i, value(i));
   return tensor;
 }
 
 }  // namespace
 
-TensorMap generate_inputs(const Model& model, const TensorMap& given, const GenerateOptions& options) {
+TensorMap generate_inputs(const Model& model, const TensorMap& given,
+                          const GenerateOptions& options) {
   return guarded([&] {
     const std::map<std::string, Shape> shapes = choose_shapes(model, given, options);
     TensorMap made;
@@ -186,12 +201,15 @@ TensorMap generate_inputs(const Model& model, const TensorMap& given, const Gene
       if (given.contains(input.name)) continue;
       const ValueId id = model.impl().graph().by_name.at(input.name);
       if (model.impl().program->decides_shape[id]) {
-        throw invalid("input '{}' decides shapes, so it cannot be generated; expected a value for it (-i {}=FILE)",
-                      input.name, input.name);
+        throw invalid(
+            "input '{}' decides shapes, so it cannot be generated; expected a value for it (-i "
+            "{}=FILE)",
+            input.name, input.name);
       }
       const auto bound = bounds.find(id);
-      made[input.name] = generate(input, shapes.at(input.name),
-                                  bound == bounds.end() ? std::nullopt : std::optional(bound->second), options.seed);
+      made[input.name] = generate(
+          input, shapes.at(input.name),
+          bound == bounds.end() ? std::nullopt : std::optional(bound->second), options.seed);
     }
     return made;
   });

@@ -15,8 +15,8 @@ class Gaps {
     auto best = by_size_.lower_bound({bytes, 0});
     if (best == by_size_.end()) {
       const std::size_t old_end = end_;
-      const bool open_end = !by_offset_.empty() &&
-                            by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_;
+      const bool open_end =
+          !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_;
       end_ += bytes - (open_end ? by_offset_.rbegin()->second : 0);
       give_back(old_end, end_ - old_end);
       best = by_size_.lower_bound({bytes, 0});
@@ -59,8 +59,9 @@ class Gaps {
 /// The arena buffer behind a slot, if there is one and it is not empty.
 int arena_buffer(const Plan& plan, int slot) {
   const int id = slot == kNone ? kNone : plan.slots[slot].buffer;
-  return id != kNone && plan.buffers[id].kind == Buffer::kArena && plan.buffers[id].bytes > 0 ? id
-                                                                                              : kNone;
+  return id != kNone && plan.buffers[id].kind == Buffer::kArena && plan.buffers[id].bytes > 0
+             ? id
+             : kNone;
 }
 
 /// For each buffer, the last step that reads or writes it.
@@ -112,7 +113,8 @@ void plan_memory(Plan& plan) {
       int taken = kNone;
       for (const int input : step.may_overwrite) {
         const int old = arena_buffer(plan, step.inputs[input]);
-        if (slot == step.outputs[0] && old != kNone && last[old] == i && can_overwrite(plan, step, old)) {
+        if (slot == step.outputs[0] && old != kNone && last[old] == i &&
+            can_overwrite(plan, step, old)) {
           taken = old;
         }
       }
@@ -128,7 +130,8 @@ void plan_memory(Plan& plan) {
         const int id = arena_buffer(plan, slot);
         if (id == kNone || last[id] != i) continue;
         last[id] = kNone;
-        arenas[plan.buffers[id].side].give_back(plan.buffers[id].offset, padded_size(plan.buffers[id]));
+        arenas[plan.buffers[id].side].give_back(plan.buffers[id].offset,
+                                                padded_size(plan.buffers[id]));
       }
     }
   }
@@ -152,7 +155,8 @@ void check_no_overlap(const Plan& plan) {
         const Buffer& other = plan.buffers[other_id];
         if (other.offset + other.bytes <= buffer.offset) break;
         const bool handed_over = last[other_id] == i && other.producer != i && step.in_place &&
-                                 other.offset == buffer.offset && can_overwrite(plan, step, other_id);
+                                 other.offset == buffer.offset &&
+                                 can_overwrite(plan, step, other_id);
         safe &= last[other_id] < i || handed_over;
         held.erase(std::prev(next));
       }

@@ -11,7 +11,8 @@ namespace {
 std::vector<TensorInfo> weights_of(const Graph& graph) {
   std::vector<TensorInfo> weights;
   weights.reserve(graph.constants.size());
-  for (const auto& [name, tensor] : graph.constants) weights.push_back(info_of(name, tensor.type()));
+  for (const auto& [name, tensor] : graph.constants)
+    weights.push_back(info_of(name, tensor.type()));
   return weights;
 }
 
@@ -28,8 +29,8 @@ void apply_params(Graph& graph, TensorMap params) {
     if (auto entry = params.extract(name)) supplied.insert(std::move(entry));
   }
   if (supplied.size() < missing.size()) {
-    const std::string& name = *std::find_if(missing.begin(), missing.end(),
-                                            [&](const auto& each) { return !supplied.contains(each); });
+    const std::string& name = *std::find_if(
+        missing.begin(), missing.end(), [&](const auto& each) { return !supplied.contains(each); });
     throw invalid("expected the weight '{}', found {}", name, quoted_list(keys_of(params)));
   }
   for (const TensorInfo& weight : known) {
@@ -38,7 +39,8 @@ void apply_params(Graph& graph, TensorMap params) {
     supplied.insert(params.extract(weight.name));
   }
   if (missing.empty()) check_params(params, known);
-  for (const auto& [name, tensor] : missing.empty() ? params : supplied) graph.constants[name] = tensor;
+  for (const auto& [name, tensor] : missing.empty() ? params : supplied)
+    graph.constants[name] = tensor;
 }
 
 void apply_callback(Graph& graph, const std::function<Tensor(const std::string&)>& supply) {
@@ -110,10 +112,12 @@ void check_params(const TensorMap& params, const std::vector<TensorInfo>& weight
   for (const auto& [name, tensor] : params) {
     const auto weight = by_name.find(name);
     if (weight == by_name.end()) {
-      throw invalid("{}, found {}{}", expected(), name.empty() ? "an unnamed tensor" : "'" + name + "'",
+      throw invalid("{}, found {}{}", expected(),
+                    name.empty() ? "an unnamed tensor" : "'" + name + "'",
                     did_you_mean(name, keys_of(by_name)));
     }
-    if (!tensor.defined()) throw invalid("weight '{}': expected a tensor, found an undefined one", name);
+    if (!tensor.defined())
+      throw invalid("weight '{}': expected a tensor, found an undefined one", name);
     check_fits(*weight->second, tensor.type(), "weight");
   }
 }
@@ -137,7 +141,8 @@ std::vector<TensorInfo> Model::weights() const { return weights_of(impl_->file->
 std::vector<NodeInfo> Model::nodes() const {
   std::vector<NodeInfo> infos;
   for (const ResolvedNode& node : impl_->graph().nodes) {
-    infos.push_back({node.name, node.op->name, node.op->domain, node.source->inputs, node.source->outputs});
+    infos.push_back(
+        {node.name, node.op->name, node.op->domain, node.source->inputs, node.source->outputs});
   }
   return infos;
 }

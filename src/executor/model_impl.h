@@ -20,7 +20,8 @@ struct Model::Impl {
 
 /// The outputs' types, as far as they follow from the declared inputs. Throws a shape error that no
 /// choice of the symbolic dimensions would avoid.
-std::vector<TensorInfo> infer_outputs(const Program& program, const std::vector<TensorInfo>& inputs);
+std::vector<TensorInfo> infer_outputs(const Program& program,
+                                      const std::vector<TensorInfo>& inputs);
 
 /// Checks that there is something in `params`, and that each tensor is one of `weights` and fits.
 void check_params(const TensorMap& params, const std::vector<TensorInfo>& weights);

@@ -1,5 +1,5 @@
-// Shape inference works on numbers, so symbolic dimensions are tried at two sets of sizes: an output
-// dimension that stays put is fixed, and one that follows a symbol is that symbol.
+// Shape inference works on numbers, so symbolic dimensions are tried at two sets of sizes: an
+// output dimension that stays put is fixed, and one that follows a symbol is that symbol.
 #include "executor/bound_stage.h"
 #include "executor/folding.h"
 #include "executor/model_impl.h"
@@ -26,7 +26,8 @@ Trial try_sizes(const Program& program, const std::vector<TensorInfo>& inputs, i
       // Unnamed dimensions on the same axis are most often equal.
       const std::string key = dim.symbol.empty() ? strf("?{}", operand.shape.size()) : dim.symbol;
       const int64_t next = first + step * std::ssize(trial.sizes);
-      operand.shape.push_back(dim.size >= 0 ? dim.size : trial.sizes.emplace(key, next).first->second);
+      operand.shape.push_back(dim.size >= 0 ? dim.size
+                                            : trial.sizes.emplace(key, next).first->second);
     }
     within(strf("input '{}'", inputs[i].name), [&] { element_count(operand.shape); });
   }
@@ -82,7 +83,8 @@ std::vector<Trial> run_trials(const Program& program, const std::vector<TensorIn
 
 }  // namespace
 
-std::vector<TensorInfo> infer_outputs(const Program& program, const std::vector<TensorInfo>& inputs) {
+std::vector<TensorInfo> infer_outputs(const Program& program,
+                                      const std::vector<TensorInfo>& inputs) {
   const ResolvedGraph& graph = *program.graph;
   const std::vector<Trial> trials = run_trials(program, inputs);
   std::map<std::string, const Declaration*> declared;

@@ -22,7 +22,8 @@ std::shared_ptr<const void> stored_as(const Constant& constant, const Strides& s
     Memory host;
     if (!device || !same_strides(constant->shape, constant->strides, strides)) {
       host = allocate(bytes);
-      StridedCopy(size_of(constant->dtype), constant->shape, constant->strides, strides)(constant->data, host.get());
+      StridedCopy(size_of(constant->dtype), constant->shape, constant->strides, strides)(
+          constant->data, host.get());
     }
     if (!device) return host;
     Memory remote = device->allocate(bytes);
@@ -41,7 +42,8 @@ std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Tar
   request.device = side == kDevice ? target.device() : nullptr;
   step.side = side;
   if (target.options().kernels == Kernels::kFast) {
-    const auto& entries = (side == kDevice ? target.device_kernels() : cpu_kernels()).find(request.op);
+    const auto& entries =
+        (side == kDevice ? target.device_kernels() : cpu_kernels()).find(request.op);
     for (const KernelRegistry::Entry& entry : entries) {
       KernelOrReason answer = entry.prepare(request);
       if (Kernel* kernel = std::get_if<Kernel>(&answer)) {
@@ -67,7 +69,8 @@ Placement::Placement(Plan& plan, const BoundStage& stage, const Target& target)
     const Operand* input = stage.find(id);
     if (!input || input->constant) continue;
     const TensorType type{input->dtype, input->shape};
-    const int buffer = add_buffer({.kind = Buffer::kBoundary, .bytes = byte_count(type), .value = id});
+    const int buffer =
+        add_buffer({.kind = Buffer::kBoundary, .bytes = byte_count(type), .value = id});
     plan_.boundaries.push_back(add_slot({id, buffer, type, row_major(type.shape)}));
   }
 }
@@ -90,7 +93,8 @@ int Placement::add_slot(Slot slot) {
 int Placement::find(ValueId id, Side side, const Strides* strides) const {
   for (const int index : slots_of_.at(id)) {
     const Slot& slot = plan_.slots[index];
-    if (side_of(index) == side && (!strides || same_strides(slot.type.shape, slot.strides, *strides))) {
+    if (side_of(index) == side &&
+        (!strides || same_strides(slot.type.shape, slot.strides, *strides))) {
       return index;
     }
   }
@@ -177,7 +181,8 @@ int Placement::transfer(int from) {
   const Slot source = plan_.slots[from];
   const bool uploads = side_of(from) == kHost;
   Step step;
-  step.run = [uploads, device = target_.device(), bytes = byte_count(source.type)](const KernelArgs& args) {
+  step.run = [uploads, device = target_.device(),
+              bytes = byte_count(source.type)](const KernelArgs& args) {
     if (bytes == 0) return;
     uploads ? device->upload(args.outputs[0], args.inputs[0], bytes)
             : device->download(args.outputs[0], args.inputs[0], bytes);

@@ -34,7 +34,8 @@ class Planner {
     for (const NodeId id : stage_.unused()) plan_.elided.emplace_back(id, Elision::kUnused);
     for (const NodeId id : stage_.folded()) {
       plan_.elided.emplace_back(id, Elision::kConstant);
-      for (const ValueId output : graph_.nodes[id].outputs) plan_.folded[output] = stage_[output].constant;
+      for (const ValueId output : graph_.nodes[id].outputs)
+        plan_.folded[output] = stage_[output].constant;
     }
   }
 
@@ -119,18 +120,19 @@ class Planner {
         step.inputs.push_back(placement_.add_packed(id));
       } else {
         step.inputs.push_back(placement_.require(
-            id, step.side, use.strides ? *use.strides : row_major(request.shape(i)), use.any_alignment));
+            id, step.side, use.strides ? *use.strides : row_major(request.shape(i)),
+            use.any_alignment));
         if (use.in_place) step.may_overwrite.push_back(i);
       }
     }
     for (std::size_t i = 0; i < group.outputs.size(); ++i) {
       const ValueId id = group.outputs[i];
       const bool own_layout = i == 0 && kernel.output_strides;
-      step.outputs.push_back(
-          !stage_.find(id)
-              ? placement_.add_dynamic_result(id)
-              : placement_.add_result(id, step.side,
-                                      own_layout ? *kernel.output_strides : row_major(stage_[id].shape)));
+      step.outputs.push_back(!stage_.find(id)
+                                 ? placement_.add_dynamic_result(id)
+                                 : placement_.add_result(id, step.side,
+                                                         own_layout ? *kernel.output_strides
+                                                                    : row_major(stage_[id].shape)));
     }
   }
 
@@ -157,7 +159,8 @@ std::string Plan::name_of(const ResolvedGraph& graph, const Step& step) const {
   return lower_case(step.op) + ":" + graph.values[slots[step.inputs[0]].value].name;
 }
 
-Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs, const Target& target) {
+Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
+               const Target& target) {
   static std::atomic<std::uint64_t> plans_made = 0;
   Plan plan;
   plan.id = ++plans_made;

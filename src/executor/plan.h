@@ -45,8 +45,8 @@ struct Slot {
 
 struct Step {
   std::function<void(const KernelArgs&)> run;
-  int first_pointer = 0;  ///< Its inputs' and then its outputs' place in `Plan::pointers`.
-  Side side = kHost;      ///< A transfer is queued on the device, like a kernel.
+  int first_pointer = 0;    ///< Its inputs' and then its outputs' place in `Plan::pointers`.
+  Side side = kHost;        ///< A transfer is queued on the device, like a kernel.
   std::vector<int> inputs;  ///< Slots; kNone where omitted.
   std::vector<int> outputs;
 
@@ -90,7 +90,8 @@ struct Plan {
 };
 
 /// Binds a stage: shapes, fusion, kernels, layouts, then memory.
-Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs, const Target& target);
+Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
+               const Target& target);
 
 /// Gives each arena buffer an offset, sharing storage among those not alive together.
 void plan_memory(Plan& plan);

@@ -58,13 +58,15 @@ Plan& Runner::find_or_make_plan(int stage) {
   for (const ValueId id : program_->stages[stage].inputs) {
     const Tensor& given = boundary_[id];
     key.push_back({fresh_[id], given.dtype(), given.shape(), {}, {}});
-    if (fresh_[id] && program_->decides_shape[id]) key.back().constant = make_constant(given.clone());
+    if (fresh_[id] && program_->decides_shape[id])
+      key.back().constant = make_constant(given.clone());
   }
   // The new plan comes first, so that the packed weights of the one it evicts are still there.
   cached.push_front(make_plan(*program_, stage, std::move(key), target_));
   if (std::ssize(cached) > target_.options().max_cached_plans) cached.pop_back();
   log_at(LogLevel::kInfo, "planned stage {}: {} steps, an arena of {} bytes", stage,
-         cached.front().steps.size(), cached.front().arena_bytes[kHost] + cached.front().arena_bytes[kDevice]);
+         cached.front().steps.size(),
+         cached.front().arena_bytes[kHost] + cached.front().arena_bytes[kDevice]);
   return cached.front();
 }
 
@@ -72,13 +74,15 @@ void Runner::reserve(Block& block, Side side, std::size_t bytes) const {
   if (block.memory && bytes <= block.bytes) return;
   if (side == kDevice && !target_.device()) return;
   block = {};
-  block = {side == kDevice ? target_.device()->allocate(bytes) : target_.allocate_host(bytes), bytes};
+  block = {side == kDevice ? target_.device()->allocate(bytes) : target_.allocate_host(bytes),
+           bytes};
 }
 
 void* Runner::address_of(const Plan& plan, int slot) const {
   if (slot == kNone || plan.slots[slot].buffer == kNone || plan.slots[slot].dynamic) return nullptr;
   const Buffer& buffer = plan.buffers[plan.slots[slot].buffer];
-  const void* base = buffer.kind == Buffer::kArena      ? arena_[buffer.side].memory.get() + buffer.offset
+  const void* base = buffer.kind == Buffer::kArena
+                         ? arena_[buffer.side].memory.get() + buffer.offset
                      : buffer.kind == Buffer::kBoundary ? boundary_[buffer.value].raw_data()
                                                         : buffer.data.get();
   return static_cast<std::byte*>(const_cast<void*>(base)) + plan.slots[slot].offset;
@@ -226,7 +230,8 @@ std::vector<Tensor> Runner::run_subgraph(int index, const std::vector<Tensor>& i
     inner = std::make_unique<Runner>(program_->subprograms.at(step_->main)[index], target_,
                                      &graph().nodes[step_->main]);
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) inner->set_input(inner->graph().inputs[i], inputs[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inner->set_input(inner->graph().inputs[i], inputs[i]);
   RunContext context = *context_;
   if (trip) context.trips.push_back(*trip);
   inner->run(context);

@@ -11,32 +11,39 @@ namespace {
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto first = reinterpret_cast<std::uintptr_t>(a.raw_data());
   const auto second = reinterpret_cast<std::uintptr_t>(b.raw_data());
-  return a.size() > 0 && b.size() > 0 && first < second + b.byte_size() && second < first + a.byte_size();
+  return a.size() > 0 && b.size() > 0 && first < second + b.byte_size() &&
+         second < first + a.byte_size();
 }
 
-void check_given(const TensorInfo& declared, const Tensor& value, std::string_view role, bool in_place) {
+void check_given(const TensorInfo& declared, const Tensor& value, std::string_view role,
+                 bool in_place) {
   if (!value.defined()) {
-    throw invalid("{} '{}': expected {}, found an undefined tensor", role, declared.name, to_string(declared));
+    throw invalid("{} '{}': expected {}, found an undefined tensor", role, declared.name,
+                  to_string(declared));
   }
   check_fits(declared, value.type(), role);
   if (in_place && !is_aligned(value.raw_data(), value.dtype())) {
-    throw invalid("{} '{}': expected memory aligned to {} bytes", role, declared.name, size_of(value.dtype()));
+    throw invalid("{} '{}': expected memory aligned to {} bytes", role, declared.name,
+                  size_of(value.dtype()));
   }
 }
 
 }  // namespace
 
-int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which, std::string_view role) {
+int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
+                std::string_view role) {
   if (which.index) {
     if (*which.index >= 0 && *which.index < std::ssize(list)) return static_cast<int>(*which.index);
-    throw invalid("{} {} is out of range; the model has {}", role, *which.index, count_of(list.size(), role));
+    throw invalid("{} {} is out of range; the model has {}", role, *which.index,
+                  count_of(list.size(), role));
   }
   for (int i = 0; i < std::ssize(list); ++i) {
     if (list[i].name == which.name) return i;
   }
   std::vector<std::string> names(list.size());
   for (std::size_t i = 0; i < list.size(); ++i) names[i] = list[i].name;
-  throw invalid("expected one of the model's {}s ({}), found '{}'", role, quoted_list(names), which.name);
+  throw invalid("expected one of the model's {}s ({}), found '{}'", role, quoted_list(names),
+                which.name);
 }
 
 GraphExecutor::Impl::Impl(Model model, const ExecutorOptions& options)
@@ -46,7 +53,8 @@ GraphExecutor::Impl::Impl(Model model, const ExecutorOptions& options)
 
 void GraphExecutor::Impl::install(std::shared_ptr<const Program> program) {
   auto next = std::make_unique<Runner>(std::move(program), target_);
-  for (std::size_t i = 0; i < inputs_.size(); ++i) next->set_input(graph().inputs[i], inputs_[i].value);
+  for (std::size_t i = 0; i < inputs_.size(); ++i)
+    next->set_input(graph().inputs[i], inputs_[i].value);
   for (const auto& [id, value] : extra_inputs_) next->set_input(id, value);
   if (runner_ && runner_->active_plan()) retired_ = std::move(runner_);
   runner_ = std::move(next);
@@ -58,7 +66,9 @@ void GraphExecutor::Impl::use_graph(std::shared_ptr<const ResolvedGraph> variant
   Overlay overlay = overlay_;
   for (const auto& entry : extra) overlay.erase(entry.first);
   const std::shared_ptr<const Program>& original = model_.impl().program;
-  auto program = variant == original->graph && overlay.empty() ? original : compile(std::move(variant), overlay);
+  auto program = variant == original->graph && overlay.empty()
+                     ? original
+                     : compile(std::move(variant), overlay);
   extra_inputs_ = std::move(extra);
   install(std::move(program));
 }
@@ -67,7 +77,8 @@ void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& valu
   // An input with a stored value counts as a weight, but may still be set by its name.
   const std::vector<Declaration>& declared = model_.impl().file->graph.inputs;
   if (!which.index && model_.impl().file->graph.constants.contains(which.name) &&
-      std::any_of(declared.begin(), declared.end(), [&](const auto& each) { return each.name == which.name; })) {
+      std::any_of(declared.begin(), declared.end(),
+                  [&](const auto& each) { return each.name == which.name; })) {
     return load_params({{which.name, value}}, true);
   }
   const int index = position_in(model_.inputs(), which, "input");
@@ -102,7 +113,8 @@ void GraphExecutor::Impl::store_input(int index, const Tensor& value, bool copy)
 
 Tensor GraphExecutor::Impl::input(const NameOrIndex& which) const {
   const int index = position_in(model_.inputs(), which, "input");
-  if (!inputs_[index].value.defined()) throw invalid("input '{}' is not set", model_.inputs()[index].name);
+  if (!inputs_[index].value.defined())
+    throw invalid("input '{}' is not set", model_.inputs()[index].name);
   return inputs_[index].value.clone();
 }
 
@@ -117,9 +129,11 @@ void GraphExecutor::Impl::bind_output(const NameOrIndex& which, const Tensor& de
     check_given({info.name, info.dtype}, destination, "output", true);
     bool shared = false;
     for (const Input& input : inputs_) shared |= overlap(destination, input.value);
-    for (const auto& other : destinations_) shared |= other.first != index && overlap(destination, other.second);
+    for (const auto& other : destinations_)
+      shared |= other.first != index && overlap(destination, other.second);
     if (shared) {
-      throw invalid("output '{}': expected memory of its own, found an input's or another output's", info.name);
+      throw invalid("output '{}': expected memory of its own, found an input's or another output's",
+                    info.name);
     }
     destinations_[index] = destination;
   } else {
@@ -172,7 +186,8 @@ void GraphExecutor::Impl::check_inputs(const std::vector<bool>& needed) const {
       missing.push_back(strf("'{}' {}", info.name, to_string(info)));
     }
   }
-  if (!missing.empty()) throw invalid("expected a value for input {}, found none", join(missing, ", "));
+  if (!missing.empty())
+    throw invalid("expected a value for input {}, found none", join(missing, ", "));
 }
 
 void GraphExecutor::Impl::check_inputs() {

@@ -80,6 +80,7 @@ class GraphExecutor::Impl {
 };
 
 /// The position that `which` names. `role` is "input" or the like.
-int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which, std::string_view role);
+int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
+                std::string_view role);
 
 }  // namespace opscope

@@ -20,8 +20,8 @@ void find_accelerator(const ResolvedGraph& graph, DeviceName& accelerator) {
     if (accelerator.is_cpu()) accelerator = named;
     // A node's plain "cuda" means whichever one the executor uses.
     if (named.is_cpu() || named == accelerator || lower_case(text) == accelerator.kind) continue;
-    throw unsupported("{}: an executor uses one accelerator; expected {}:{}, found {}", node.label(),
-                      accelerator.kind, accelerator.index, text);
+    throw unsupported("{}: an executor uses one accelerator; expected {}:{}, found {}",
+                      node.label(), accelerator.kind, accelerator.index, text);
   }
 }
 
@@ -48,7 +48,8 @@ Target::Target(const ResolvedGraph& graph, ExecutorOptions options) : options_(s
   default_on_device_ = !accelerator.is_cpu();
   if (options_.kernels == Kernels::kReference) {
     if (!default_on_device_) return;
-    throw invalid("reference kernels run on the CPU; expected device cpu, found {}", options_.device);
+    throw invalid("reference kernels run on the CPU; expected device cpu, found {}",
+                  options_.device);
   }
   find_accelerator(graph, accelerator);
   if (!accelerator.is_cpu()) backend_ = open_backend(accelerator, options_);

@@ -66,7 +66,8 @@ std::vector<std::string> files_of_earlier_dump(const fs::path& folder) {
 DumpWriter::DumpWriter(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
   fs::create_directories(folder_, error);
-  if (error) throw file_error("create the folder", folder_, folder_.empty() ? ENOENT : error.value());
+  if (error)
+    throw file_error("create the folder", folder_, folder_.empty() ? ENOENT : error.value());
   earlier_files_ = files_of_earlier_dump(folder_);
   std::string pattern = (folder_ / strf("{}XXXXXX", kStagingPrefix)).string();
   if (mkdtemp(pattern.data()) == nullptr) throw file_error("write in", folder_, errno);

@@ -65,7 +65,8 @@ class Reader {
       file.functions.push_back(function(field));
     }
     for (const auto& [name, tensor] : params_) {
-      if (referred_to_.contains(name) || file.graph.constants.emplace(name, tensor).second) continue;
+      if (referred_to_.contains(name) || file.graph.constants.emplace(name, tensor).second)
+        continue;
       throw invalid("tensor '{}' is in both 'constants' and 'params'; expected it in one", name);
     }
     return file;
@@ -77,7 +78,8 @@ class Reader {
       throw unsupported("expected opscope's graph JSON, found a graph compiled by TVM");
     }
     const std::optional<JsonField> format = root.find("format");
-    if (!format) throw invalid(R"(expected graph JSON, with "format": "opscope", found no 'format')");
+    if (!format)
+      throw invalid(R"(expected graph JSON, with "format": "opscope", found no 'format')");
     if (lower_case(format->text()) != "opscope") throw format->expected("\"opscope\"");
     if (const JsonField version = root.at("version"); version.integer() != kGraphJsonVersion) {
       throw version.expected(strf("{}, the version that this release reads", kGraphJsonVersion));
@@ -93,7 +95,8 @@ class Reader {
     for (const auto& [name, field] : object.members("constants")) {
       result.constants[name] = tensor(field);
     }
-    for (const JsonField& field : object.at("nodes").elements()) result.nodes.push_back(node(field));
+    for (const JsonField& field : object.at("nodes").elements())
+      result.nodes.push_back(node(field));
     result.outputs = object.at("outputs").texts();
     for (const JsonField& field : object.elements("value_info")) {
       result.value_info.push_back(declaration(field));
@@ -119,14 +122,15 @@ class Reader {
 
   Node node(const JsonField& object) {
     object.expect_keys({"name", "op", "domain", "device", "inputs", "outputs", "attrs"});
-    return {.name = object.text("name"),
-            .op = object.at("op").text(),
-            .domain = domain_of(object.text("domain")),
-            .device = object.text("device"),
-            .inputs = object.find("inputs") ? object.at("inputs").texts() : std::vector<std::string>{},
-            .outputs = object.at("outputs").texts(),
-            .attrs = attributes(object, "attrs"),
-            .metadata = metadata_of(object)};
+    return {
+        .name = object.text("name"),
+        .op = object.at("op").text(),
+        .domain = domain_of(object.text("domain")),
+        .device = object.text("device"),
+        .inputs = object.find("inputs") ? object.at("inputs").texts() : std::vector<std::string>{},
+        .outputs = object.at("outputs").texts(),
+        .attrs = attributes(object, "attrs"),
+        .metadata = metadata_of(object)};
   }
 
   Attributes attributes(const JsonField& object, const std::string& key) {
@@ -171,7 +175,8 @@ class Reader {
     result.outputs = object.at("outputs").texts();
     for (const JsonField& name : object.elements("attrs")) result.attr_names.push_back(name.text());
     result.defaults = attributes(object, "attr_defaults");
-    for (const JsonField& field : object.at("nodes").elements()) result.nodes.push_back(node(field));
+    for (const JsonField& field : object.at("nodes").elements())
+      result.nodes.push_back(node(field));
     result.opsets = read_opsets(object);
     result.metadata = metadata_of(object);
     return result;

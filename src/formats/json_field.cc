@@ -27,9 +27,9 @@ void JsonField::expect_keys(std::initializer_list<std::string_view> keys) const 
     std::vector<std::string> known(keys.begin(), keys.end());
     known.emplace_back("metadata");
     const std::string suggestion = did_you_mean(key, known);
-    throw locate(invalid("unknown key '{}'{}", key,
-                         suggestion.empty() ? "; expected one of " + quoted_list(known, known.size())
-                                            : suggestion));
+    throw locate(invalid(
+        "unknown key '{}'{}", key,
+        suggestion.empty() ? "; expected one of " + quoted_list(known, known.size()) : suggestion));
   }
 }
 

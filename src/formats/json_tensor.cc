@@ -50,7 +50,8 @@ bool store(const Json& value, const Tensor& tensor, int64_t index) {
     const auto given = static_cast<double>(number);
     return is_float(tensor.dtype()) ? std::isinf(back) == std::isinf(given) : back == given;
   };
-  if (value.is_boolean()) return tensor.dtype() == DType::kBool && keeps(int64_t{value.get<bool>()});
+  if (value.is_boolean())
+    return tensor.dtype() == DType::kBool && keeps(int64_t{value.get<bool>()});
   if (value.is_number_unsigned()) return keeps(value.get<std::uint64_t>());
   if (value.is_number_integer()) return keeps(value.get<int64_t>());
   const std::optional<double> real = number_from_json(value);

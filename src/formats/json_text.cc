@@ -142,8 +142,8 @@ void append_json(std::string& text, const OrderedJson& value, int open_levels, i
     return;
   }
   const auto structured = [](const OrderedJson& member) { return member.is_structured(); };
-  const bool open = depth < open_levels &&
-                    (depth == 0 || std::any_of(value.begin(), value.end(), structured));
+  const bool open =
+      depth < open_levels && (depth == 0 || std::any_of(value.begin(), value.end(), structured));
   const std::string indent(2 * static_cast<std::size_t>(depth), ' ');
   text += value.is_object() ? '{' : '[';
   for (auto member = value.begin(); member != value.end(); ++member) {
@@ -167,7 +167,8 @@ Json parse_json(std::string_view text) {
     std::string reason = error.what();
     if (const auto dash = reason.find(" - "); dash != std::string::npos) reason.erase(0, dash + 3);
     constexpr std::size_t kLongestReason = 200;
-    throw tidier.error_at_strict(error.byte - 1, "invalid JSON: " + reason.substr(0, kLongestReason));
+    throw tidier.error_at_strict(error.byte - 1,
+                                 "invalid JSON: " + reason.substr(0, kLongestReason));
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
     throw invalid("invalid JSON: {}", reason.substr(reason.find("] ") + 2));

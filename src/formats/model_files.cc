@@ -46,7 +46,8 @@ GraphFile read_graph(const Bytes& content, const ReadOptions& options) {
   if (!other && is_npz(content.view)) other = "a zip or .npz archive";
   if (!other && is_safetensors(content.view)) other = "a safetensors file, which has no graph";
   if (other) throw invalid("expected graph JSON or an ONNX model, found {}", *other);
-  return is_text(content.view) ? read_graph_json(content.view, options) : read_onnx(content, options);
+  return is_text(content.view) ? read_graph_json(content.view, options)
+                               : read_onnx(content, options);
 }
 
 std::filesystem::path path_inside(const std::filesystem::path& folder, const std::string& name) {

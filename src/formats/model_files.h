@@ -13,7 +13,8 @@ inline constexpr int kGraphJsonVersion = 1;
 
 struct ReadOptions {
   std::filesystem::path folder;  ///< What the names of weight files are relative to.
-  bool params_optional = false;  ///< The caller has weights, so a missing `params` file is no error.
+  bool params_optional =
+      false;  ///< The caller has weights, so a missing `params` file is no error.
 };
 
 /// Tells the format from the content.

@@ -80,12 +80,15 @@ Tensor read_npy(const Bytes& content) {
   const std::string_view bytes = content.view;
   if (!is_npy(bytes)) throw invalid("expected a .npy array, found something else");
   const int version = bytes.size() > 6 ? static_cast<std::uint8_t>(bytes[6]) : 1;
-  if (version < 1 || version > 3) throw unsupported("expected .npy version 1 to 3, found {}", version);
+  if (version < 1 || version > 3)
+    throw unsupported("expected .npy version 1 to 3, found {}", version);
   const std::size_t start = kMagicAndVersion + (version == 1 ? 2 : 4);
   std::uint32_t length = 0;
-  if (bytes.size() >= start) std::memcpy(&length, &bytes[kMagicAndVersion], start - kMagicAndVersion);
+  if (bytes.size() >= start)
+    std::memcpy(&length, &bytes[kMagicAndVersion], start - kMagicAndVersion);
   if (bytes.size() < start + length) {
-    throw invalid("expected a header of {} bytes, found a file of {}", start + length, bytes.size());
+    throw invalid("expected a header of {} bytes, found a file of {}", start + length,
+                  bytes.size());
   }
   const std::string_view header = bytes.substr(start, length);
   std::string_view descr = value_of(header, "descr");
@@ -101,16 +104,18 @@ Tensor read_npy(const Bytes& content) {
 }
 
 NpyParts npy_parts(const Tensor& tensor) {
-  const Tensor elements = tensor.dtype() == DType::kBFloat16 ? tensor.cast(DType::kFloat32) : tensor;
+  const Tensor elements =
+      tensor.dtype() == DType::kBFloat16 ? tensor.cast(DType::kFloat32) : tensor;
   std::string shape;
   for (const int64_t size : tensor.shape()) shape += strf("{}, ", size);
-  std::string dict = strf("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                          size_of(elements.dtype()) == 1 ? '|' : '<', type_code(elements.dtype()),
-                          shape);
+  std::string dict =
+      strf("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+           size_of(elements.dtype()) == 1 ? '|' : '<', type_code(elements.dtype()), shape);
   constexpr int64_t kStart = kMagicAndVersion + 2;
   dict.resize(round_up(kStart + std::ssize(dict) + 1, 64) - kStart, ' ');
   dict.back() = '\n';
-  if (dict.size() > UINT16_MAX) throw invalid("rank {} is too high for .npy", tensor.shape().size());
+  if (dict.size() > UINT16_MAX)
+    throw invalid("rank {} is too high for .npy", tensor.shape().size());
   const std::string prefix{'\x01', '\0', static_cast<char>(dict.size() & 0xFF),
                            static_cast<char>(dict.size() >> 8)};
   return {"\x93NUMPY" + prefix + dict, elements};

@@ -27,7 +27,8 @@ Archive open_archive(const Source& source, int flags) {
   Archive archive(zip_open_from_source(source.get(), flags, &error));
   const std::string reason = zip_error_strerror(&error);
   zip_error_fini(&error);
-  if (!archive) throw invalid("expected a .npz archive, found a truncated or damaged one: {}", reason);
+  if (!archive)
+    throw invalid("expected a .npz archive, found a truncated or damaged one: {}", reason);
   zip_source_keep(source.get());
   return archive;
 }
@@ -53,7 +54,8 @@ Bytes read_entry(zip_t* archive, const zip_stat_t& entry, std::size_t archive_si
 }  // namespace
 
 TensorMap read_npz(const Bytes& content) {
-  const Source source(zip_source_buffer_create(content.view.data(), content.view.size(), 0, nullptr));
+  const Source source(
+      zip_source_buffer_create(content.view.data(), content.view.size(), 0, nullptr));
   const Archive archive = open_archive(source, ZIP_RDONLY);
   TensorMap tensors;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {

@@ -160,7 +160,8 @@ class Reader {
   static std::string add_value_info(Graph& into, std::string_view bytes) {
     const ValueInfo info = read_value_info(bytes);
     for (int i = 0; i < kDTypeCount; ++i) {
-      if (onnx_code(static_cast<DType>(i)) == info.data_type) into.value_info.push_back(info.typed());
+      if (onnx_code(static_cast<DType>(i)) == info.data_type)
+        into.value_info.push_back(info.typed());
     }
     return info.declared.name;
   }
@@ -229,8 +230,8 @@ class Reader {
     if (!reals.empty()) return into.set(name, std::move(reals));
     if (!texts.empty()) return into.set(name, std::move(texts));
     if (type == 0 || (type >= 6 && type <= 8)) return into.set(name, std::move(integers));
-    throw unsupported("attribute '{}' has ONNX type {}; expected numbers, text, a tensor or a graph",
-                      name, type);
+    throw unsupported(
+        "attribute '{}' has ONNX type {}; expected numbers, text, a tensor or a graph", name, type);
   }
 
   Function function(std::string_view bytes) {

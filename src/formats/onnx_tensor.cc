@@ -70,8 +70,8 @@ Tensor from_typed_fields(const TensorMessage& message, DType dtype) {
   if (from_reals) {
     convert_elements(DType::kFloat64, message.reals.data(), dtype, tensor.raw_data(), count);
   } else {  // 16-bit floats are stored as their bits.
-    convert_elements(DType::kInt64, message.integers.data(), is_float(dtype) ? DType::kUInt16 : dtype,
-                     tensor.raw_data(), count);
+    convert_elements(DType::kInt64, message.integers.data(),
+                     is_float(dtype) ? DType::kUInt16 : dtype, tensor.raw_data(), count);
   }
   return tensor;
 }
@@ -108,7 +108,8 @@ Bytes OnnxTensorReader::external_bytes(std::map<std::string, std::string> keys,
   if (!files_.contains(location)) files_[location] = map_file(path);
   const Bytes& file = files_[location];
   const std::size_t offset = keys.contains("offset") ? parse_size("offset", keys["offset"]) : 0;
-  const std::size_t length = keys.contains("length") ? parse_size("length", keys["length"]) : expected;
+  const std::size_t length =
+      keys.contains("length") ? parse_size("length", keys["length"]) : expected;
   if (offset > file.view.size() || length > file.view.size() - offset) {
     const std::optional<std::string> other = recognize_content(file.view);
     throw invalid("expected {} bytes at offset {} of '{}', found a file of {} bytes{}", length,

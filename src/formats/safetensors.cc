@@ -29,7 +29,8 @@ DType parse_type_code(const std::string& code) {
 
 Tensor read_entry(const JsonField& entry, const Bytes& data) {
   const std::vector<int64_t> range = entry.at("data_offsets").integers();
-  if (range.size() != 2 || range[0] < 0 || range[0] > range[1] || range[1] > std::ssize(data.view)) {
+  if (range.size() != 2 || range[0] < 0 || range[0] > range[1] ||
+      range[1] > std::ssize(data.view)) {
     throw invalid("expected a range within the file's {} bytes of data, found {}; is it truncated?",
                   data.view.size(), range);
   }
@@ -72,8 +73,8 @@ void write_safetensors(OutputFile& file, const TensorMap& tensors) {
                      {"data_offsets", {offset, offset + tensor.byte_size()}}};
     offset += tensor.byte_size();
   }
-  std::string header =
-      std::string(kLengthBytes, '\0') + entries.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string header = std::string(kLengthBytes, '\0') +
+                       entries.dump(-1, ' ', false, Json::error_handler_t::replace);
   header.resize(round_up(std::ssize(header), 64), ' ');
   const std::uint64_t length = header.size() - kLengthBytes;
   std::memcpy(header.data(), &length, kLengthBytes);

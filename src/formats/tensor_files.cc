@@ -57,7 +57,8 @@ void save_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
     OutputFile file(path);
     if (extension == ".npz") write_npz(file, tensors);
     if (extension == ".safetensors") write_safetensors(file, tensors);
-    if (extension == ".pb") write_tensor_proto(file, tensors.begin()->first, tensors.begin()->second);
+    if (extension == ".pb")
+      write_tensor_proto(file, tensors.begin()->first, tensors.begin()->second);
     if (extension == ".npy") {
       const NpyParts parts = npy_parts(tensors.begin()->second);
       file.write(parts.header);

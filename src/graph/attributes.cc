@@ -11,8 +11,9 @@ namespace {
 
 Error wrong_type(std::string_view name, std::string_view expected, const Attribute& found) {
   constexpr std::array<std::string_view, std::variant_size_v<Attribute>> kKinds{
-      "an integer",        "a float",  "a string", "a list of integers",          "a list of floats",
-      "a list of strings", "a tensor", "a graph",  "a reference outside a function"};
+      "an integer",         "a float",          "a string",
+      "a list of integers", "a list of floats", "a list of strings",
+      "a tensor",           "a graph",          "a reference outside a function"};
   std::string what(kKinds[found.index()]);
   if (const auto* text = std::get_if<std::string>(&found)) what = strf("the string '{}'", *text);
   if (const auto* real = std::get_if<double>(&found)) what = strf("{}", *real);

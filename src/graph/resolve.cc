@@ -23,7 +23,8 @@ void find_missing_ops(const Graph& graph, std::map<std::string, MissingOp>& miss
       }
     }
     for (const auto& entry : node.attrs.entries()) {
-      if (const auto* body = std::get_if<GraphPtr>(&entry.second)) find_missing_ops(**body, missing);
+      if (const auto* body = std::get_if<GraphPtr>(&entry.second))
+        find_missing_ops(**body, missing);
     }
   }
 }

@@ -22,11 +22,13 @@ std::optional<ChannelAffine> batch_norm_affine(const OpContext& op, const Consta
     for (int64_t c = 0; c < scale.size(); ++c) {
       const auto value = [&](int which) {
         const Constant& source = sources[which];
-        return source ? load_element<double>(source->dtype, source->data, c * source->strides[0]) : 0;
+        return source ? load_element<double>(source->dtype, source->data, c * source->strides[0])
+                      : 0;
       };
       const double factor = value(kGamma) / std::sqrt(value(kVariance) + epsilon);
       scale.data<float>()[c] = static_cast<float>(factor);
-      shift.data<float>()[c] = static_cast<float>((value(kBias) - value(kMean)) * factor + value(kBeta));
+      shift.data<float>()[c] =
+          static_cast<float>((value(kBias) - value(kMean)) * factor + value(kBeta));
     }
     return std::pair(Strided::of(scale), Strided::of(shift));
   });

@@ -65,8 +65,8 @@ std::optional<Unary> unary_of(const std::string& op, const OpContext& context) {
 
 std::optional<Binary> binary_of(const std::string& op) {
   static const std::map<std::string, Binary> known{
-      {"Add", Binary::kAdd}, {"Sum", Binary::kAdd}, {"Sub", Binary::kSub},
-      {"Mul", Binary::kMul}, {"Div", Binary::kDiv}, {"Max", Binary::kMax},
+      {"Add", Binary::kAdd}, {"Sum", Binary::kAdd},     {"Sub", Binary::kSub},
+      {"Mul", Binary::kMul}, {"Div", Binary::kDiv},     {"Max", Binary::kMax},
       {"Min", Binary::kMin}, {"PRelu", Binary::kPRelu},
   };
   const auto found = known.find(op);

@@ -45,8 +45,8 @@ Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
                       static_cast<int>(source.device.device_type));
   }
   const Shape shape(source.shape, source.shape + source.ndim);
-  Tensor tensor = borrow(dtype_from(source.dtype), shape,
-                         static_cast<char*>(source.data) + source.byte_offset);
+  Tensor tensor =
+      borrow(dtype_from(source.dtype), shape, static_cast<char*>(source.data) + source.byte_offset);
   if (source.strides != nullptr) {
     const Strides strides(source.strides, source.strides + source.ndim);
     if (!is_row_major(shape, strides)) {

@@ -46,7 +46,7 @@ Bytes map_file(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) throw file_error("open", path, errno);
   const std::unique_ptr<const int, Close> closer(&descriptor);
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor, &status) != 0) throw file_error("read", path, errno);
   if (S_ISDIR(status.st_mode)) throw invalid("expected a file at '{}', found a folder", path);
   if (S_ISFIFO(status.st_mode)) return read_stream(descriptor, path);
@@ -67,7 +67,7 @@ void release_pages(const std::shared_ptr<const void>& owner, const void* data, s
 
 OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {
   static std::atomic<int> serial = 0;
-  struct stat status {};
+  struct stat status{};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);

@@ -26,7 +26,8 @@ struct Guarded {
 
   bool intact() const {
     return std::count(bytes.begin(), bytes.begin() + kGuard, kPattern) +
-               std::count(bytes.end() - kGuard, bytes.end(), kPattern) == 2 * kGuard;
+               std::count(bytes.end() - kGuard, bytes.end(), kPattern) ==
+           2 * kGuard;
   }
 
   std::vector<std::uint8_t> bytes;
@@ -101,7 +102,8 @@ std::string check_case(const Case& test, const ExecutorOptions& options, double 
   std::map<std::string, Guarded> outputs;
   for (const TensorInfo& output : executor.outputs()) {
     const Tensor observed = found[output.name] = executor.get_output(output.name);
-    executor.set_output_zero_copy(output.name, outputs.try_emplace(output.name, observed).first->second.tensor);
+    executor.set_output_zero_copy(output.name,
+                                  outputs.try_emplace(output.name, observed).first->second.tensor);
   }
   for (int run = 0; run < 3; ++run) executor.run();  // A device may replay the later ones.
   for (const auto& [name, output] : outputs) {

@@ -20,7 +20,9 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-inline Tensor floats(const std::vector<float>& values) { return Tensor::from({std::ssize(values)}, values); }
+inline Tensor floats(const std::vector<float>& values) {
+  return Tensor::from({std::ssize(values)}, values);
+}
 
 template <class T = float>
 std::vector<T> values(const Tensor& tensor) {
@@ -28,7 +30,8 @@ std::vector<T> values(const Tensor& tensor) {
 }
 
 /// The message of the Error that `work` throws, which must have this code.
-inline std::string error_from(const std::function<void()>& work, ErrorCode code = ErrorCode::kInvalidInput) {
+inline std::string error_from(const std::function<void()>& work,
+                              ErrorCode code = ErrorCode::kInvalidInput) {
   try {
     work();
   } catch (const Error& error) {
@@ -65,7 +68,9 @@ class TemporaryFolder {
     std::filesystem::remove_all(path_, ignored);
   }
 
-  std::filesystem::path operator/(const std::string& name) const { return std::filesystem::path(path_) / name; }
+  std::filesystem::path operator/(const std::string& name) const {
+    return std::filesystem::path(path_) / name;
+  }
 
  private:
   std::string path_;

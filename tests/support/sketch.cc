@@ -60,14 +60,17 @@ class Parser {
     }
     const std::size_t open = text.find('(');
     const std::size_t equals = text.find('=') < open ? text.find('=') : std::string::npos;
-    const std::vector<std::string> outputs = items(equals == std::string::npos ? "y" : text.substr(0, equals));
+    const std::vector<std::string> outputs =
+        items(equals == std::string::npos ? "y" : text.substr(0, equals));
     if (open == std::string::npos) {
       operand(trimmed(text.substr(equals + 1)), outputs[0]);
       return;
     }
     const std::size_t close = text.find(')');
-    OrderedJson node{{"name", outputs[0]}, {"op", trimmed(text.substr(equals + 1, open - equals - 1))},
-                     {"inputs", OrderedJson::array()}, {"outputs", outputs}};
+    OrderedJson node{{"name", outputs[0]},
+                     {"op", trimmed(text.substr(equals + 1, open - equals - 1))},
+                     {"inputs", OrderedJson::array()},
+                     {"outputs", outputs}};
     for (const std::string& item : items(text.substr(open + 1, close - open - 1))) {
       node["inputs"].push_back(operand(item, strf("t{}", serial_++)));
     }
@@ -91,23 +94,25 @@ class Parser {
       const auto values = OrderedJson::parse(text).get<Shape>();
       tensor = Tensor::from({std::ssize(values)}, values);
     } else if (number) {
-      tensor = text.find_first_of(".ei") == std::string::npos ? Tensor::from<std::int64_t>({}, {std::stoll(text)})
-                                                              : Tensor::from({}, {std::stof(text)});
+      tensor = text.find_first_of(".ei") == std::string::npos
+                   ? Tensor::from<std::int64_t>({}, {std::stoll(text)})
+                   : Tensor::from({}, {std::stof(text)});
     } else {
       tensor = random_tensor(text.substr(text.starts_with("w:") ? 2 : 0));
     }
     if (number || bracket == 0 || text.starts_with("w:")) {
       graph_["constants"][name] = tensor_to_json(tensor);
     } else {
-      graph_["inputs"].push_back({{"name", name}, {"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}});
+      graph_["inputs"].push_back(
+          {{"name", name}, {"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}});
       inputs_[name] = tensor;
     }
     return name;
   }
 
   Tensor random_tensor(const std::string& text) {
-    static constexpr std::array<double, 12> kSpecial{NAN, INFINITY, -INFINITY, 0.0, -0.0, 200,
-                                                     -200, 88, 1e-40, 1e30, -1e30, 1e-10};
+    static constexpr std::array<double, 12> kSpecial{NAN,  INFINITY, -INFINITY, 0.0,  -0.0,  200,
+                                                     -200, 88,       1e-40,     1e30, -1e30, 1e-10};
     const std::size_t open = text.find('[');
     const std::size_t close = text.find(']');
     const DType dtype = short_dtype(text.substr(0, open));
@@ -121,7 +126,8 @@ class Parser {
       high = std::stod(range.substr(colon + 1));
     }
     for (std::int64_t i = 0; i < tensor.size(); ++i) {
-      double value = std::uniform_real_distribution<double>(low, is_float(dtype) ? high : high + 1)(random_);
+      double value =
+          std::uniform_real_distribution<double>(low, is_float(dtype) ? high : high + 1)(random_);
       if (!is_float(dtype)) value = std::floor(value);
       if (is_float(dtype) && colon == std::string::npos) value = normal_(random_);
       if (range == "~special" && random_() % 2 == 0) value = kSpecial[random_() % kSpecial.size()];
@@ -131,8 +137,11 @@ class Parser {
   }
 
   TensorMap& inputs_;
-  OrderedJson graph_{{"format", "opscope"}, {"version", 1}, {"opset", 20},
-                     {"inputs", OrderedJson::array()}, {"nodes", OrderedJson::array()}};
+  OrderedJson graph_{{"format", "opscope"},
+                     {"version", 1},
+                     {"opset", 20},
+                     {"inputs", OrderedJson::array()},
+                     {"nodes", OrderedJson::array()}};
   std::mt19937 random_{1};
   std::normal_distribution<double> normal_;
   int serial_ = 0;

@@ -12,7 +12,8 @@ namespace {
 void spend(const OpCall& call) {
   auto& time = dynamic_cast<SimulatedTime&>(Clock::current());
   const std::span<const float> x = call.inputs[0].data<float>();
-  if (call.node.int_attr("positive", 0) != 0 && x[0] < 0) throw std::runtime_error("a negative input");
+  if (call.node.int_attr("positive", 0) != 0 && x[0] < 0)
+    throw std::runtime_error("a negative input");
   std::copy(x.begin(), x.end(), call.outputs[0].data<float>().begin());
   time.ns += call.node.int_attr("ns", 0);
   if (time.calls[call.node.name()]++ == 0) time.ns += call.node.int_attr("first_ns", 0);

@@ -9,8 +9,8 @@ namespace opscope::testing {
 
 /// While it lives, it is this thread's clock, and time passes only as the test says.
 ///
-/// It also serves two ops that copy their input. Spend takes "ns" nanoseconds, and "first_ns" more on
-/// a node's first call. Effect is the same, but has side effects. Both fail on a negative first
+/// It also serves two ops that copy their input. Spend takes "ns" nanoseconds, and "first_ns" more
+/// on a node's first call. Effect is the same, but has side effects. Both fail on a negative first
 /// element if "positive" is set.
 class SimulatedTime : public Clock {
  public:

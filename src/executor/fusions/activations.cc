@@ -71,8 +71,11 @@ std::optional<Group> match_split_activation(Matcher& m, NodeId id) {
   for (const ValueId x : inputs) {
     if (const std::optional<Activation> found = match_split_activation_of(m, x, id)) {
       const Unary::Kind kind = found->function.kind;
-      const char* name = kind == Unary::kSwish ? "Swish" : kind == Unary::kHardSwish ? "HardSwish" : "Gelu";
-      return Group{found->chain.nodes, id, fused::kUnary, {x}, {found->chain.value}, found->function, name};
+      const char* name = kind == Unary::kSwish       ? "Swish"
+                         : kind == Unary::kHardSwish ? "HardSwish"
+                                                     : "Gelu";
+      return Group{found->chain.nodes, id,  fused::kUnary, {x}, {found->chain.value},
+                   found->function,    name};
     }
   }
   return std::nullopt;

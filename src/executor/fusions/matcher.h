@@ -73,7 +73,8 @@ struct Activation {
 };
 
 /// GELU or swish written as several nodes, of which `first` reads `x`.
-std::optional<Activation> match_split_activation_of(const Matcher& matcher, ValueId x, NodeId first);
+std::optional<Activation> match_split_activation_of(const Matcher& matcher, ValueId x,
+                                                    NodeId first);
 
 /// One of those as a step of its own.
 std::optional<Group> match_split_activation(Matcher& matcher, NodeId id);

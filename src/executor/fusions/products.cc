@@ -64,8 +64,8 @@ class Epilogue {
       return {};
     }
     const Tensor values = stage_[bias].constant->dense();
-    group_.inputs[fused::kBias] = stage_.add_constant(
-        make_constant(Tensor::borrow(values.dtype(), {values.size()}, values.raw_data(), values.owner())));
+    group_.inputs[fused::kBias] = stage_.add_constant(make_constant(
+        Tensor::borrow(values.dtype(), {values.size()}, values.raw_data(), values.owner())));
     return m_.extend(from, add);
   }
 

@@ -21,7 +21,8 @@ DTypes if_dtypes(const TypeContext& op) {
 
 DTypes loop_body_inputs(const TypeContext& op) {
   DTypes dtypes{DType::kInt64, DType::kBool};
-  for (std::size_t i = 2; i < op.inputs.size(); ++i) dtypes.push_back(op.inputs[i].value_or(DType{}));
+  for (std::size_t i = 2; i < op.inputs.size(); ++i)
+    dtypes.push_back(op.inputs[i].value_or(DType{}));
   return dtypes;
 }
 

@@ -15,7 +15,8 @@ Shapes reshape_shapes(const OpContext& op) {
   int open = -1;
   for (int axis = 0; axis < rank_of(result); ++axis) {
     if (result[axis] == 0 && !op.attrs().flag("allowzero")) {
-      if (axis >= op.rank(0)) throw invalid("shape {} copies axis {}, which is missing", asked, axis);
+      if (axis >= op.rank(0))
+        throw invalid("shape {} copies axis {}, which is missing", asked, axis);
       result[axis] = op.shape(0)[axis];
     } else if (result[axis] == -1 && open < 0) {
       open = axis;

@@ -28,7 +28,8 @@ Window make_window(const OpContext& op, Ints kernel) {
   window.strides = list_attribute(op, "strides", rank, 1);
   window.dilations = list_attribute(op, "dilations", rank, 1);
   const Ints pads = list_attribute(op, "pads", 2 * window.input.size(), 0);
-  const int auto_pad = op.attrs().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const int auto_pad =
+      op.attrs().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t size = window.input[axis];
     const int64_t stride = window.strides[axis];
@@ -37,7 +38,8 @@ Window make_window(const OpContext& op, Ints kernel) {
     int64_t before = auto_pad == kExplicit ? pads[axis] : 0;
     int64_t after = auto_pad == kExplicit ? pads[axis + rank] : 0;
     if (auto_pad >= kSameUpper) {
-      const int64_t total = std::max<int64_t>((ceil_div(size, stride) - 1) * stride + extent - size, 0);
+      const int64_t total =
+          std::max<int64_t>((ceil_div(size, stride) - 1) * stride + extent - size, 0);
       before = auto_pad == kSameUpper ? total / 2 : total - total / 2;
       after = total - before;
     }
@@ -79,7 +81,8 @@ Shapes conv_shapes(const OpContext& op) {
                   op.node->inputs[0], channels / groups, op.shape(1)[1], op.node->inputs[1]);
   }
   if (op.has(2) && op.shape(2) != Shape{filters}) {
-    throw invalid("bias '{}' has shape {}; expected [{}]", op.node->inputs[2], op.shape(2), filters);
+    throw invalid("bias '{}' has shape {}; expected [{}]", op.node->inputs[2], op.shape(2),
+                  filters);
   }
   return {output_shape(op, filters, conv_window(op))};
 }

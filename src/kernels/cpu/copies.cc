@@ -19,8 +19,8 @@ Copy transposing_copy(const Shape& shape, const Strides& from, const Strides& to
   const int64_t columns = shape[across];
   const int64_t bands = ceil_div(rows, kBand);
   return [=, planes = StridedLoop<2>(rest, {from, to}), from_stride = from[along],
-          to_stride = to[across], transpose = row_kernels().transpose](const void* source,
-                                                                      void* destination) {
+          to_stride = to[across],
+          transpose = row_kernels().transpose](const void* source, void* destination) {
     const int64_t grain = ceil_div(kElementsPerThread, std::min(kBand, rows) * columns);
     parallel_for(planes.count() * bands, grain, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
@@ -38,7 +38,8 @@ Copy transposing_copy(const Shape& shape, const Strides& from, const Strides& to
 Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to) {
   const StridedCopy copy(size_of(dtype), shape, from, to);
   const StridedLoop<2>& loop = copy.loop();
-  if (size_of(dtype) == 4 && loop.count() > 0 && loop.row().strides[0] > 1 && loop.row().strides[1] == 1) {
+  if (size_of(dtype) == 4 && loop.count() > 0 && loop.row().strides[0] > 1 &&
+      loop.row().strides[1] == 1) {
     // In terms of the merged axes, which make the planes as large as they can be.
     Shape sizes{loop.row().size};
     std::array<Strides, 2> strides{Strides{loop.row().strides[0]}, Strides{1}};
@@ -78,7 +79,8 @@ KernelOrReason prepare_concat(const KernelRequest& request) {
     kernel.input(i).strides = request.strides(i);
     copies.emplace_back(make_copy(request.dtype(0), request.shape(i), request.strides(i), output),
                         offset);
-    offset += request.shape(i)[axis] * output[axis] * static_cast<int64_t>(size_of(request.dtype(0)));
+    offset +=
+        request.shape(i)[axis] * output[axis] * static_cast<int64_t>(size_of(request.dtype(0)));
   }
   kernel.run = [copies](const KernelArgs& args) {
     for (std::size_t i = 0; i < copies.size(); ++i) {

@@ -53,7 +53,8 @@ void MatrixView::copy_to(float* to, int64_t stride) const {
 
 void pack_panels(const MatrixView& b, float scale, float* panels) {
   const int64_t width = gemm_kernels().panel_width;
-  if (b.columns % width != 0) std::fill_n(panels + b.columns / width * width * b.rows, width * b.rows, 0);
+  if (b.columns % width != 0)
+    std::fill_n(panels + b.columns / width * width * b.rows, width * b.rows, 0);
   // A band of rows at a time, so that a wide row-major source is read in order.
   const int64_t band = b.column_stride == 1 ? 16 : b.rows;
   for (int64_t k = 0; k < b.rows; k += band) {
@@ -95,8 +96,9 @@ GemmPlan::GemmPlan(int64_t m, int64_t k, int64_t n, int threads)
     }
   }
   block_depth_ = std::min(even_block(k, kDeepestBlock, 16), k);
-  block_rows_ = even_block(ceil_div(tiles, row_parts_) * kernels_->tile_rows,
-                           std::min<int64_t>(kBlockFloats / block_depth_, 252), kernels_->tile_rows);
+  block_rows_ =
+      even_block(ceil_div(tiles, row_parts_) * kernels_->tile_rows,
+                 std::min<int64_t>(kBlockFloats / block_depth_, 252), kernels_->tile_rows);
 }
 
 Range GemmPlan::rows(int part) const {

@@ -89,7 +89,8 @@ class GemmPlan {
   }
 
  private:
-  void multiply(const GemmOperands& operands, Rows a, Range rows, Range columns, Range depths) const;
+  void multiply(const GemmOperands& operands, Rows a, Range rows, Range columns,
+                Range depths) const;
 
   const GemmKernels* kernels_;
   int64_t m_;

@@ -17,7 +17,8 @@ Kernel map_kernel(const KernelRequest& request, Function function, std::index_se
   const Strides output = strides_in_order(shape, order);
   Kernel kernel;
   kernel.output_strides = output;
-  for (int i = 0; i < kInputs; ++i) kernel.input(i) = {.strides = request.strides(i), .in_place = true};
+  for (int i = 0; i < kInputs; ++i)
+    kernel.input(i) = {.strides = request.strides(i), .in_place = true};
   const StridedLoop<kInputs + 1> loop(
       shape, {broadcast_strides(request.shape(kIndex), request.strides(kIndex), shape)..., output},
       order);
@@ -27,7 +28,8 @@ Kernel map_kernel(const KernelRequest& request, Function function, std::index_se
         const auto steps = loop.row().strides;
         const std::tuple rows{(args.in<In>(kIndex) + at[kIndex])...};
         Out* y = args.out<Out>() + at[kInputs];
-        for (int64_t i = 0; i < length; ++i) y[i] = function(std::get<kIndex>(rows)[i * steps[kIndex]]...);
+        for (int64_t i = 0; i < length; ++i)
+          y[i] = function(std::get<kIndex>(rows)[i * steps[kIndex]]...);
       });
     });
   };
@@ -40,7 +42,8 @@ Kernel map_kernel(const KernelRequest& request, Function function) {
 }
 
 KernelOrReason prepare_where(const KernelRequest& request) {
-  if (request.dtype(1) != DType::kFloat32) return decline("needs float32, got {}", request.dtype(1));
+  if (request.dtype(1) != DType::kFloat32)
+    return decline("needs float32, got {}", request.dtype(1));
   return map_kernel<float, Bool, float, float>(
       request, [](Bool condition, float x, float y) { return condition ? x : y; });
 }
@@ -51,9 +54,10 @@ KernelOrReason prepare_is_nan(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_logic(const KernelRequest& request) {
-  return map_kernel<Bool, Bool, Bool>(request, [needed = request.op == "And" ? 2 : 1](Bool a, Bool b) {
-    return (a != 0) + (b != 0) >= needed;
-  });
+  return map_kernel<Bool, Bool, Bool>(request,
+                                      [needed = request.op == "And" ? 2 : 1](Bool a, Bool b) {
+                                        return (a != 0) + (b != 0) >= needed;
+                                      });
 }
 
 }  // namespace

@@ -55,8 +55,8 @@ class MatMul {
         has_residual_(request.has(fused::kResidual)) {
     const MatMulGeometry& g = problem.geometry;
     const bool worth_threads = element_count(g.output) * g.k >= 8 * kElementsPerThread;
-    workers_ = static_cast<int>(std::min<int64_t>(
-        batch_.count() * plan_.parts(), worth_threads ? request.threads : plan_.parts()));
+    workers_ = static_cast<int>(std::min<int64_t>(batch_.count() * plan_.parts(),
+                                                  worth_threads ? request.threads : plan_.parts()));
     worker_floats_ = plan_.buffer_size() + (packed_ ? 0 : round_up(packed_size(g.k, g.n), 16));
   }
 
@@ -67,7 +67,8 @@ class MatMul {
     const int64_t items = batch_.count() * plan_.parts();
     parallel_parts(workers_, [&](int worker) {
       float* buffer = reinterpret_cast<float*>(args.scratch) + worker * worker_floats_;
-      for (int64_t item = items * worker / workers_; item < items * (worker + 1) / workers_; ++item) {
+      for (int64_t item = items * worker / workers_; item < items * (worker + 1) / workers_;
+           ++item) {
         run_part(args, start, item / plan_.parts(), static_cast<int>(item % plan_.parts()), buffer);
       }
     });
@@ -137,7 +138,8 @@ KernelOrReason prepare_matmul(const KernelRequest& request) {
   kernel.scratch_bytes = product.scratch_bytes();
 
   const Shape& c = request.has(fused::kBias) ? request.shape(fused::kBias) : Shape{g.n};
-  if (!request.has(fused::kBias) || (g.beta == 1 && element_count(c) == g.n && (c.empty() || c.back() == g.n))) {
+  if (!request.has(fused::kBias) ||
+      (g.beta == 1 && element_count(c) == g.n && (c.empty() || c.back() == g.n))) {
     kernel.run = [product](const KernelArgs& args) { product.run(args, nullptr); };
     return kernel;
   }

@@ -22,7 +22,8 @@ bool is_true(const Tensor& condition) {
 }
 
 void run_if(const ReferenceCall& call) {
-  const std::vector<Tensor> results = run_body(call, is_true(call.in(0).borrowed()) ? 0 : 1, {}, {});
+  const std::vector<Tensor> results =
+      run_body(call, is_true(call.in(0).borrowed()) ? 0 : 1, {}, {});
   for (int i = 0; i < call.op.output_count; ++i) call.args.host->set_output(i, results[i]);
 }
 

@@ -34,7 +34,8 @@ void pick(const ReferenceCall& call, const Source& source, const Tensor& fill = 
 
 void run_constant_of_shape(const ReferenceCall& call) {
   const Elements y = call.out();
-  const Tensor fill = call.attrs().has("value") ? call.attrs().tensor("value") : Tensor(y.dtype, {});
+  const Tensor fill =
+      call.attrs().has("value") ? call.attrs().tensor("value") : Tensor(y.dtype, {});
   const Elements source{y.dtype, fill.shape(), fill.raw_data()};
   for (int64_t i = 0, count = y.count(); i < count; ++i) y.copy(i, source, 0);
 }
@@ -79,7 +80,8 @@ void run_gather(const ReferenceCall& call) {
 void run_gather_elements(const ReferenceCall& call) {
   const int picked = call.op.axis(0);
   pick(call, [&](const Ints& position, int axis, int64_t flat) {
-    return axis == picked ? checked_index(call.in(1), flat, call.op.shape(0)[axis]) : position[axis];
+    return axis == picked ? checked_index(call.in(1), flat, call.op.shape(0)[axis])
+                          : position[axis];
   });
 }
 

@@ -190,7 +190,8 @@ void add_real_functions(ReferenceKernels& kernels) {
   kernels["IsInf"] = [](const ReferenceCall& call) {
     const bool negative = call.attrs().flag("detect_negative", true);
     const bool positive = call.attrs().flag("detect_positive", true);
-    map_elements<double>(call, [&](double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
+    map_elements<double>(call,
+                         [&](double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
   };
 }
 
@@ -216,7 +217,8 @@ void add_elementwise_references(ReferenceKernels& kernels) {
   kernels["Pow"] = run_pow;
   kernels["Max"] = binary([](auto a, auto b) { return std::isnan(b) || b > a ? b : a; });
   kernels["Min"] = binary([](auto a, auto b) { return std::isnan(b) || b < a ? b : a; });
-  kernels["PRelu"] = binary([](auto x, auto slope) { return is_negative(x) ? multiply(x, slope) : x; });
+  kernels["PRelu"] =
+      binary([](auto x, auto slope) { return is_negative(x) ? multiply(x, slope) : x; });
   kernels["And"] = binary([](auto a, auto b) { return a != 0 && b != 0; });
   kernels["Or"] = binary([](auto a, auto b) { return a != 0 || b != 0; });
   kernels["Xor"] = binary(std::not_equal_to<>());

@@ -41,10 +41,9 @@ Kernel prepare_reference(KernelRequest request) {
     kernel.input(0).strides = request.strides(0);
     kernel.input(0).any_alignment = true;
     kernel.output_strides = request.copy_strides;
-    kernel.run = [copy = StridedCopy(size_of(request.dtype(0)), request.shape(0), request.strides(0),
-                                     request.copy_strides)](const KernelArgs& args) {
-      copy(args.inputs[0], args.outputs[0]);
-    };
+    kernel.run = [copy = StridedCopy(size_of(request.dtype(0)), request.shape(0),
+                                     request.strides(0), request.copy_strides)](
+                     const KernelArgs& args) { copy(args.inputs[0], args.outputs[0]); };
     return kernel;
   }
   // Built-in kernels go through `Elements`, so an embedding table is read where the file has it.

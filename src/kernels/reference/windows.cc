@@ -102,7 +102,8 @@ void run_pool(const ReferenceCall& call) {
       const int64_t at = plane * output_size + position;
       call.out().set(at, averages ? sum / static_cast<double>(count) : largest);
       if (call.op.output_count == 1) continue;
-      if (where > 0 && call.attrs().flag("storage_order")) where = column_major(where, window.input);
+      if (where > 0 && call.attrs().flag("storage_order"))
+        where = column_major(where, window.input);
       call.out(1).set(at, where < 0 ? where : plane * input_size + where);
     }
   });

@@ -43,7 +43,9 @@ std::string layout_key(const Desc& desc) {
               desc.get_inner_idxs());
 #else
   const dnnl_blocking_desc_t& blocks = desc.data.format_desc.blocking;
-  const auto list = [](const dnnl_dim_t* values, int count) { return Ints(values, values + count); };
+  const auto list = [](const dnnl_dim_t* values, int count) {
+    return Ints(values, values + count);
+  };
   return strf("{} {} {} {}", list(desc.data.padded_dims, desc.data.ndims),
               list(blocks.strides, desc.data.ndims), list(blocks.inner_blks, blocks.inner_nblks),
               list(blocks.inner_idxs, blocks.inner_nblks));
@@ -70,12 +72,16 @@ dnnl::convolution_forward::primitive_desc convolution(const Desc& source, const 
                                                       const dnnl::primitive_attr& attributes) {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 #if DNNL_VERSION_MAJOR >= 3
-  return {engine(),    kInference,     kDirect,      source,            weights,         bias,
-          destination, window.strides, gaps(window), window.pads_begin, window.pads_end, attributes};
+  return {engine(),        kInference,
+          kDirect,         source,
+          weights,         bias,
+          destination,     window.strides,
+          gaps(window),    window.pads_begin,
+          window.pads_end, attributes};
 #else
-  const dnnl::convolution_forward::desc desc(kInference, kDirect, source, weights, bias, destination,
-                                             window.strides, gaps(window), window.pads_begin,
-                                             window.pads_end);
+  const dnnl::convolution_forward::desc desc(kInference, kDirect, source, weights, bias,
+                                             destination, window.strides, gaps(window),
+                                             window.pads_begin, window.pads_end);
   return {desc, attributes, engine()};
 #endif
 }
@@ -83,8 +89,9 @@ dnnl::convolution_forward::primitive_desc convolution(const Desc& source, const 
 dnnl::pooling_forward::primitive_desc pooling(dnnl::algorithm algorithm, const Desc& source,
                                               const Desc& destination, const Window& window) {
 #if DNNL_VERSION_MAJOR >= 3
-  return {engine(),      kInference,   algorithm,         source,          destination, window.strides,
-          window.kernel, gaps(window), window.pads_begin, window.pads_end, attributes()};
+  return {engine(),          kInference,      algorithm,     source,
+          destination,       window.strides,  window.kernel, gaps(window),
+          window.pads_begin, window.pads_end, attributes()};
 #else
   const dnnl::pooling_forward::desc desc(kInference, algorithm, source, destination, window.strides,
                                          window.kernel, window.pads_begin, window.pads_end);
@@ -109,10 +116,10 @@ void Call::operator()(std::initializer_list<const void*> pointers, void* scratch
   auto memory = memories_.begin();
   for (const void* pointer : pointers) (memory++)->set_data_handle(const_cast<void*>(pointer));
   memory->set_data_handle(scratch);
-  dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive_.get(), stream_.get(),
-                                                 static_cast<int>(arguments_.size()),
-                                                 arguments_.data()),
-                          "oneDNN could not run a primitive");
+  dnnl::error::wrap_c_api(
+      dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()),
+                             arguments_.data()),
+      "oneDNN could not run a primitive");
 }
 
 }  // namespace opscope::onednn

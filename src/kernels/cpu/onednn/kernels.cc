@@ -45,7 +45,8 @@ Kernel make_conv(const KernelRequest& request) {
       has_bias ? onednn::describe(request.shape(fused::kBias), {1}) : Desc(),
       onednn::describe_channels_last(request.output_shape()), conv_window(request),
       onednn::attributes(has_residual, clips ? activation : Unary{}));
-  const onednn::Call call(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST});
+  const onednn::Call call(description,
+                          {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST});
 
   const Desc plain = onednn::describe(grouped, row_major(grouped));
   const Desc blocked = description.weights_desc();
@@ -61,7 +62,8 @@ Kernel make_conv(const KernelRequest& request) {
   Kernel kernel = channels_last_kernel(request, description);
   kernel.input(1).packed = kernel.input(fused::kScale).packed = packed != nullptr;
   kernel.input(fused::kResidual) = {.strides = kernel.output_strides, .in_place = true};
-  const std::size_t weights_at = round_up(static_cast<int64_t>(call.scratch_bytes()), kHostAlignment);
+  const std::size_t weights_at =
+      round_up(static_cast<int64_t>(call.scratch_bytes()), kHostAlignment);
   kernel.scratch_bytes = weights_at + (packed ? 0 : blocked.get_size());
   kernel.run = [=, count = element_count(request.output_shape())](const KernelArgs& args) {
     if (!packed) reorder(plain, args.inputs[1], blocked, args.scratch + weights_at);
@@ -96,16 +98,18 @@ KernelOrReason make_pool(const KernelRequest& request) {
       return decline("needs padding narrower than the window");
     }
   }
-  const auto description = onednn::pooling(
-      request.op == "MaxPool" ? dnnl::algorithm::pooling_max
-      : counts_padding        ? dnnl::algorithm::pooling_avg_include_padding
-                              : dnnl::algorithm::pooling_avg_exclude_padding,
-      onednn::describe_channels_last(request.shape(0)),
-      onednn::describe_channels_last(request.output_shape()), window);
+  const auto description =
+      onednn::pooling(request.op == "MaxPool" ? dnnl::algorithm::pooling_max
+                      : counts_padding        ? dnnl::algorithm::pooling_avg_include_padding
+                                              : dnnl::algorithm::pooling_avg_exclude_padding,
+                      onednn::describe_channels_last(request.shape(0)),
+                      onednn::describe_channels_last(request.output_shape()), window);
   const onednn::Call call(description, {DNNL_ARG_SRC, DNNL_ARG_DST});
   Kernel kernel = channels_last_kernel(request, description);
   kernel.scratch_bytes = call.scratch_bytes();
-  kernel.run = [call](const KernelArgs& args) { call({args.inputs[0], args.outputs[0]}, args.scratch); };
+  kernel.run = [call](const KernelArgs& args) {
+    call({args.inputs[0], args.outputs[0]}, args.scratch);
+  };
   return kernel;
 }
 

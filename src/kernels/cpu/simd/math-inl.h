@@ -69,8 +69,8 @@ HWY_INLINE V polynomial(V x, float first, Rest... rest) {
   return sum;
 }
 
-/// exp(x) for x <= 0 or NaN, within 2e-7 of its value, and 0 where that would be subnormal. It takes
-/// half the instructions of Highway's Exp, which softmax and the activations can feel.
+/// exp(x) for x <= 0 or NaN, within 2e-7 of its value, and 0 where that would be subnormal. It
+/// takes half the instructions of Highway's Exp, which softmax and the activations can feel.
 HWY_INLINE V exp_nonpositive(V x) {
   // Adding 1.5 * 2^23 rounds to an integer n, whose bits then end the mantissa.
   const V shifter = splat(0x1.8p23F + 127);
@@ -107,13 +107,15 @@ HWY_INLINE V sigmoid(V x) {
 /// erfc(x) for x >= 0 or NaN, within 1.5e-7: Abramowitz and Stegun's formula 7.1.26.
 HWY_INLINE V erfc_nonnegative(V x) {
   const V t = hn::Div(splat(1), hn::MulAdd(x, splat(0.3275911F), splat(1)));
-  const V sum = polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
+  const V sum =
+      polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
   return hn::Mul(hn::Mul(sum, t), exp_nonpositive(hn::Mul(hn::Neg(x), x)));
 }
 
 HWY_INLINE V error_function(V x) {
   // Near zero the Taylor series keeps the relative error small, which 1 - erfc would not.
-  const V series = polynomial(hn::Mul(x, x), -1.F / 1320, 1.F / 216, -1.F / 42, 0.1F, -1.F / 3, 1.F);
+  const V series =
+      polynomial(hn::Mul(x, x), -1.F / 1320, 1.F / 216, -1.F / 42, 0.1F, -1.F / 3, 1.F);
   const V near = hn::Mul(hn::Mul(x, splat(1.12837917F)), series);
   const V far = hn::CopySign(hn::Sub(splat(1), erfc_nonnegative(hn::Abs(x))), x);
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near, far);
@@ -127,7 +129,8 @@ HWY_INLINE V gelu(V x) {
 /// 0.5 (1 + tanh(u)) is sigmoid(2u).
 HWY_INLINE V gelu_tanh(V x) {
   constexpr float kTwiceScale = 1.59576912F;  // 2 sqrt(2 / pi)
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kTwiceScale * 0.044715F, kTwiceScale))));
+  return hn::Mul(
+      x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kTwiceScale * 0.044715F, kTwiceScale))));
 }
 
 }  // namespace opscope::HWY_NAMESPACE

@@ -82,10 +82,11 @@ void unary(const Unary& function, const float* from, float* y, int64_t count) {
 
 void binary(Binary function, const float* left, int64_t left_step, const float* right,
             int64_t right_step, float* y, int64_t count) {
-#define OPSCOPE_CASE(kind, result)                                                            \
-  case Binary::kind:                                                                          \
-    return map(y, count, [&](V a, V b) HWY_ATTR { return result; }, Source{left, left_step}, \
-               Source{right, right_step})
+#define OPSCOPE_CASE(kind, result)                                                    \
+  case Binary::kind:                                                                  \
+    return map(                                                                       \
+        y, count, [&](V a, V b) HWY_ATTR { return result; }, Source{left, left_step}, \
+        Source{right, right_step})
   switch (function) {
     OPSCOPE_CASE(kAdd, hn::Add(a, b));
     OPSCOPE_CASE(kSub, hn::Sub(a, b));
@@ -131,17 +132,24 @@ void softmax(const float* x, float* y, int64_t count, bool logarithm) {
 
 void layer_norm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                 int64_t count) {
-  const float mean = sum(x, count) / static_cast<float>(count);
-  const auto centred = [center = splat(mean)](V value) HWY_ATTR { return hn::Sub(value, center); };
-  const V squares = fold(
-      x, count, splat(0), mean,
-      [&](V total, V value) HWY_ATTR { return hn::MulAdd(centred(value), centred(value), total); },
-      [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
-  const V inverse = splat(1 / std::sqrt(lane_sum(squares) / static_cast<float>(count) + epsilon));
+  const auto size = static_cast<float>(count);
+  const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
+  const float mean = sum(x, count) / size;
+  const auto shifted = [center = splat(mean)](V value) HWY_ATTR { return hn::Sub(value, center); };
+  // What rounding took from the mean, which matters when it is large beside the spread.
+  const auto add_shifted = [&](V total, V value) HWY_ATTR { return add(total, shifted(value)); };
+  const float rest = lane_sum(fold(x, count, splat(0), mean, add_shifted, add)) / size;
+  const auto add_square = [&](V total, V value) HWY_ATTR {
+    return hn::MulAdd(shifted(value), shifted(value), total);
+  };
+  const float squares = lane_sum(fold(x, count, splat(0), mean, add_square, add)) / size;
+  const V inverse = splat(1 / std::sqrt(HWY_MAX(squares - rest * rest, 0.F) + epsilon));
+  const auto centred = [&](V value) HWY_ATTR { return hn::Sub(shifted(value), splat(rest)); };
   const float zero = 0;
   map(
       y, count,
-      [&](V value, V a, V b) HWY_ATTR { return hn::MulAdd(hn::Mul(centred(value), inverse), a, b); },
+      [&](V value, V a, V b)
+          HWY_ATTR { return hn::MulAdd(hn::Mul(centred(value), inverse), a, b); },
       Source{x}, Source{scale}, bias ? Source{bias} : Source{&zero, 0});
 }
 

@@ -34,8 +34,8 @@ struct RowKernels {
   float (*sum)(const float* x, int64_t count);
 
   /// to[j * to_stride + i] = from[i * from_stride + j], for 4-byte elements at any alignment.
-  void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
-                    int64_t columns);
+  void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride,
+                    int64_t rows, int64_t columns);
 };
 const RowKernels& row_kernels();
 
