@@ -96,7 +96,7 @@ void write_npz(OutputFile& file, const TensorMap& tensors) {
     expect(zip_file_set_dostime(archive.get(), index, 0, 0x21, 0) == 0);
   }
   expect(zip_close(archive.get()) == 0);
-  static_cast<void>(archive.release());  // zip_close has freed it.
+  [[maybe_unused]] const zip_t* freed_by_close = archive.release();
 
   if (zip_source_open(bytes.get()) != 0) throw std::bad_alloc();
   std::string block(std::size_t{1} << 20, '\0');

@@ -134,7 +134,7 @@ void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor&
   for (const int64_t size : tensor.shape()) out.add_int64(kDims, size);
   out.add_int32(kDataType, onnx_code(tensor.dtype()));
   if (!name.empty()) out.add_string(kName, name);
-  out.add_bytes(kRawData, bytes_of(tensor).data(), tensor.byte_size());
+  out.add_bytes(kRawData, static_cast<const char*>(tensor.raw_data()), tensor.byte_size());
   file.write(message);
 }
 

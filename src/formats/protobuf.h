@@ -61,7 +61,8 @@ class ProtoReader {
   std::pair<std::string, std::string> key_and_value() {
     std::pair<std::string, std::string> entry;
     for (ProtoReader in(bytes()); in.next();) {
-      (in.field() == 1 ? entry.first : entry.second) = in.text();
+      std::string& half = in.field() == 1 ? entry.first : entry.second;
+      half = in.text();
     }
     return entry;
   }

@@ -39,8 +39,8 @@ Shape declared_shape(const Graph& body, std::size_t output) {
 }
 
 /// One trip's value after another, along a new first axis.
-Tensor stack(const std::vector<Tensor>& trips, TensorType if_none) {
-  const TensorType each = trips.empty() ? std::move(if_none) : trips[0].type();
+Tensor stack(const std::vector<Tensor>& trips, const TensorType& if_none) {
+  const TensorType& each = trips.empty() ? if_none : trips[0].type();
   Shape shape = each.shape;
   shape.insert(shape.begin(), std::ssize(trips));
   Tensor result(each.dtype, shape);
