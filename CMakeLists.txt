@@ -4,6 +4,7 @@ project(opscope VERSION 0.1.0 LANGUAGES CXX
 
 option(OPSCOPE_BUILD_TESTS "Build the tests and the benchmark programs" OFF)
 option(OPSCOPE_WITH_ONEDNN "Use oneDNN if it is found" ON)
+option(OPSCOPE_WITH_CUDA "Build the CUDA back end if CUDA 13 and cuDNN are found" ON)
 option(OPSCOPE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 include(GNUInstallDirs)

@@ -4,7 +4,9 @@ import argparse
 import subprocess
 from pathlib import Path
 
-COMMAND = Path(__file__).resolve().parents[1] / "build/release/bin/opscope"
+HERE = Path(__file__).resolve().parent
+# In a GPU bundle, the programs lie beside the scripts.
+COMMAND = (HERE if (HERE / "bin").exists() else HERE.parent / "build/release") / "bin/opscope"
 
 # Short name to Hugging Face name. MobileNetV2 has seeded weights.
 MODELS = {

@@ -2,7 +2,7 @@
 
 Outputs must agree within a relative L2 error of 1e-4, and every dumped tensor within 1e-3. Masked
 and non-finite positions must agree exactly. Outputs must have the same bits with and without a
-dump or a profile.
+dump or a profile. Each model must also run wholly on the tests' simulated GPU.
 """
 
 from __future__ import annotations
@@ -96,7 +96,9 @@ def check_export(folder: Path, name: str, exporter: str, scratch: Path) -> list[
         (output,) = onnxruntime_session(original).run(["output"], inputs)
         tensors = every_tensor(original, inputs)
         results += [check(model, path, output, tensors, scratch) for model in (original, converted)]
-    return results
+        print(f"{original.name:24} on a simulated GPU: ", end="", flush=True)
+    simulated = subprocess.run([COMMAND.with_name("opscope-run-cases"), "sim", original, path])
+    return [*results, simulated.returncode == 0]
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-// opscope-same-bits MODEL INPUTS: fails if observing a run changes any bit of its outputs.
+// opscope-same-bits MODEL INPUTS [DEVICE]: fails if observing a run changes any bit of its outputs.
 #include <cstring>
 #include <iostream>
 
@@ -21,10 +21,12 @@ bool same_outputs(opscope::GraphExecutor& a, opscope::GraphExecutor& b, const ch
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: opscope-same-bits MODEL INPUTS");
+  if (argc != 3 && argc != 4)
+    throw std::invalid_argument("usage: opscope-same-bits MODEL INPUTS [DEVICE]");
   const opscope::Model model = opscope::Model::load(argv[1]);
-  opscope::GraphExecutor plain(model);
-  opscope::DebugExecutor observed(model);
+  const opscope::ExecutorOptions options{.device = argc == 4 ? argv[3] : "cpu"};
+  opscope::GraphExecutor plain(model, options);
+  opscope::DebugExecutor observed(model, options);
   for (const auto& [name, tensor] : opscope::load_tensors(argv[2])) {
     plain.set_input(name, tensor);
     observed.set_input(name, tensor);

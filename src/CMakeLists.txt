@@ -30,3 +30,5 @@ if(OPSCOPE_HAS_ONEDNN)
   set_source_files_properties(kernels/cpu/cpu_kernels.cc PROPERTIES
     COMPILE_DEFINITIONS OPSCOPE_HAS_ONEDNN)
 endif()
+
+add_subdirectory(kernels/cuda)

@@ -4,13 +4,17 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(opscope_test_support STATIC ${support_sources})
 opscope_configure(opscope_test_support)
 target_include_directories(opscope_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(opscope_test_support PUBLIC opscope opscope_internal)
+target_link_libraries(opscope_test_support PUBLIC opscope_gpu_planning)
 set_source_files_properties(support/cases.cc PROPERTIES
   COMPILE_DEFINITIONS OPSCOPE_CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases")
 
 add_executable(opscope-export-cases export_cases.cc)
 opscope_configure(opscope-export-cases)
 target_link_libraries(opscope-export-cases PRIVATE opscope_test_support)
+
+add_executable(opscope-run-cases run_cases.cc)
+opscope_configure(opscope-run-cases)
+target_link_libraries(opscope-run-cases PRIVATE opscope_test_support)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(opscope-tests ${test_sources})

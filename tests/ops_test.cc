@@ -6,7 +6,10 @@
 #include <random>
 #include <set>
 
+#include "executor/tuning.h"
+#include "formats/tuning_file.h"
 #include "graph/op_def.h"
+#include "kernels/cpu/cpu_kernels.h"
 #include "runtime/text.h"
 #include "support/helpers.h"
 
@@ -29,6 +32,24 @@ TEST(OpCases, MatchTheReferenceOnOneThreadOnFiveAndUnfused) {
   for (const Case& test : load_cases()) {
     EXPECT_EQ(check_case(test, {.threads = 1, .fuse = false}), "") << test.name;
     EXPECT_EQ(check_case(test, {.threads = 5}), "") << test.name;
+  }
+}
+
+TEST(OpCases, MatchTheReferenceOnEveryKernelThatTuningCouldChoose) {
+  const TemporaryFolder folder;
+  const ExecutorOptions options{.threads = 2, .tuning = folder / "tuning.json"};
+  for (const std::string& kernel : cpu_kernels().rivals()) {
+    write_tuning(options.tuning, {{{cpu_name(), 2, ""}, kernel}});
+    int uses = 0;
+    for (const Case& test : load_cases()) {
+      if (test.sketch.find("Conv") == std::string::npos &&
+          test.sketch.find("Pool") == std::string::npos)
+        continue;
+      EXPECT_EQ(check_case(test, options), "") << test.name << " on " << kernel;
+      for (const StepInfo& step : Sketch(test.sketch).executor(options).plan().steps)
+        uses += step.kernel.starts_with(kernel) ? 1 : 0;
+    }
+    EXPECT_GT(uses, 3) << kernel;
   }
 }
 

@@ -25,6 +25,7 @@ struct Arguments {
   int top = -1;  ///< Rows of a table: 0 for all, and -1 for a screenful on a terminal.
 
   bool plan = false;
+  bool device_kernels = false;
   int runs = 0;
   int warmup = 3;
   TimingOptions timing;
@@ -37,6 +38,7 @@ void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void time(const Arguments& arguments);
 void profile(const Arguments& arguments);
+void tune(const Arguments& arguments);
 void dump(const Arguments& arguments);
 
 /// An executor with its inputs read from files, or generated.

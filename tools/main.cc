@@ -42,7 +42,12 @@ class Parser {
     CLI::App& profile_verb = add_verb("profile", "Time each step inside whole runs", profile);
     add_number(profile_verb, "--runs", a_.runs, 1,
                "Observed runs; by default, about a second's worth");
+    profile_verb.add_flag("--device-kernels", a_.device_kernels,
+                          "Also list each step's GPU kernels");
     add_report_options(profile_verb);
+
+    add_report_options(add_verb("tune", "Find the fastest CPU kernel for each step", tune),
+                       "The tuning file to add to (MODEL.tuning.json)");
 
     CLI::App& dump_verb = add_verb("dump", "Save intermediate tensors as .npy files", dump);
     dump_verb.add_option("-o,--output", a_.output, "A new or empty folder, or an earlier dump")
@@ -72,6 +77,8 @@ class Parser {
     if (app_.get_subcommands().empty()) throw invalid("expected a verb; try opscope --help");
     set_log_level(log_level_);
     if (kernels_ == "reference") a_.executor.kernels = Kernels::kReference;
+    a_.executor.precision = static_cast<Precision>(
+        std::find(precisions_.begin(), precisions_.end(), precision_) - precisions_.begin());
     if (mode_ == "in-order") a_.timing.mode = TimingMode::kInOrder;
     verbs_.at(app_.get_subcommands()[0]->get_name())(a_);
     return 0;
@@ -151,9 +158,14 @@ class Parser {
     for (CLI::Option* option : {
              verb.add_option("--device", a_.executor.device, "Where to run (cpu)")
                  ->type_name("cpu|cuda[:N]"),
+             add_choice(verb, "--precision", precision_, precisions_, "Of a GPU's products (fp32)"),
              add_number(verb, "--threads", a_.executor.threads, 0, "By default, one for each core"),
              add_choice(verb, "--kernels", kernels_, {"fast", "reference"},
                         "reference is slow and plain"),
+             verb.add_option_function<std::string>(
+                     "--tuning", [this](const std::string& path) { a_.executor.tuning = path; },
+                     "Kernel choices from `opscope tune`")
+                 ->type_name("FILE"),
              verb.add_flag_callback(
                  "--no-fuse", [this] { a_.executor.fuse = false; }, "Give every node its own step"),
              add_list(verb, "--disable-fusion", a_.executor.disabled_fusions, "NAME",
@@ -191,6 +203,8 @@ class Parser {
   std::map<std::string, void (*)(const Arguments&)> verbs_;
   Arguments a_;
   std::string log_level_ = "warn";
+  const std::vector<std::string> precisions_{"fp32", "tf32", "fp16", "bf16"};  // As in Precision.
+  std::string precision_ = "fp32";
   std::string kernels_;
   std::string mode_;
 };

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "debug/table.h"
@@ -17,6 +18,8 @@ std::string element_text(const Tensor& tensor, std::int64_t index, const char* f
     const T value = load_element<T>(tensor.dtype(), tensor.raw_data(), index);
     if (tensor.dtype() == DType::kBool) {
       text = value != 0 ? "true" : "false";
+    } else if (std::isnan(value)) {
+      text = "nan";
     } else {
       text = strf(std::is_floating_point_v<T> ? float_format : "{}", value);
     }

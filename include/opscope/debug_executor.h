@@ -34,6 +34,7 @@ struct TimingOptions {
 
 struct ProfileOptions {
   int runs = 0;  ///< Observed runs. 0: as many as fit in about a second, from 10 to 200.
+  bool device_kernels = false;  ///< Also list each step's GPU kernels, through CUPTI.
   Progress progress{};
 };
 
@@ -66,6 +67,10 @@ class DebugExecutor : public GraphExecutor {
 
   /// Times each step inside whole runs, interleaved with unobserved ones.
   Profile profile(const ProfileOptions& options = {});
+
+  /// Times the CPU kernels that could run each step, and adds the fastest to a tuning file, under
+  /// this CPU, number of threads and the step's shapes. This executor's own choices do not change.
+  TuningReport tune(const std::filesystem::path& path, const Progress& progress = {});
 
   /// Runs what this node needs and has not been computed yet. Only the inputs that the node depends
   /// on need be set. The functions below, and `get_output`, do the same for what they return.

@@ -33,6 +33,9 @@ enum class Kernels {
   kReference,  ///< Slow, plain CPU kernels that work in float64, one for each node.
 };
 
+/// What a GPU's convolutions and matrix products compute in. Tensors between steps stay float32.
+enum class Precision { kFp32, kTf32, kFp16, kBf16 };
+
 struct ExecutorOptions {
   std::string device = "cpu";  ///< "cpu", "cuda" or "cuda:N".
   int threads = 0;             ///< 0: one for each physical core that the process may use.
@@ -40,6 +43,8 @@ struct ExecutorOptions {
   bool fuse = true;
   std::vector<std::string> disabled_fusions{};  ///< By name, when `fuse` is on.
   int max_cached_plans = 16;                    ///< Sets of input shapes kept ready to run.
+  Precision precision = Precision::kFp32;
+  std::filesystem::path tuning{};  ///< Kernel choices saved by `DebugExecutor::tune`.
 };
 
 /// Runs a Model. Executors of one Model share its weights, packed ones included. An executor

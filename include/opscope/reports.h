@@ -92,6 +92,12 @@ struct TimingReport : ReportHeader {
   std::string to_csv() const;
 };
 
+/// One kernel that a GPU ran for a step, as its driver reports it.
+struct DeviceKernel {
+  std::string name{};
+  double us = kNotMeasured;
+};
+
 /// A step's time within one run: summed over a loop's trips, and without that of nested steps.
 struct StepProfile : StepInfo {
   double median_us = kNotMeasured;
@@ -99,6 +105,7 @@ struct StepProfile : StepInfo {
   double first_us = kNotMeasured;                             ///< In the warm-up run.
   std::int64_t calls = 1;
   std::string note{};
+  std::vector<DeviceKernel> device_kernels{};  ///< If asked for; from one further run.
 };
 
 /// The result of `profile`, in execution order.
@@ -114,6 +121,23 @@ struct Profile : ReportHeader {
 
   std::vector<StepProfile> steps{};
   Run run{};
+
+  std::string to_table(const TableOptions& options = {}) const;
+  std::string to_json() const;
+  std::string to_csv() const;
+};
+
+/// The result of `tune`.
+struct TuningReport {
+  struct Choice {
+    std::string step{};  ///< An op and its shapes, which several steps may share.
+    std::string default_kernel{};
+    double default_us = kNotMeasured;
+    std::string kernel{};
+    double us = kNotMeasured;
+  };
+
+  std::vector<Choice> choices{};
 
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;

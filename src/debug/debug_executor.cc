@@ -168,6 +168,11 @@ Profile DebugExecutor::profile(const ProfileOptions& options) {
                       [&](DebugSession& session) { return profile_steps(session, options); });
 }
 
+TuningReport DebugExecutor::tune(const std::filesystem::path& path, const Progress& progress) {
+  return with_session(impl(),
+                      [&](DebugSession& session) { return tune_kernels(session, path, progress); });
+}
+
 void DebugExecutor::execute_node(const NameOrIndex& node) {
   with_session(impl(), [&](DebugSession& session) {
     session.stepper().execute(find_node(session.graph(), node));

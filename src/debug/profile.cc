@@ -8,6 +8,29 @@
 namespace opscope {
 namespace {
 
+/// While `tracing`, it also lists each device step's kernels, from a replay of it just before its
+/// call.
+class ProfileTimer final : public StepTimer {
+ public:
+  void before(Runner& runner, const Plan& plan, int step) override {
+    if (tracing && plan.steps[step].side == kDevice) {
+      Device& device = *runner.target().device();
+      const Memory aside = runner.memory_aside(step);
+      RunContext context{.replay = true};
+      kernels[row_of(runner, plan, step)] =
+          device.trace([&] { runner.run_step(step, context, aside.get()); });
+    }
+    StepTimer::before(runner, plan, step);
+  }
+
+  bool run_stretch(Runner& runner, int first, int end, RunContext& context) override {
+    return !tracing && StepTimer::run_stretch(runner, first, end, context);
+  }
+
+  bool tracing = false;
+  std::map<std::size_t, std::vector<DeviceKernel>> kernels;  ///< By row.
+};
+
 int runs_for(double run_us) {
   constexpr double kBudgetUs = 1e6;
   return static_cast<int>(std::clamp(kBudgetUs / std::max(2 * run_us, 1.0), 10.0, 200.0));
@@ -17,7 +40,7 @@ int runs_for(double run_us) {
 
 Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& options) {
   if (options.runs < 0) throw invalid("runs: expected 0 or more, found {}", options.runs);
-  StepTimer timer;
+  ProfileTimer timer;
   const auto timed_run = [&](Observer* observer) {
     const int64_t start = timer.watch().now();
     session.run({observer, true});
@@ -25,6 +48,11 @@ Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& option
   };
   timed_run(&timer);
   const std::vector<StepTimer::Total> first = timer.take_totals();
+  if (session.target().device()) {  // These two runs are the ones that record its work.
+    timed_run(nullptr);
+    timed_run(&timer);
+    timer.take_totals();
+  }
   const double warm_us = timed_run(nullptr);
 
   Profile profile;
@@ -45,6 +73,9 @@ Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& option
     if (options.progress) options.progress(i + 1, run.runs);
   }
 
+  timer.tracing = options.device_kernels && session.target().device();
+  if (timer.tracing) timed_run(&timer);
+
   timer.describe(session, profile);
   const bool measurable = median(profiled) > 0;
   double steps_us = 0;
@@ -53,7 +84,8 @@ Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& option
     StepProfile& step = profile.steps.emplace_back();
     static_cast<StepInfo&>(step) = timer.rows()[row];
     step.calls = totals[row].calls;
-    calls += step.calls;
+    if (step.device == "cpu") calls += step.calls;
+    step.device_kernels = timer.kernels[row];
     step.note = step.kernel == "none" ? kNoWork : measurable ? "" : kTooFast;
     if (!measurable) continue;
     step.median_us = median(samples[row]);

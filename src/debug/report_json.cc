@@ -76,12 +76,28 @@ std::string Profile::to_json() const {
       {"runs", run.runs},         {"plain_us", run.plain_us}, {"profiled_us", run.profiled_us},
       {"steps_us", run.steps_us}, {"timer_us", run.timer_us}, {"other_us", run.other_us}};
   return report_json("opscope-profile", *this, {{"run", totals}}, [](const StepProfile& step) {
-    return OrderedJson{{"median_us", step.median_us},
-                       {"ci95_us", step.ci95_us},
-                       {"first_us", step.first_us},
-                       {"calls", step.calls},
-                       {"note", step.note}};
+    OrderedJson own{{"median_us", step.median_us},
+                    {"ci95_us", step.ci95_us},
+                    {"first_us", step.first_us},
+                    {"calls", step.calls},
+                    {"note", step.note}};
+    for (const DeviceKernel& kernel : step.device_kernels) {
+      own["device_kernels"].push_back({{"name", kernel.name}, {"us", kernel.us}});
+    }
+    return own;
   });
+}
+
+std::string TuningReport::to_json() const {
+  OrderedJson list = OrderedJson::array();
+  for (const Choice& choice : choices) {
+    list.push_back({{"step", choice.step},
+                    {"default_kernel", choice.default_kernel},
+                    {"default_us", choice.default_us},
+                    {"kernel", choice.kernel},
+                    {"us", choice.us}});
+  }
+  return format_json({{"choices", std::move(list)}});
 }
 
 }  // namespace opscope

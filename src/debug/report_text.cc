@@ -48,6 +48,22 @@ std::string bar(double share) {
   return text + partial[filled % 8];
 }
 
+std::string device_kernel_table(const std::vector<StepProfile>& steps,
+                                const TableOptions& options) {
+  std::vector<std::pair<const StepProfile*, const DeviceKernel*>> launches;
+  for (const StepProfile& step : steps) {
+    for (const DeviceKernel& kernel : step.device_kernels) launches.emplace_back(&step, &kernel);
+  }
+  std::stable_sort(launches.begin(), launches.end(),
+                   [](const auto& a, const auto& b) { return a.second->us > b.second->us; });
+  Table table({{"step", false, 24}, {"time", true}, {"GPU kernel", false, 24}});
+  for (const auto& [step, kernel] : launches) {
+    table.add_row(
+        {step->name, format_time(kernel->us), kernel->name.substr(0, kernel->name.rfind('('))});
+  }
+  return launches.empty() ? "" : "\n" + table.to_text(options.width, options.max_rows);
+}
+
 std::string heading(const ReportHeader& report, std::size_t steps) {
   return strf("{} on {}, {}", count_of(steps, "step"), report.device,
               count_of(report.threads, "thread"));
@@ -199,7 +215,8 @@ std::string Profile::to_table(const TableOptions& options) const {
       "{}; medians of {}\n\n{}Plain run: {}\nProfiled run: {} = steps {} + timer {} + other {}\n{}",
       heading(*this, steps.size()), count_of(run.runs, "run"), slowest_first(rows, options),
       format_time(run.plain_us), format_time(run.profiled_us), format_time(run.steps_us),
-      format_time(run.timer_us), format_time(run.other_us), footnotes(*this));
+      format_time(run.timer_us), format_time(run.other_us),
+      footnotes(*this) + device_kernel_table(steps, options));
 }
 
 std::string Profile::to_csv() const {
@@ -210,6 +227,30 @@ std::string Profile::to_csv() const {
                  number_cell(step.ci95_us[0]), number_cell(step.ci95_us[1]),
                  number_cell(step.first_us),   step.note};
   });
+}
+
+std::string TuningReport::to_table(const TableOptions& options) const {
+  Table table(
+      {{"step", false, 30}, {"default", false, 0, 1}, {"time", true}, {"faster"}, {"time", true}});
+  std::size_t changed = 0;
+  for (const Choice& choice : choices) {
+    const bool same = choice.kernel == choice.default_kernel;
+    table.add_row({choice.step, choice.default_kernel, format_time(choice.default_us),
+                   same ? "" : choice.kernel, same ? "" : format_time(choice.us)});
+    changed += same ? 0 : 1;
+  }
+  if (choices.empty()) return "No step of this model has more than one kernel to choose from.\n";
+  return strf("{}\nA faster kernel was found for {} of {}.\n",
+              table.to_text(options.width, options.max_rows), changed, choices.size());
+}
+
+std::string TuningReport::to_csv() const {
+  Table table({{"step"}, {"default_kernel"}, {"default_us", true}, {"kernel"}, {"us", true}});
+  for (const Choice& choice : choices) {
+    table.add_row({choice.step, choice.default_kernel, number_cell(choice.default_us),
+                   choice.kernel, number_cell(choice.us)});
+  }
+  return table.to_csv();
 }
 
 }  // namespace opscope

@@ -107,6 +107,11 @@ int StepTable::find_row(const Runner& runner, const Plan& plan, int step) {
   for (const int row : namesakes) {
     if (std::exchange(last_plan_of_row_[row], plan.id) != plan.id) return row;
   }
+  const NodeId main = plan.steps[step].main;
+  if (info.device == "cpu" && !info.declined.empty() && main != kNone &&
+      runner.target().wants_device(runner.graph().nodes[main])) {
+    fallbacks_[info.declined[0]].push_back(info.name);
+  }
   if (!namesakes.empty()) info.name += strf("#{}", namesakes.size() + 1);
   namesakes.push_back(static_cast<int>(rows_.size()));
   last_plan_of_row_.push_back(plan.id);
@@ -139,6 +144,9 @@ void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& heade
         {runner.graph().values[id].name, runner.boundary(id).type(), "row-major"});
   }
   list_elided(runner.program(), header.elided);
+  for (const auto& [reason, steps] : fallbacks_) {
+    header.warnings.push_back(strf("{} ran on the CPU: {}", quoted_list(steps, 2), reason));
+  }
   for (std::size_t i = session.graph().inputs.size(); i < runner.graph().inputs.size(); ++i) {
     header.warnings.push_back(strf("tensor '{}' is replaced, so no step is fused across it",
                                    runner.graph().values[runner.graph().inputs[i]].name));

@@ -40,6 +40,8 @@ class StepTable : public Observer {
   std::vector<std::vector<int>*> running_;
   std::map<std::tuple<const Runner*, int, std::string>, std::vector<int>> rows_by_name_;
   std::vector<std::uint64_t> last_plan_of_row_;
+  std::map<std::string, std::vector<std::string>>
+      fallbacks_;  // From a device to the CPU, by reason.
   std::unordered_map<const ResolvedNode*, const char*> fates_;  // Null for a node in a step.
 };
 

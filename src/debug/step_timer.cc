@@ -21,14 +21,24 @@ void StepTimer::before(Runner& runner, const Plan& plan, int step) {
   open_.back().start = watch_.now();
 }
 
-void StepTimer::after(Runner& runner, const Plan& /*plan*/, int /*step*/) {
-  runner.synchronize();
+void StepTimer::after(Runner& /*runner*/, const Plan& /*plan*/, int /*step*/) {
   const Open done = open_.back();
   const double us = watch_.since_us(done.start);
   open_.pop_back();
   totals_[done.row].us += std::max(us - done.nested_us, 0.0);
   ++totals_[done.row].calls;
   if (!open_.empty()) open_.back().nested_us += us + 2 * watch_.cost_ns() / 1000;
+}
+
+bool StepTimer::run_stretch(Runner& runner, int first, int end, RunContext& context) {
+  events_.time_each(runner, first, end, context, [&](int step, double us) {
+    const int row = row_of(runner, *runner.active_plan(), step);
+    totals_.resize(rows().size());
+    totals_[row].us += us;
+    ++totals_[row].calls;
+    if (!open_.empty()) open_.back().nested_us += us;
+  });
+  return true;
 }
 
 std::vector<StepTimer::Total> StepTimer::take_totals() {

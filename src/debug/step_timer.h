@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "debug/event_timer.h"
 #include "debug/step_table.h"
 #include "runtime/clock.h"
 
@@ -36,6 +37,8 @@ class StepTimer : public StepTable {
   void before(Runner& runner, const Plan& plan, int step) override;
   void after(Runner& runner, const Plan& plan, int step) override;
 
+  bool run_stretch(Runner& runner, int first, int end, RunContext& context) override;
+
   const Stopwatch& watch() const { return watch_; }
 
   /// For each row, since the last call.
@@ -49,6 +52,7 @@ class StepTimer : public StepTable {
   };
 
   Stopwatch watch_;
+  EventTimer events_;
   std::vector<Open> open_;
   std::vector<Total> totals_;
 };

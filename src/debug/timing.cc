@@ -120,7 +120,18 @@ class Timing final : public StepTimer {
     if (!isolating_) StepTimer::after(runner, plan, step);
   }
 
+  bool run_stretch(Runner& runner, int first, int end, RunContext& context) override {
+    return !isolating_ && StepTimer::run_stretch(runner, first, end, context);
+  }
+
  private:
+  void evict(Side side) {
+    if (side == kHost) return evictor_.evict();
+    Device& device = *session_.target().device();
+    device.evict_cache();
+    device.synchronize();
+  }
+
   bool is_wanted(int row) const {
     const StepInfo& step = rows()[row];
     return !node_ || std::count(step.nodes.begin(), step.nodes.end(), node_->name) > 0 ||
@@ -128,18 +139,15 @@ class Timing final : public StepTimer {
   }
 
   void time_alone(Runner& runner, const Plan& plan, int index, StepTiming& result) {
-    // A step that overwrites its input would see other values on every call.
     const Step& step = plan.steps[index];
-    const std::size_t bytes = plan.buffers[plan.slots[step.outputs[0]].buffer].bytes;
-    Memory aside;
-    if (step.in_place)
-      aside = step.side == kDevice ? runner.target().device()->allocate(bytes) : allocate(bytes);
+    const Memory aside = runner.memory_aside(index);
     RunContext context{.replay = true};
+    EventTimer events;
     const auto time_calls = [&](int64_t number) {
-      runner.synchronize();
+      if (step.side == kDevice)
+        return events.time_calls(runner, index, number, context, aside.get());
       const int64_t start = watch().now();
       for (int64_t i = 0; i < number; ++i) runner.run_step(index, context, aside.get());
-      runner.synchronize();
       return watch().since_us(start);
     };
     double calls_us = 0;
@@ -148,7 +156,7 @@ class Timing final : public StepTimer {
       const int64_t start = watch().now();
       calls_us = 0;
       for (int64_t i = 0; i < number; ++i) {
-        evictor_.evict();
+        evict(step.side);
         calls_us += time_calls(1);
       }
       return watch().since_us(start);
@@ -168,7 +176,8 @@ class Timing final : public StepTimer {
     const auto batch = [&](int64_t number) {
       const int64_t start = watch().now();
       for (int64_t i = 0; i < number; ++i) {
-        if (options_.cold_cache) evictor_.evict();
+        if (options_.cold_cache) evict(kHost);
+        if (options_.cold_cache && session_.target().device()) evict(kDevice);
         session_.run({this, true});
       }
       const double us = watch().since_us(start);

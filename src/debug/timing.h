@@ -11,6 +11,9 @@ TimingReport time_steps(GraphExecutor::Impl& session, const TimingOptions& optio
 
 Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& options);
 
+TuningReport tune_kernels(const GraphExecutor::Impl& session, const std::filesystem::path& path,
+                          const Progress& progress);
+
 // The notes on rows that have no ordinary time.
 inline constexpr const char* kNoWork = "no work: its outputs are empty";
 inline constexpr const char* kTooFast = "too fast to measure with this clock";

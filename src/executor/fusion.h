@@ -9,13 +9,13 @@
 namespace opscope {
 
 /// What one kernel is asked to compute: a node, or several fused ones.
-struct Group {
+struct Group : Fused {
   std::vector<NodeId> nodes;  ///< Producers first.
   NodeId main = kNone;        ///< The node that names the step, and whose attributes apply.
   std::string op;             ///< The node's own, or one of `fused::`.
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  Unary activation{};
+
   std::string spells{};  ///< The one op that the nodes amount to, if there is one.
 
   static Group of(const ResolvedGraph& graph, NodeId id);

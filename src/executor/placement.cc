@@ -1,5 +1,7 @@
 #include "executor/placement.h"
 
+#include <algorithm>
+
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/reference/reference.h"
@@ -13,27 +15,6 @@ Strides compacted(const Shape& shape, const Strides& strides) {
   return strides_in_order(shape, memory_order(shape, strides));
 }
 
-/// A constant laid out as asked, on the host or on a device.
-std::shared_ptr<const void> stored_as(const Constant& constant, const Strides& strides,
-                                      Device* device) {
-  const std::string format = strf("{} on {}", strides, device ? device->name() : "the host");
-  const auto made = cached_weights(format, {constant}, [&] {
-    const std::size_t bytes = byte_count({constant->dtype, constant->shape});
-    Memory host;
-    if (!device || !same_strides(constant->shape, constant->strides, strides)) {
-      host = allocate(bytes);
-      StridedCopy(size_of(constant->dtype), constant->shape, constant->strides, strides)(
-          constant->data, host.get());
-    }
-    if (!device) return host;
-    Memory remote = device->allocate(bytes);
-    device->upload(remote.get(), host ? host.get() : constant->data, bytes);
-    device->synchronize();
-    return remote;
-  });
-  return {made, made->get()};
-}
-
 }  // namespace
 
 std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Target& target,
@@ -44,13 +25,21 @@ std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Tar
   if (target.options().kernels == Kernels::kFast) {
     const auto& entries =
         (side == kDevice ? target.device_kernels() : cpu_kernels()).find(request.op);
-    for (const KernelRegistry::Entry& entry : entries) {
+    const std::string chosen = target.chosen_kernel(request);
+    std::vector<std::reference_wrapper<const KernelRegistry::Entry>> order(entries.begin(),
+                                                                           entries.end());
+    const auto first = std::find_if(order.begin(), order.end(),
+                                    [&](const auto& entry) { return entry.get().name == chosen; });
+    if (first != order.end()) std::rotate(order.begin(), first, first + 1);
+    for (const KernelRegistry::Entry& entry : order) {
+      request.chosen = entry.name == chosen;
       KernelOrReason answer = entry.prepare(request);
       if (Kernel* kernel = std::get_if<Kernel>(&answer)) {
         step.kernel = entry.name + (kernel->variant.empty() ? "" : "/" + kernel->variant);
         return std::move(*kernel);
       }
-      step.declined.push_back(entry.name + ": " + std::get<std::string>(answer));
+      const std::string& reason = std::get<std::string>(answer);
+      if (!reason.empty()) step.declined.push_back(entry.name + ": " + reason);
     }
     if (side == kDevice && entries.empty()) {
       step.declined.push_back(strf("{}: no kernel for {}", target.device()->name(), request.op));
@@ -114,11 +103,15 @@ Strides Placement::strides_on(ValueId id, Side side) const {
 
 int Placement::require(ValueId id, Side side, const Strides& strides, bool any_alignment) {
   if (stage_[id].constant) return add_constant(id, side, strides, any_alignment);
-  if (const int ready = find(id, side, &strides); ready != kNone) return ready;
+  if (const int ready = find(id, side, &strides); ready != kNone) {
+    const bool aligned =
+        side == kHost || plan_.slots[ready].offset % int64_t{kLibraryAlignment} == 0;
+    return aligned || any_alignment ? ready : copy(ready, strides);
+  }
   if (const int here = find(id, side, nullptr); here != kNone) return copy(here, strides);
   // From the other side, in one piece. Any change of layout is the device's work.
   const Strides sent = side == kHost ? strides : strides_on(id, side);
-  transfer(require(id, side == kHost ? kDevice : kHost, sent));
+  transfer(require(id, side == kHost ? kDevice : kHost, sent, true));
   return require(id, side, strides);
 }
 
@@ -130,7 +123,7 @@ int Placement::add_constant(ValueId id, Side side, const Strides& strides, bool 
       same_strides(type.shape, constant->strides, strides)) {
     buffer.data = {constant, constant->data};
   } else {
-    buffer.data = stored_as(constant, strides, side == kDevice ? target_.device() : nullptr);
+    buffer.data = weights_as(constant, strides, side == kDevice ? target_.device() : nullptr);
   }
   return add_slot({id, add_buffer(std::move(buffer)), type, strides});
 }
@@ -188,6 +181,7 @@ int Placement::transfer(int from) {
             : device->download(args.outputs[0], args.inputs[0], bytes);
   };
   step.side = kDevice;
+  step.transfers = true;
   step.op = uploads ? "Upload" : "Download";
   step.kernel = "transfer";
   step.inputs = {from};
@@ -205,8 +199,10 @@ void Placement::add_view(NodeId id) {
   for (int i = 0; i < op.output_count; ++i) {
     const int input = node.op->views_each_input ? i : 0;
     const ValueId source = node.inputs[input];
-    // A view is taken where the node is meant to run, so that a broadcast is not copied across.
-    const Side side = target_.wants_device(node) ? kDevice : kHost;
+    // Where the node is meant to run, so that a broadcast is not copied across; but never by
+    // bringing a value back from the device.
+    const bool on_device = target_.wants_device(node) || find(source, kHost, nullptr) == kNone;
+    const Side side = on_device ? kDevice : kHost;
     Strides& strides = op.inputs[input].strides;
     strides = strides_on(source, side);
     std::optional<View> view = node.op->view(op, shapes, i);
@@ -215,7 +211,7 @@ void Placement::add_view(NodeId id) {
       view = node.op->view(op, shapes, i);
     }
     if (!view) throw internal_error("{} cannot view a row-major tensor", node.label());
-    const int from = require(source, side, strides);
+    const int from = require(source, side, strides, true);
     Slot slot = plan_.slots[from];
     slot.value = node.outputs[i];
     slot.type.shape = shapes[i];
@@ -224,7 +220,7 @@ void Placement::add_view(NodeId id) {
       slot.offset += view->offset * static_cast<int64_t>(size_of(slot.type.dtype));
     }
     const int index = add_slot(std::move(slot));
-    if (plan_.home.emplace(node.outputs[i], index).second) slots_of_[node.outputs[i]] = {index};
+
     if (rearranges) {
       rearranged_by_[index] = id;
     } else if (rearranged_by_.contains(from)) {

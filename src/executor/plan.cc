@@ -20,6 +20,7 @@ class Planner {
         placement_(plan, stage_, target) {}
 
   void add_steps() {
+    upload_inputs();
     for (const Group& group : fuse(stage_, target_)) {
       if (group.nodes.size() > 1 && try_step(group, preferred_side(group))) continue;
       for (const NodeId id : group.nodes) add_node(id);
@@ -40,6 +41,21 @@ class Planner {
   }
 
  private:
+  /// Before any kernel, so that the kernels form one stretch that can be recorded.
+  void upload_inputs() {
+    for (const ValueId id : stage_.stage().inputs) {
+      const Operand* input = stage_.find(id);
+      const std::vector<NodeId>& readers = stage_.readers(id);
+      const auto on_device = [&](NodeId reader) {
+        return reader != kNone && graph_.nodes[reader].op->shapes &&
+               target_.wants_device(graph_.nodes[reader]);
+      };
+      if (input && !input->constant && std::any_of(readers.begin(), readers.end(), on_device)) {
+        placement_.require(id, kDevice, row_major(input->shape));
+      }
+    }
+  }
+
   Side preferred_side(const Group& group) const {
     return target_.wants_device(graph_.nodes[group.main]) ? kDevice : kHost;
   }
@@ -63,7 +79,7 @@ class Planner {
     static_cast<OpContext&>(request) = stage_.context(group.main, group.inputs);
     request.op = group.op;
     request.resolved = &graph_.nodes[group.main];
-    request.activation = group.activation;
+    static_cast<Fused&>(request) = group;
     for (int i = 0; i < request.input_count(); ++i) {
       if (request.has(i)) request.inputs[i].strides = placement_.strides_on(group.inputs[i], side);
     }
@@ -80,7 +96,7 @@ class Planner {
                        [](const TensorType& type) { return element_count(type.shape) == 0; });
   }
 
-  bool try_step(const Group& group, Side side, std::vector<std::string>* declined = nullptr) {
+  bool try_step(const Group& group, Side side, std::vector<std::string>* declined = nullptr) try {
     KernelRequest request = request_for(group, side);
     Step step;
     if (declined) step.declined = *declined;
@@ -89,12 +105,10 @@ class Planner {
       kernel.emplace().run = [](const KernelArgs&) {};
       step.kernel = "none";
       step.side = side;
+      for (int i = 0; i < request.input_count(); ++i)
+        kernel->input(i).packed = request.inputs[i].constant != nullptr;
     } else {
-      try {
-        kernel = choose_kernel(request, side, target_, step);
-      } catch (const std::exception&) {
-        throw current_error().within(request.resolved->label());
-      }
+      kernel = choose_kernel(request, side, target_, step);
     }
     if (declined) *declined = step.declined;
     if (!kernel) return false;
@@ -108,6 +122,8 @@ class Planner {
     for (const NodeId id : group.nodes) step.flops += flops_of(id);
     plan_.steps.push_back(std::move(step));
     return true;
+  } catch (const std::exception&) {
+    throw current_error().within(graph_.nodes[group.main].label());
   }
 
   void connect(Step& step, const Group& group, const KernelRequest& request, Kernel& kernel) {

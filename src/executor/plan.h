@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -45,8 +46,9 @@ struct Slot {
 
 struct Step {
   std::function<void(const KernelArgs&)> run;
-  int first_pointer = 0;    ///< Its inputs' and then its outputs' place in `Plan::pointers`.
-  Side side = kHost;        ///< A transfer is queued on the device, like a kernel.
+  int first_pointer = 0;  ///< Its inputs' and then its outputs' place in `Plan::pointers`.
+  Side side = kHost;      ///< A transfer is queued on the device, like a kernel.
+  bool transfers = false;
   std::vector<int> inputs;  ///< Slots; kNone where omitted.
   std::vector<int> outputs;
 
@@ -84,6 +86,9 @@ struct Plan {
   // The runner's: each operand's address, and the base addresses that those were worked out from.
   std::vector<void*> pointers;
   std::vector<const void*> bases;
+  int moves = 0;  ///< How often the device's addresses have changed, which voids any recording.
+  std::map<int, Recording> recordings;  ///< Of each stretch of device kernels, by its first step.
+  bool proven = false;                  ///< It has run to its end, so its kernels may be recorded.
 
   /// Unique within a graph: the main node's name, or one such as "copy:TENSOR".
   std::string name_of(const ResolvedGraph& graph, const Step& step) const;

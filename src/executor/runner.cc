@@ -7,6 +7,25 @@
 
 namespace opscope {
 
+namespace {
+
+/// Where to look when a plan's memory cannot be had.
+std::string greediest_step(const ResolvedGraph& graph, const Plan& plan) {
+  std::string place = "the plan";
+  std::size_t most = 0;
+  for (const Step& step : plan.steps) {
+    std::size_t bytes = step.scratch_bytes;
+    for (const int slot : step.outputs) bytes += plan.buffers[plan.slots[slot].buffer].bytes;
+    if (bytes <= most) continue;
+    most = bytes;
+    place =
+        strf("step '{}', which needs the most memory ({} bytes)", plan.name_of(graph, step), bytes);
+  }
+  return place;
+}
+
+}  // namespace
+
 Runner::Runner(std::shared_ptr<const Program> program, const Target& target,
                const ResolvedNode* parent)
     : program_(std::move(program)),
@@ -105,20 +124,23 @@ void Runner::provide_memory(Plan& plan) {
   auto known = plan.bases.begin();
   const auto note = [&](const void* base) { moved |= std::exchange(*known++, base) != base; };
   try {
-    for (const Side side : {kHost, kDevice}) {
+    for (const Side side : {kDevice, kHost}) {
       reserve(arena_[side], side, plan.arena_bytes[side]);
       reserve(scratch_[side], side, plan.scratch_bytes[side]);
       note(arena_[side].memory.get());
       note(scratch_[side].memory.get());
+      if (side == kHost || !moved) continue;
+      plan.recordings.clear();
+      ++plan.moves;
     }
     for (const int index : plan.boundaries) {
       const Slot& slot = plan.slots[index];
       provide(slot.value, slot.type.dtype, slot.type.shape);
       note(boundary_[slot.value].raw_data());
     }
-  } catch (...) {
+  } catch (const std::exception&) {
     plan.bases.clear();
-    throw;
+    throw current_error().within(greediest_step(graph(), plan));
   }
   if (!moved) return;
   plan.pointers.clear();
@@ -138,8 +160,35 @@ Plan& Runner::bind(int stage) {
   return plan;
 }
 
+Memory Runner::memory_aside(int index) const {
+  const Step& step = active_->steps[index];
+  Block block;
+  if (step.in_place) reserve(block, step.side, byte_count(active_->slots[step.outputs[0]].type));
+  return block.memory;
+}
+
+void Runner::note_queued(int first, int last) {
+  if (first_queued_ == kNone) first_queued_ = first;
+  last_queued_ = last;
+}
+
+void Runner::replay(const Recording& recording, int first, int last) {
+  note_queued(first, last);
+  recording();
+}
+
 void Runner::synchronize() {
-  if (std::exchange(device_busy_, false)) target_.device()->synchronize();
+  if (first_queued_ == kNone) return;
+  const int first = std::exchange(first_queued_, kNone);
+  try {
+    target_.device()->synchronize();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kDevice) throw;  // Bad input, which names its node already.
+    const auto name = [&](int step) { return active_->name_of(graph(), active_->steps[step]); };
+    throw error.within(first == last_queued_
+                           ? strf("step '{}'", name(first))
+                           : strf("a step from '{}' to '{}'", name(first), name(last_queued_)));
+  }
 }
 
 Error Runner::failure_of(const Step& step) {
@@ -157,40 +206,78 @@ void Runner::run_step(int index, RunContext& context, void* output) {
   const Step& step = active_->steps[index];
   void** inputs = active_->pointers.data() + step.first_pointer;
   void** outputs = inputs + step.inputs.size();
-  if (step.side == kHost) synchronize();
-  device_busy_ = step.side == kDevice;
+  Device* device = step.side == kDevice ? target_.device() : nullptr;
+  if (device) {
+    note_queued(index, index);
+    device->push_range(active_->name_of(graph(), step));
+  } else {
+    synchronize();
+  }
   step_ = &step;
   context_ = &context;
   void* const planned = std::exchange(*outputs, output ? output : *outputs);
+  const auto finish = [&] {
+    *outputs = planned;
+    if (device) device->pop_range();
+  };
   try {
     step.run({inputs, outputs, scratch_[step.side].memory.get(), context.replay, this});
   } catch (...) {
-    *outputs = planned;
+    finish();
     throw failure_of(step);
   }
-  *outputs = planned;
+  finish();
+}
+
+// Transfers stay out of recordings, so that the host's addresses are free to change. Returns the
+// step after those that it ran.
+int Runner::run_on_device(int first, RunContext& context) {
+  const std::vector<Step>& steps = active_->steps;
+  int end = first + 1;
+  const auto is_kernel = [&](int i) { return steps[i].side == kDevice && !steps[i].transfers; };
+  while (is_kernel(first) && end < std::ssize(steps) && is_kernel(end)) ++end;
+  if (context.observer)
+    return context.observer->run_stretch(*this, first, end, context) ? end : first;
+  if (!is_kernel(first)) {
+    run_step(first, context);
+    return end;
+  }
+  Recording& recording = active_->recordings[first];
+  if (!recording) {
+    recording = target_.device()->record([&] {
+      for (int i = first; i < end; ++i) run_step(i, context);
+    });
+  }
+  replay(recording, first, end - 1);
+  return end;
 }
 
 void Runner::run_steps(RunContext& context, const std::function<bool(int)>& chosen) {
   const Plan& plan = *active_;
-  const auto count = static_cast<int>(plan.steps.size());
   Observer* observer = context.observer;
   context_ = &context;
   if (observer) observer->begin(*this, plan);
-  for (int i = 0; i < count; ++i) {
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
     if (chosen && !chosen(i)) continue;
-    if (!observer) {
-      run_step(i, context);
-      continue;
+    const bool on_device = plan.steps[i].side == kDevice;
+    if (on_device && plan.proven && !chosen) {
+      if (const int end = run_on_device(i, context); end > i) {
+        i = end - 1;
+        continue;
+      }
     }
-    // Waiting for the device is no part of a host step's time.
-    if (plan.steps[i].side == kHost) synchronize();
-    observer->before(*this, plan, i);
+    if (observer) {
+      synchronize();
+      observer->before(*this, plan, i);
+    }
     run_step(i, context);
-    observer->after(*this, plan, i);
+    // Waiting for each step, as a plan's first run does, lets a failure name its step.
+    if (on_device) synchronize();
+    if (observer) observer->after(*this, plan, i);
   }
   synchronize();
   if (observer) observer->end(*this, plan);
+  active_->proven |= !chosen;
 }
 
 void Runner::run(RunContext& context) {

@@ -12,6 +12,7 @@
 namespace opscope {
 
 class Runner;
+struct RunContext;
 
 /// Watches a run, subgraphs included. It may read tensors, and call a step again as a replay.
 class Observer {
@@ -22,9 +23,16 @@ class Observer {
   virtual void begin(Runner& /*runner*/, const Plan& /*plan*/) {}
   virtual void end(Runner& /*runner*/, const Plan& /*plan*/) {}
 
-  /// Around each step. A device's step has been queued by `after`, but need not have run.
+  /// Around each step. The device is idle at both.
   virtual void before(Runner& /*runner*/, const Plan& /*plan*/, int /*step*/) {}
   virtual void after(Runner& /*runner*/, const Plan& /*plan*/, int /*step*/) {}
+
+  /// Offered a stretch of device kernels, or one transfer, of a plan that has run before. If it
+  /// runs steps [first, end) itself and says so, `before` and `after` are not called for them.
+  virtual bool run_stretch(Runner& /*runner*/, int /*first*/, int /*end*/,
+                           RunContext& /*context*/) {
+    return false;
+  }
 };
 
 struct RunContext {
@@ -78,6 +86,13 @@ class Runner final : private KernelHost {
   /// first output goes there instead.
   void run_step(int step, RunContext& context, void* output = nullptr);
 
+  /// Such an `output` for a step that works in place, and so would see other values at each call.
+  /// Null for any other step.
+  Memory memory_aside(int step) const;
+
+  /// Queues a recording of steps `first` to `last` of the active plan.
+  void replay(const Recording& recording, int first, int last);
+
   /// Waits for the device, if it has been given work.
   void synchronize();
 
@@ -96,6 +111,8 @@ class Runner final : private KernelHost {
   void reserve(Block& block, Side side, std::size_t bytes) const;
   void* address_of(const Plan& plan, int slot) const;
   Error failure_of(const Step& step);
+  int run_on_device(int first, RunContext& context);
+  void note_queued(int first, int last);
 
   void set_output(int index, Tensor value) override;
   std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
@@ -113,7 +130,8 @@ class Runner final : private KernelHost {
   std::map<std::pair<NodeId, int>, std::unique_ptr<Runner>> subrunners_;
   const Step* step_ = nullptr;  // The one running, and its context.
   RunContext* context_ = nullptr;
-  bool device_busy_ = false;
+  int first_queued_ = kNone;  // The steps that the device may still be working on.
+  int last_queued_ = kNone;
 };
 
 }  // namespace opscope

@@ -46,8 +46,10 @@ int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
                 which.name);
 }
 
-GraphExecutor::Impl::Impl(Model model, const ExecutorOptions& options)
-    : model_(std::move(model)), target_(graph(), options), inputs_(model_.inputs().size()) {
+GraphExecutor::Impl::Impl(Model model, const ExecutorOptions& options, KernelChoices choices)
+    : model_(std::move(model)),
+      target_(graph(), options, std::move(choices)),
+      inputs_(model_.inputs().size()) {
   install(model_.impl().program);
 }
 

@@ -13,7 +13,7 @@ namespace opscope {
 /// An executor's state: its inputs, its own weights, and the runner for them.
 class GraphExecutor::Impl {
  public:
-  Impl(Model model, const ExecutorOptions& options);
+  Impl(Model model, const ExecutorOptions& options, KernelChoices choices = {});
   virtual ~Impl() = default;
 
   const Model& model() const { return model_; }

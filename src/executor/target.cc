@@ -41,17 +41,22 @@ void check(const ExecutorOptions& options) {
 
 }  // namespace
 
-Target::Target(const ResolvedGraph& graph, ExecutorOptions options) : options_(std::move(options)) {
+Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices)
+    : options_(std::move(options)), choices_(std::move(choices)) {
   check(options_);
   if (options_.threads == 0) options_.threads = default_thread_count();
+  if (choices_.empty()) choices_ = load_choices(options_);
   DeviceName accelerator = DeviceName::parse(options_.device);
   default_on_device_ = !accelerator.is_cpu();
+  if (options_.kernels == Kernels::kFast) find_accelerator(graph, accelerator);
+  if (accelerator.is_cpu() && options_.precision != Precision::kFp32) {
+    throw invalid("the CPU computes in fp32; expected device cuda with another precision");
+  }
   if (options_.kernels == Kernels::kReference) {
     if (!default_on_device_) return;
     throw invalid("reference kernels run on the CPU; expected device cpu, found {}",
                   options_.device);
   }
-  find_accelerator(graph, accelerator);
   if (!accelerator.is_cpu()) backend_ = open_backend(accelerator, options_);
 }
 
@@ -65,6 +70,15 @@ bool Target::fuses(std::string_view fusion) const {
   const std::vector<std::string>& off = options_.disabled_fusions;
   return options_.fuse && options_.kernels == Kernels::kFast &&
          std::find(off.begin(), off.end(), fusion) == off.end();
+}
+
+std::string Target::chosen_kernel(const KernelRequest& request) const {
+  if (choices_.empty() || !request.resolved) return "";
+  std::vector<Shape> inputs(request.inputs.size());
+  for (int i = 0; i < request.input_count(); ++i) inputs[i] = request.shape(i);
+  auto found = choices_.find(step_key(request.resolved->op->name, inputs, request.output_shape()));
+  if (found == choices_.end()) found = choices_.find("");
+  return found == choices_.end() ? "" : found->second;
 }
 
 Memory Target::allocate_host(std::size_t bytes) const {

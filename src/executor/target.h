@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "executor/tuning.h"
 #include "graph/resolved.h"
 #include "kernels/backend.h"
 #include "opscope/graph_executor.h"
@@ -11,7 +12,8 @@ namespace opscope {
 /// Where and how one executor runs: its options, and the accelerator that they or a node name.
 class Target {
  public:
-  Target(const ResolvedGraph& graph, ExecutorOptions options);
+  /// `choices`, if there are any, take the place of the tuning file's.
+  Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices = {});
 
   const ExecutorOptions& options() const { return options_; }
 
@@ -22,12 +24,16 @@ class Target {
   bool wants_device(const ResolvedNode& node) const;
   bool fuses(std::string_view fusion) const;
 
+  /// The name of the kernel to try first, or "".
+  std::string chosen_kernel(const KernelRequest& request) const;
+
   /// Pinned, if there is a device to copy it to.
   Memory allocate_host(std::size_t bytes) const;
   Tensor allocate_tensor(const TensorType& type) const;
 
  private:
   ExecutorOptions options_;
+  KernelChoices choices_;
   bool default_on_device_ = false;
   Backend backend_;
 };

@@ -1,5 +1,7 @@
 #include "kernels/backend.h"
 
+#include <dlfcn.h>
+
 #include <charconv>
 #include <map>
 
@@ -8,8 +10,26 @@
 namespace opscope {
 namespace {
 
-Backend open_cuda(int /*index*/, const ExecutorOptions& /*options*/) {
-  throw Error(ErrorCode::kDevice, "this build of opscope has no CUDA back end");
+Error load_error(std::string_view what) {
+  return {ErrorCode::kDevice, strf("{}: {}", what, std::string(dlerror()))};
+}
+
+// The driver is looked for first: that takes no time, and is what is most often missing.
+Backend open_cuda(int index, const ExecutorOptions& options) {
+  if (!dlopen("libcuda.so.1", RTLD_NOW)) throw load_error("no NVIDIA driver was found");
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&open_backend), &self);
+  const auto path =
+      std::filesystem::canonical(self.dli_fname).replace_filename("libopscope_cuda.so");
+  if (!std::filesystem::exists(path)) {
+    throw Error(ErrorCode::kDevice, strf("opscope was built without CUDA: there is no '{}'", path));
+  }
+  void* module = dlopen(path.c_str(), RTLD_NOW);
+  void* entry = module ? dlsym(module, "opscope_open_cuda") : nullptr;
+  if (!entry) throw load_error("the CUDA back end could not be loaded");
+  Backend backend;
+  reinterpret_cast<void (*)(int, const ExecutorOptions&, Backend&)>(entry)(index, options, backend);
+  return backend;
 }
 
 std::map<std::string, OpenBackend>& backends() {

@@ -1,6 +1,7 @@
 #include "kernels/kernel.h"
 
 #include <cmath>
+#include <set>
 
 namespace opscope {
 namespace {
@@ -63,6 +64,10 @@ std::optional<Unary> unary_of(const std::string& op, const OpContext& context) {
   return std::nullopt;
 }
 
+std::optional<Unary> unary_of(const KernelRequest& request) {
+  return request.op == fused::kUnary ? request.activation : unary_of(request.op, request);
+}
+
 std::optional<Binary> binary_of(const std::string& op) {
   static const std::map<std::string, Binary> known{
       {"Add", Binary::kAdd}, {"Sum", Binary::kAdd},     {"Sub", Binary::kSub},
@@ -92,6 +97,16 @@ const std::vector<KernelRegistry::Entry>& KernelRegistry::find(const std::string
   static const std::vector<Entry> none;
   const auto found = entries_.find(op);
   return found == entries_.end() ? none : found->second;
+}
+
+std::vector<std::string> KernelRegistry::rivals() const {
+  std::set<std::string> names;
+  for (const auto& op : entries_) {
+    for (const Entry& entry : op.second) {
+      if (op.second.size() > 1) names.insert(entry.name);
+    }
+  }
+  return {names.begin(), names.end()};
 }
 
 }  // namespace opscope

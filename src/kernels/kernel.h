@@ -52,20 +52,39 @@ inline constexpr const char* kUnary = "<unary>";    // `activation` of input 0.
 inline constexpr const char* kConv = "<conv>";      // Conv, with the inputs below.
 inline constexpr const char* kMatMul = "<matmul>";  // MatMul or Gemm, likewise.
 
-// These two compute activation(product * scale + bias + residual).
+inline constexpr const char* kChain = "<chain>";          // `chain`, starting from input 0.
+inline constexpr const char* kAttention = "<attention>";  // q, transposed k, v and any mask.
+
+inline constexpr const char* kLayerNorm = "<layer_norm>";  // x, scale and any bias; the last axis.
+
+// kConv and kMatMul compute activation(product * scale + bias + residual).
 inline constexpr int kBias = 2;
 inline constexpr int kResidual = 3;  // As many elements as the output.
 inline constexpr int kScale = 4;     // A constant for each output channel; convolution only.
 }  // namespace fused
 
+/// What a fused op does, beyond its main node.
+struct Fused {
+  struct Attention {
+    float scale = 1;
+    bool zero_nan_rows = false;  ///< A row whose softmax is NaN has weights of zero.
+  };
+
+  Unary activation{};
+  std::vector<Link> chain{};
+  Attention attention{};
+  std::optional<float> epsilon{};  ///< Of a layer norm.
+};
+
 /// A node, or several fused ones, with its inputs' shapes and current layouts.
-struct KernelRequest : OpContext {
+struct KernelRequest : OpContext, Fused {
   std::string op;
   const ResolvedNode* resolved = nullptr;
   std::vector<TensorType> outputs;  ///< Without shapes, for an op that sets its outputs itself.
-  Unary activation;
   Strides copy_strides;
   int threads = 1;
+  bool chosen =
+      false;  ///< This kernel was asked for by name, so it must not decline as being slow.
   Device* device = nullptr;  ///< Null on the CPU.
 
   const Shape& output_shape() const { return outputs[0].shape; }
@@ -77,7 +96,7 @@ struct Kernel {
   struct Input {
     std::optional<Strides> strides{};
     bool packed = false;         ///< The kernel keeps its own form of this constant.
-    bool any_alignment = false;  ///< The kernel reads it as bytes.
+    bool any_alignment = false;  ///< On the CPU, it is read as bytes; on a device, by elements.
     bool in_place = false;       ///< Output 0 may take its storage if the layouts are the same.
   };
 
@@ -101,11 +120,17 @@ KernelOrReason decline(std::string_view format, const Args&... args) {
   return strf(format, args...);
 }
 
+/// A reason that reports leave out, from a kernel that is meant for quite other cases of its op.
+inline constexpr const char* kNotItsKind = "";
+
 /// The reason to decline unless the first input is float32 and no tensor is empty.
 std::optional<std::string> not_plain_float(const KernelRequest& request);
 
 /// The fast form of a one-input op, if it has one.
 std::optional<Unary> unary_of(const std::string& op, const OpContext& context);
+
+/// The same for a request, which may be for `fused::kUnary`.
+std::optional<Unary> unary_of(const KernelRequest& request);
 
 /// The fast form of a two-input op, if it has one.
 std::optional<Binary> binary_of(const std::string& op);
@@ -119,6 +144,8 @@ inline constexpr std::string_view kUnaryOps =
     "Neg Abs Pow <unary>";
 inline constexpr std::string_view kBinaryOps = "Add Sum Sub Mul Div Max Min PRelu";
 
+inline constexpr std::string_view kConvOps = "Conv <conv>";
+
 class KernelRegistry {
  public:
   using Prepare = std::function<KernelOrReason(const KernelRequest&)>;
@@ -131,6 +158,9 @@ class KernelRegistry {
   void add(std::string_view ops, const std::string& name, const Prepare& prepare);
 
   const std::vector<Entry>& find(const std::string& op) const;
+
+  /// The names of the kernels that share an op with another.
+  std::vector<std::string> rivals() const;
 
  private:
   std::map<std::string, std::vector<Entry>> entries_;

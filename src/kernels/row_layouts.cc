@@ -35,7 +35,7 @@ Lines lay_out_layer_norm(const KernelRequest& request, Kernel& kernel) {
   const int axis = request.axis(-1);
   kernel.input(0).in_place = true;
   return {product(request.shape(0), 0, axis), product(request.shape(0), axis, request.rank(0)),
-          request.attrs().real("epsilon", 1e-5F)};
+          request.epsilon.value_or(request.attrs().real("epsilon", 1e-5F))};
 }
 
 AxisSplit lay_out_reduction(const KernelRequest& request, Kernel& kernel) {

@@ -36,4 +36,15 @@ struct Unary {
 /// A float function of two elements that fast kernels know.
 enum class Binary : std::uint8_t { kAdd, kSub, kMul, kDiv, kMax, kMin, kPRelu };
 
+/// One op in a chain of element-wise ones: `unary`, or `binary` with another input.
+struct Link {
+  Unary unary{};
+  Binary binary = Binary::kAdd;
+  int operand = -1;      ///< That input, if there is one.
+  bool swapped = false;  ///< It is the left-hand one.
+};
+
+inline constexpr int kMaxChainLinks = 8;
+inline constexpr int kMaxChainInputs = 5;
+
 }  // namespace opscope

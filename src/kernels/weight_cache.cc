@@ -3,7 +3,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "runtime/elements.h"
 #include "runtime/files.h"
+#include "runtime/text.h"
 
 namespace opscope {
 namespace {
@@ -55,6 +57,37 @@ std::shared_ptr<const void> find_or_make_weights(
     sweep_at = 2 * entries.size() + 1024;
   }
   return result;
+}
+
+Memory store_as(const Strided& source, const Strides& strides, Device* device, DType dtype) {
+  const std::size_t bytes = byte_count({dtype, source.shape});
+  Memory host;
+  const std::byte* elements = source.data;
+  if (!device || !same_strides(source.shape, source.strides, strides)) {
+    host = allocate(byte_count({source.dtype, source.shape}));
+    StridedCopy(size_of(source.dtype), source.shape, source.strides, strides)(elements, host.get());
+    elements = host.get();
+  }
+  if (dtype != source.dtype) {
+    const Memory converted = allocate(bytes);
+    convert_elements(source.dtype, elements, dtype, converted.get(), element_count(source.shape));
+    host = converted;
+    elements = host.get();
+  }
+  if (!device) return host;
+  Memory remote = device->allocate(bytes);
+  device->upload(remote.get(), elements, bytes);
+  device->synchronize();
+  return remote;
+}
+
+std::shared_ptr<const void> weights_as(const Constant& constant, const Strides& strides,
+                                       Device* device, std::optional<DType> dtype) {
+  const DType wanted = dtype.value_or(constant->dtype);
+  const auto stored =
+      cached_weights(strf("{} {} on {}", wanted, strides, device ? device->name() : "the host"),
+                     {constant}, [&] { return store_as(*constant, strides, device, wanted); });
+  return {stored, stored->get()};
 }
 
 }  // namespace opscope

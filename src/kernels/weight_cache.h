@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "runtime/device.h"
 #include "runtime/strided.h"
 
 namespace opscope {
@@ -22,5 +24,12 @@ auto cached_weights(std::string format, const std::vector<Constant>& sources, co
   return std::static_pointer_cast<const Made>(find_or_make_weights(
       std::move(format), sources, [&] { return std::make_shared<const Made>(make()); }));
 }
+
+/// A copy of `source` with these compact strides and this dtype, on `device` unless that is null.
+Memory store_as(const Strided& source, const Strides& strides, Device* device, DType dtype);
+
+/// The same through the cache. The dtype is the constant's own unless given.
+std::shared_ptr<const void> weights_as(const Constant& constant, const Strides& strides,
+                                       Device* device, std::optional<DType> dtype = {});
 
 }  // namespace opscope

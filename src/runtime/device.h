@@ -1,11 +1,17 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
+#include <vector>
 
+#include "opscope/reports.h"
 #include "runtime/memory.h"
 
 namespace opscope {
+
+/// Queues, in one call, the kernels and marks that were recorded.
+using Recording = std::function<void()>;
 
 /// An accelerator as one executor sees it: its own address space, and one queue that runs work in
 /// order while the host goes on.
@@ -16,6 +22,7 @@ class Device {
   /// Such as "cuda:0".
   virtual std::string name() const = 0;
 
+  /// It may outlive this object, because executors share weights.
   virtual Memory allocate(std::size_t bytes) = 0;
 
   /// Host memory that the device copies to and from at full speed.
@@ -27,6 +34,28 @@ class Device {
 
   /// Waits for the queue, and throws if any of its work failed.
   virtual void synchronize() = 0;
+
+  /// Keeps what `queue` queues, without running it. It must not allocate, transfer or wait.
+  virtual Recording record(const std::function<void()>& queue) = 0;
+
+  /// Makes sure that events 0 to count - 1 exist.
+  virtual void reserve_events(int count) = 0;
+
+  /// Queues the taking of the time into an event.
+  virtual void mark(int event) = 0;
+
+  /// Between two events, once the queue has passed both.
+  virtual double elapsed_us(int from, int to) = 0;
+
+  /// Queues work that pushes everything out of the device's cache.
+  virtual void evict_cache() = 0;
+
+  /// Names a stretch of the calling thread's work, for the vendor's profiler.
+  virtual void push_range(const std::string& label) = 0;
+  virtual void pop_range() = 0;
+
+  /// Runs what `queue` queues, and lists the kernels that it came to.
+  virtual std::vector<DeviceKernel> trace(const std::function<void()>& queue) = 0;
 };
 
 }  // namespace opscope

@@ -12,6 +12,9 @@ namespace opscope {
 inline constexpr std::size_t kHostAlignment = 64;
 inline constexpr std::size_t kDeviceAlignment = 256;
 
+/// What a device's kernels may count on, unless they say that they need no alignment.
+inline constexpr std::size_t kLibraryAlignment = 16;
+
 using Memory = std::shared_ptr<std::byte>;
 
 /// Uninitialised, aligned and never null. Large blocks ask for huge pages.

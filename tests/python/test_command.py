@@ -120,3 +120,33 @@ def test_a_failed_write_is_exit_3_and_loses_nothing(opscope):
 )
 def test_bad_usage_is_exit_2(opscope, arguments, expected):
     assert expected in opscope.error(*arguments)
+
+
+def test_cuda_without_a_driver_or_a_device_is_exit_3(opscope):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    message = opscope.error("run", EXAMPLE, "--device", "cuda", code=3, env=hidden)
+    assert any(cause in message for cause in ("driver", "built without CUDA"))
+
+
+def test_tuning_choices_are_saved_by_cpu_and_threads_and_then_used(opscope):
+    def kernel_of_stem(*options):
+        done = opscope("inspect", EXAMPLE, "--plan", "--format", "json", *options)
+        return json.loads(done.stdout)["steps"][0]["kernel"].split("/")[0], done.stderr
+
+    path = opscope.folder / "small_cnn.tuning.json"
+    report = opscope.json("tune", EXAMPLE, "--threads", 1)["choices"]
+    assert all(choice["us"] <= choice["default_us"] for choice in report)
+    opscope("tune", EXAMPLE, "--threads", 2, "-o", path)
+    saved = json.loads(path.read_text())
+    assert len(saved["choices"]) == 2 * len(report) == 8
+    for choice in saved["choices"]:
+        if choice["step"] == "Conv [1,3,128,128] [8,3,3,3] -> [1,8,128,128]":
+            choice["kernel"] = "highway.winograd2"
+    path.write_text(json.dumps(saved))
+    assert kernel_of_stem("--threads", 2, "--tuning", path)[0] == "highway.winograd2"
+    kernel, log = kernel_of_stem("--threads", 3, "--tuning", path)
+    assert kernel == "highway.conv"
+    assert "no choices" in log
+    assert 'expected "opscope-tuning"' in opscope.error(
+        "tune", EXAMPLE, "-o", opscope.graph(chain("y"))
+    )

@@ -15,13 +15,8 @@ Chain gelu_ending(const Matcher& m, const Chain& sigmoid_like, ValueId x) {
 
   const NodeId product = m.sole_reader(sum);
   const ValueId half = m.operand_beside(product, "Mul", sum.value);
-  if (half == kNone || m.stage()[half].constant || m.sole_reader({{}, half}) != product) return {};
-  const NodeId halving = m.stage().graph().values[half].producer;
-  if (halving == kNone ||
-      m.stage().program().stage_of[halving] != m.stage().program().stage_of[product] ||
-      !m.is_near(m.operand_beside(halving, "Mul", x), 0.5)) {
-    return {};
-  }
+  const NodeId halving = m.sole_source(half);
+  if (!m.is_near(m.operand_beside(halving, "Mul", x), 0.5)) return {};
   return m.extend(m.extend(sum, halving), product);
 }
 
@@ -74,8 +69,13 @@ std::optional<Group> match_split_activation(Matcher& m, NodeId id) {
       const char* name = kind == Unary::kSwish       ? "Swish"
                          : kind == Unary::kHardSwish ? "HardSwish"
                                                      : "Gelu";
-      return Group{found->chain.nodes, id,  fused::kUnary, {x}, {found->chain.value},
-                   found->function,    name};
+      return Group{{found->function},
+                   found->chain.nodes,
+                   id,
+                   fused::kUnary,
+                   {x},
+                   {found->chain.value},
+                   name};
     }
   }
   return std::nullopt;

@@ -25,6 +25,14 @@ NodeId Matcher::sole_reader(const Chain& chain) const {
   return readers.size() == 1 && is_free(readers[0]) ? readers[0] : kNone;
 }
 
+NodeId Matcher::sole_source(ValueId id) const {
+  if (id == kNone || stage_[id].constant || stage_.readers(id).size() != 1) return kNone;
+  const NodeId producer = stage_.graph().values[id].producer;
+  const std::vector<int>& stage_of = stage_.program().stage_of;
+  return is_free(producer) && stage_of[producer] == stage_of[stage_.readers(id)[0]] ? producer
+                                                                                    : kNone;
+}
+
 ValueId Matcher::other_input(NodeId id, ValueId known) const {
   const std::vector<ValueId>& inputs = node(id).inputs;
   if (inputs.size() != 2) return kNone;

@@ -28,6 +28,7 @@ class Matcher {
 
   /// Whether a pattern may start at this node. If so, only nodes on its device are matched.
   bool start_at(NodeId id);
+  bool on_device() const { return on_device_; }
   void claim(const std::vector<NodeId>& nodes) { claimed_.insert(nodes.begin(), nodes.end()); }
   bool is_claimed(NodeId id) const { return claimed_.contains(id); }
 
@@ -37,6 +38,9 @@ class Matcher {
 
   /// The one node that reads the chain's value, if it is free and nothing else needs the value.
   NodeId sole_reader(const Chain& chain) const;
+
+  /// The node that computes a value, if it is free and only one node reads the value.
+  NodeId sole_source(ValueId id) const;
 
   /// The input of a two-input node that is not `known`; kNone if neither is.
   ValueId other_input(NodeId id, ValueId known) const;
@@ -81,5 +85,14 @@ std::optional<Group> match_split_activation(Matcher& matcher, NodeId id);
 
 /// Conv, MatMul or Gemm, with the batch norm, bias, residual and activation that follow it.
 std::optional<Group> match_product(Matcher& matcher, NodeId id);
+
+/// From the product of q and k to the product with v.
+std::optional<Group> match_attention(Matcher& matcher, NodeId id);
+
+/// From the first ReduceMean to the scale and any bias.
+std::optional<Group> match_layer_norm(Matcher& matcher, NodeId id);
+
+/// Element-wise ops in a row, on a device.
+std::optional<Group> match_chain(Matcher& matcher, NodeId id);
 
 }  // namespace opscope

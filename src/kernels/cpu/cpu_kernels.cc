@@ -10,6 +10,10 @@ const KernelRegistry& cpu_kernels() {
     add_copy_kernels(kernels);
     add_reduction_kernels(kernels);
     add_matmul_kernels(kernels);
+    add_attention_kernels(kernels);
+    add_channelwise_kernels(kernels);
+    add_winograd_kernels(kernels);
+    add_gemm_conv_kernels(kernels);
 #ifdef OPSCOPE_HAS_ONEDNN
     add_onednn_kernels(kernels);
 #endif

@@ -12,6 +12,10 @@ void add_mask_kernels(KernelRegistry& registry);
 void add_copy_kernels(KernelRegistry& registry);
 void add_reduction_kernels(KernelRegistry& registry);
 void add_matmul_kernels(KernelRegistry& registry);
+void add_attention_kernels(KernelRegistry& registry);
+void add_channelwise_kernels(KernelRegistry& registry);
+void add_winograd_kernels(KernelRegistry& registry);
+void add_gemm_conv_kernels(KernelRegistry& registry);
 void add_onednn_kernels(KernelRegistry& registry);
 
 /// Elements that a thread must have, in a pass bound by memory, to be worth its start.

@@ -18,8 +18,7 @@ Kernel following_input(const KernelRequest& request) {
 
 KernelOrReason prepare_unary(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
-  const std::optional<Unary> known =
-      request.op == fused::kUnary ? request.activation : unary_of(request.op, request);
+  const std::optional<Unary> known = unary_of(request);
   if (!known) return decline("needs constant bounds, or an exponent of 2 or 3");
   Kernel kernel = following_input(request);
   kernel.run = [function = *known, count = element_count(request.shape(0)),

@@ -14,19 +14,18 @@ constexpr int64_t kBlockFloats = 80 * 1024;
 /// Multiply-adds below which another thread costs more than it saves.
 constexpr int64_t kLeastWorkPerThread = 1 << 16;
 
-/// Piece `index` of `total` cut into `count` pieces, each a multiple of `unit` but for the last.
-Range piece(int64_t total, int64_t unit, int64_t index, int64_t count) {
-  const int64_t units = ceil_div(total, unit);
-  return {std::min(units * index / count * unit, total),
-          std::min(units * (index + 1) / count * unit, total)};
-}
-
 /// The even block size, a multiple of `unit`, that covers `total` in blocks of about `most`.
 int64_t even_block(int64_t total, int64_t most, int64_t unit) {
   return round_up(ceil_div(total, ceil_div(total, most)), unit);
 }
 
 }  // namespace
+
+Range piece(int64_t total, int64_t unit, int64_t index, int64_t count) {
+  const int64_t units = ceil_div(total, unit);
+  return {std::min(units * index / count * unit, total),
+          std::min(units * (index + 1) / count * unit, total)};
+}
 
 MatrixView MatrixView::part(Range row_range, Range column_range) const {
   const int64_t offset = row_range.begin * row_stride + column_range.begin * column_stride;

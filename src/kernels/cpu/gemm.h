@@ -17,6 +17,9 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
+/// Piece `index` of `total` cut into `count` pieces, each a multiple of `unit` but for the last.
+Range piece(int64_t total, int64_t unit, int64_t index, int64_t count);
+
 /// A float matrix with any strides, at any alignment.
 struct MatrixView {
   const void* data = nullptr;
@@ -67,6 +70,7 @@ class GemmPlan {
   int parts() const { return row_parts_ * column_parts_; }
   Range rows(int part) const;
   Range columns(int part) const;
+  int64_t block_depth() const { return block_depth_; }
 
   /// The floats, and the row stride, of the buffer that a part's `fetch` may fill.
   int64_t buffer_size() const { return block_rows_ * buffer_stride(); }

@@ -1,50 +1,25 @@
 // MatMul and Gemm.
-#include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/gemm.h"
+#include "kernels/matmul_batch.h"
 #include "kernels/weight_cache.h"
 #include "runtime/threads.h"
 
 namespace opscope {
 namespace {
 
-/// The shapes and strides of a batch of products. Where every product has the same right-hand
-/// matrix and the left-hand rows are evenly spaced, it is one tall product instead.
-struct Problem {
-  MatMulGeometry geometry;
-  Strides a;
-  Strides b;
+MatrixView left_matrix(const MatMulBatch& batch, const void* data) {
+  return {data, batch.geometry.m, batch.geometry.k, batch.a[batch.a.size() - 2], batch.a.back()};
+}
 
-  Problem(const KernelRequest& request, const Strides& b_strides)
-      : geometry(matmul_geometry(request)),
-        a(geometry.matrix_strides(request, 0, request.strides(0))),
-        b(geometry.matrix_strides(request, 1, b_strides)) {
-    if (!shares_b()) return;
-    Shape shape = geometry.batch;
-    shape.insert(shape.end(), {geometry.m, geometry.k});
-    const int64_t rows = element_count(geometry.batch) * geometry.m;
-    if (std::optional<Strides> tall = reshape_strides(shape, a, {rows, geometry.k})) {
-      a = std::move(*tall);
-      b.erase(b.begin(), b.end() - 2);
-      geometry.batch.clear();
-      geometry.m = rows;
-    }
-  }
-
-  bool shares_b() const {
-    return std::all_of(b.begin(), b.end() - 2, [](int64_t stride) { return stride == 0; });
-  }
-  MatrixView left(const void* data) const {
-    return {data, geometry.m, geometry.k, a[a.size() - 2], a.back()};
-  }
-  MatrixView right(const void* data) const {
-    return {data, geometry.k, geometry.n, b[b.size() - 2], b.back()};
-  }
-};
+MatrixView right_matrix(const MatMulBatch& batch, const void* data) {
+  return {data, batch.geometry.k, batch.geometry.n, batch.b[batch.b.size() - 2], batch.b.back()};
+}
 
 class MatMul {
  public:
-  MatMul(const KernelRequest& request, const Problem& problem, std::shared_ptr<const Memory> packed)
+  MatMul(const KernelRequest& request, const MatMulBatch& problem,
+         std::shared_ptr<const Memory> packed)
       : problem_(problem),
         batch_(problem.geometry.batch, {problem.a, problem.b}),
         plan_(problem.geometry.m, problem.geometry.k, problem.geometry.n,
@@ -90,17 +65,18 @@ class MatMul {
         operands.panels = reinterpret_cast<const float*>(packed_->get()) + columns.begin * g.k;
       } else {
         float* panels = buffer + plan_.buffer_size();
-        pack_panels(problem_.right(args.in(1) + at[1]).part({0, g.k}, columns), g.alpha, panels);
+        pack_panels(right_matrix(problem_, args.in(1) + at[1]).part({0, g.k}, columns), g.alpha,
+                    panels);
         operands.panels = panels;
       }
-      const MatrixView a = problem_.left(args.in(0) + at[0]);
+      const MatrixView a = left_matrix(problem_, args.in(0) + at[0]);
       plan_.run(part, operands, [&](Range rows, Range depths) {
         return plan_.fetch(a.part(rows, depths), buffer);
       });
     });
   }
 
-  Problem problem_;
+  MatMulBatch problem_;
   StridedLoop<2> batch_;
   GemmPlan plan_;
   std::shared_ptr<const Memory> packed_;
@@ -114,9 +90,9 @@ class MatMul {
 std::shared_ptr<const Memory> packed_weights(const KernelRequest& request) {
   const Constant& weights = request.inputs[1].constant;
   if (!weights) return nullptr;
-  const Problem stored(request, weights->strides);
+  const MatMulBatch stored(request, request.strides(0), weights->strides);
   if (!stored.shares_b()) return nullptr;
-  const MatrixView b = stored.right(weights->data);
+  const MatrixView b = right_matrix(stored, weights->data);
   const float alpha = stored.geometry.alpha;
   return cached_weights(strf("panels of {}: {} {} {} {}", gemm_kernels().panel_width, b.rows,
                              b.row_stride, b.column_stride, alpha),
@@ -125,7 +101,7 @@ std::shared_ptr<const Memory> packed_weights(const KernelRequest& request) {
 
 KernelOrReason prepare_matmul(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
-  const Problem problem(request, request.strides(1));
+  const MatMulBatch problem(request, request.strides(0), request.strides(1));
   const MatMulGeometry& g = problem.geometry;
   std::shared_ptr<const Memory> packed = packed_weights(request);
 
@@ -137,14 +113,13 @@ KernelOrReason prepare_matmul(const KernelRequest& request) {
   const MatMul product(request, problem, std::move(packed));
   kernel.scratch_bytes = product.scratch_bytes();
 
-  const Shape& c = request.has(fused::kBias) ? request.shape(fused::kBias) : Shape{g.n};
-  if (!request.has(fused::kBias) ||
-      (g.beta == 1 && element_count(c) == g.n && (c.empty() || c.back() == g.n))) {
+  if (has_plain_bias(request)) {
     kernel.run = [product](const KernelArgs& args) { product.run(args, nullptr); };
     return kernel;
   }
   // Gemm's C is not a plain bias, so the output starts as beta * C.
   if (request.has(fused::kResidual)) return decline("needs C to be one row, beside a residual");
+  const Shape& c = request.shape(fused::kBias);
   const StridedLoop<1> c_loop(g.output, {broadcast_strides(c, row_major(c), g.output)});
   kernel.run = [product, c_loop, beta = g.beta](const KernelArgs& args) {
     float* next = args.out();

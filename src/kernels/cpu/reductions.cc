@@ -76,7 +76,8 @@ KernelOrReason prepare_sum(const KernelRequest& request) {
 
 void add_reduction_kernels(KernelRegistry& registry) {
   registry.add("Softmax LogSoftmax", "highway.softmax", prepare_softmax);
-  registry.add("LayerNormalization", "highway.layer_norm", prepare_layer_norm);
+  registry.add(strf("LayerNormalization {}", fused::kLayerNorm), "highway.layer_norm",
+               prepare_layer_norm);
   registry.add("ReduceSum ReduceMean GlobalAveragePool", "highway.sum", prepare_sum);
 }
 

@@ -127,7 +127,7 @@ KernelOrReason prepare(const KernelRequest& request) {
 }  // namespace
 
 void add_onednn_kernels(KernelRegistry& registry) {
-  registry.add(strf("Conv {}", fused::kConv), "onednn.conv", prepare<make_conv>);
+  registry.add(kConvOps, "onednn.conv", prepare<make_conv>);
   registry.add("MaxPool AveragePool", "onednn.pool", prepare<make_pool>);
 }
 

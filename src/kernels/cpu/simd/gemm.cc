@@ -32,8 +32,6 @@ struct Tile {
   const Unary* clip;
 };
 
-#define OPSCOPE_UNROLL _Pragma("GCC unroll 8")
-
 template <int kRows>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   V sums[kRows][kVectors];
@@ -46,7 +44,7 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
 
   const float* b = tile.b;
-  const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
+  const auto step = [&](int64_t k) OPSCOPE_INLINE {
     V right[kVectors];
     OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
     b += kWidth;
@@ -65,7 +63,7 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
   for (; k < tile.k; ++k) step(k);
 
-  const auto each = [&](const auto& work) HWY_ATTR __attribute__((always_inline)) {
+  const auto each = [&](const auto& work) OPSCOPE_INLINE {
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
       OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) work(sums[r][v], r, v * kLanes);
     }
@@ -85,8 +83,6 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
   each([&, c = tile.c](V& sum, int64_t r, int64_t j) HWY_ATTR { store(sum, c + r * stride + j); });
 }
-
-#undef OPSCOPE_UNROLL
 
 void multiply_rows(const Tile& tile, int64_t rows) {
   switch (rows) {

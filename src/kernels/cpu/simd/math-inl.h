@@ -18,6 +18,10 @@
 
 #include "kernels/cpu/simd/simd.h"
 
+// For the lambdas and the short loops of code whose vectors must stay in registers.
+#define OPSCOPE_INLINE HWY_ATTR __attribute__((always_inline))
+#define OPSCOPE_UNROLL _Pragma("GCC unroll 8")
+
 HWY_BEFORE_NAMESPACE();
 namespace opscope::HWY_NAMESPACE {
 
@@ -58,6 +62,15 @@ HWY_INLINE V clip(V x, V low, V high) {
 #else
   x = hn::IfThenElse(hn::Lt(x, low), low, x);
   return hn::IfThenElse(hn::Gt(x, high), high, x);
+#endif
+}
+
+/// NaN if either is.
+HWY_INLINE V larger(V a, V b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Or(hn::Max(b, a), hn::VecFromMask(D(), hn::IsNaN(b)));  // All ones is a NaN.
+#else
+  return hn::IfThenElse(hn::Or(hn::IsNaN(b), hn::Gt(b, a)), b, a);
 #endif
 }
 

@@ -92,7 +92,7 @@ void binary(Binary function, const float* left, int64_t left_step, const float* 
     OPSCOPE_CASE(kSub, hn::Sub(a, b));
     OPSCOPE_CASE(kMul, hn::Mul(a, b));
     OPSCOPE_CASE(kDiv, hn::Div(a, b));
-    OPSCOPE_CASE(kMax, hn::IfThenElse(hn::Or(hn::IsNaN(b), hn::Gt(b, a)), b, a));
+    OPSCOPE_CASE(kMax, larger(a, b));
     OPSCOPE_CASE(kMin, hn::IfThenElse(hn::Or(hn::IsNaN(b), hn::Lt(b, a)), b, a));
     OPSCOPE_CASE(kPRelu, hn::IfThenElse(hn::Lt(a, splat(0)), hn::Mul(a, b), a));
   }
@@ -115,9 +115,9 @@ float sum(const float* x, int64_t count) {
 }
 
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {
-  const auto larger = [](V a, V b) HWY_ATTR { return hn::Max(a, b); };
+  const auto max = [](V a, V b) HWY_ATTR { return hn::Max(a, b); };
   const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
-  const V top = splat(lane_max(fold(x, count, splat(-INFINITY), -INFINITY, larger, larger)));
+  const V top = splat(lane_max(fold(x, count, splat(-INFINITY), -INFINITY, max, max)));
   const auto weight = [&](V value) HWY_ATTR { return exp_nonpositive(hn::Sub(value, top)); };
   if (logarithm) {
     const auto add_weight = [&](V total, V value) HWY_ATTR { return add(total, weight(value)); };
@@ -128,6 +128,31 @@ void softmax(const float* x, float* y, int64_t count, bool logarithm) {
   map(y, count, weight, Source{x});
   const V scale = splat(1 / sum(y, count));
   map(y, count, [&](V value) HWY_ATTR { return hn::Mul(value, scale); }, Source{y});
+}
+
+float attend(float* scores, float scale, const float* mask, int64_t count) {
+  const float zero = 0;
+  const Source added = mask ? Source{mask} : Source{&zero, 0};
+  const int64_t whole = count / kLanes * kLanes;
+  const V factor = splat(scale);
+  V last = hn::MulAdd(load_part(scores + whole, count - whole), factor,
+                      added.part(whole, count - whole));
+  last = hn::IfThenElse(hn::FirstN(D(), count - whole), last, splat(-INFINITY));
+  V top = last;
+  for (int64_t i = 0; i < whole; i += kLanes) {
+    const V score = hn::MulAdd(load(scores + i), factor, added.at(i));
+    store(score, scores + i);
+    top = hn::Max(top, score);
+  }
+  top = splat(lane_max(top));
+  V total = exp_nonpositive(hn::Sub(last, top));
+  if (whole < count) store_part(total, scores + whole, count - whole);
+  for (int64_t i = 0; i < whole; i += kLanes) {
+    const V weight = exp_nonpositive(hn::Sub(load(scores + i), top));
+    store(weight, scores + i);
+    total = hn::Add(total, weight);
+  }
+  return lane_sum(total);
 }
 
 void layer_norm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
@@ -196,7 +221,8 @@ void transpose(const void* source, int64_t from_stride, void* destination, int64
 }  // namespace
 
 const RowKernels* rows_table() {
-  static constexpr RowKernels kTable{unary, binary, affine, softmax, layer_norm, sum, transpose};
+  static constexpr RowKernels kTable{unary,  binary,     affine, softmax,
+                                     attend, layer_norm, sum,    transpose};
   return &kTable;
 }
 

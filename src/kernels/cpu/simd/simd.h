@@ -27,6 +27,10 @@ struct RowKernels {
 
   void (*softmax)(const float* x, float* y, int64_t count, bool logarithm);
 
+  /// Replaces scores with exp(score * scale + mask - the largest such), and returns their sum.
+  /// `mask` may be null.
+  float (*attend)(float* scores, float scale, const float* mask, int64_t count);
+
   /// `bias` may be null.
   void (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                      int64_t count);
@@ -62,5 +66,62 @@ struct GemmKernels {
   void (*multiply)(const GemmBlock& block);
 };
 const GemmKernels& gemm_kernels();
+
+/// Where channels-last pixels go: y = activation(value + bias + residual).
+struct PixelOutput {
+  float* y = nullptr;
+  int64_t channels = 0;
+  const float* bias = nullptr;
+  const float* residual = nullptr;  ///< Laid out as `y`, and possibly `y` itself.
+  Unary activation{};
+};
+
+/// Neighbouring output pixels whose windows have the same taps. Steps count floats.
+struct WindowRow {
+  enum Mode { kWeigh, kSum, kMax };
+
+  Mode mode = kWeigh;
+  const float* x = nullptr;  ///< The first pixel's first tap.
+  int64_t pixels = 0;
+  int64_t pixel_step = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_step = 0;
+  int64_t column_step = 0;
+  float factor = 1;                ///< Of a sum.
+  const float* weights = nullptr;  ///< Each tap's are padded to whole vectors.
+  int64_t weight_row_step = 0;
+  int64_t weight_column_step = 0;
+};
+using SlideWindow = void (*)(const WindowRow& row, const PixelOutput& output);
+SlideWindow window_slider();
+
+/// A channels-last image, and the corner of a tile in it, which may lie in the padding.
+struct Plane {
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+  int64_t y = 0;
+  int64_t x = 0;
+
+  int64_t size() const { return height * width * channels; }
+  bool holds(int64_t i, int64_t j) const {
+    return y + i >= 0 && y + i < height && x + j >= 0 && x + j < width;
+  }
+  int64_t offset(int64_t i, int64_t j) const { return ((y + i) * width + x + j) * channels; }
+};
+
+/// A transformed tile's points lie `point_step` floats apart, each padded to whole vectors.
+struct WinogradKernels {
+  /// From [channel][tap][width] to [channel][width] at each point.
+  void (*filters)(const float* panel, int64_t channels, int64_t width, float* to,
+                  int64_t point_step);
+  void (*input)(const float* image, const Plane& tile, float* to, int64_t point_step);
+  void (*output)(const float* from, int64_t point_step, const Plane& tile,
+                 const PixelOutput& output);
+};
+
+/// For tiles of 4x4 or 2x2 outputs.
+const WinogradKernels& winograd_kernels(int size);
 
 }  // namespace opscope

@@ -1,0 +1,231 @@
+// An NVIDIA GPU through the CUDA runtime, and the module's entry point.
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+
+#include "kernels/cuda/nvidia/launch.h"
+#include "kernels/cuda/nvidia/libraries.h"
+#include "runtime/errors.h"
+
+namespace opscope::cuda {
+
+void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Clears an error that is not sticky, so that the executor stays usable.
+  throw Error(ErrorCode::kDevice,
+              strf("CUDA could not {}: {}", action, std::string(cudaGetErrorString(status))));
+}
+
+namespace {
+
+/// Makes a device the calling thread's, and gives the host program its own back.
+class Current {
+ public:
+  explicit Current(int device) : device_(device) {
+    if (cudaGetDevice(&outer_) != cudaSuccess || outer_ != device) cudaSetDevice(device);
+  }
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    if (outer_ >= 0 && outer_ != device_) cudaSetDevice(outer_);
+  }
+
+ private:
+  int device_;
+  int outer_ = -1;
+};
+
+std::shared_ptr<CUstream_st> make_stream(int index) {
+  const Current current(index);
+  cudaStream_t stream = nullptr;
+  // Non-blocking, so that the host program's work on the default stream cannot break a capture.
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+class NvidiaGpu final : public Gpu {
+ public:
+  NvidiaGpu(int index, Precision precision)
+      : Gpu(precision), index_(index), stream_(make_stream(index)) {}
+
+  std::string name() const override { return strf("cuda:{}", index_); }
+
+  Memory allocate(std::size_t bytes) override {
+    const Current current(index_);
+    void* data = nullptr;
+    check(cudaMalloc(&data, std::max<std::size_t>(bytes, 1)), strf("allocate {} bytes", bytes));
+    return {static_cast<std::byte*>(data), cudaFree};
+  }
+
+  // With unified addressing, which every 64-bit platform has, kernels reach it by the same pointer.
+  Memory allocate_pinned(std::size_t bytes) override {
+    const Current current(index_);
+    void* data = nullptr;
+    check(cudaHostAlloc(&data, std::max<std::size_t>(bytes, 1), cudaHostAllocMapped),
+          strf("pin {} bytes", bytes));
+    return {static_cast<std::byte*>(data), cudaFreeHost};
+  }
+
+  void upload(void* device, const void* host, std::size_t bytes) override {
+    const Current current(index_);
+    check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream()),
+          "copy to the device");
+  }
+
+  void download(void* host, const void* device, std::size_t bytes) override {
+    const Current current(index_);
+    check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream()),
+          "copy from the device");
+  }
+
+  void launch(const Body& body) override {
+    const Current current(index_);
+    check(launch_body(body, stream()), "launch a kernel");
+  }
+
+  std::optional<LibraryCall> prepare(const BlasProblem& problem) override {
+    const Current current(index_);
+    if (!blas_) blas_ = std::make_unique<Blas>(stream());
+    return on_this_device(blas_->prepare(problem, precision()));
+  }
+  std::optional<LibraryCall> prepare(const ConvProblem& problem) override {
+    return from_dnn(problem);
+  }
+  std::optional<LibraryCall> prepare(const PoolProblem& problem) override {
+    return from_dnn(problem);
+  }
+
+  Recording record(const std::function<void()>& queue) override {
+    const Current current(index_);
+    // Thread-local, so that other executors may allocate and wait in the meantime.
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "begin a capture");
+    capturing_ = true;
+    std::exception_ptr failure;
+    try {
+      queue();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    capturing_ = false;
+    cudaGraph_t captured = nullptr;
+    const cudaError_t ended = cudaStreamEndCapture(stream(), &captured);
+    const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph(captured,
+                                                                         cudaGraphDestroy);
+    if (failure) std::rethrow_exception(failure);
+    check(ended, "end a capture");
+
+    cudaGraphExec_t made = nullptr;
+    check(cudaGraphInstantiate(&made, graph.get(), 0), "instantiate a graph");
+    const std::shared_ptr<CUgraphExec_st> executable(made, cudaGraphExecDestroy);
+    check(cudaGraphUpload(made, stream()), "upload a graph");
+    return [this, executable] {
+      const Current replaying(index_);
+      check(cudaGraphLaunch(executable.get(), stream()), "launch a graph");
+    };
+  }
+
+  void reserve_events(int count) override {
+    const Current current(index_);
+    while (std::ssize(events_) < count) {
+      cudaEvent_t event = nullptr;
+      check(cudaEventCreate(&event), "create an event");
+      events_.emplace_back(event, cudaEventDestroy);
+    }
+  }
+
+  // In a capture, only an external event becomes a node that takes the time.
+  void mark(int event) override {
+    const Current current(index_);
+    check(cudaEventRecordWithFlags(events_[event].get(), stream(),
+                                   capturing_ ? cudaEventRecordExternal : cudaEventRecordDefault),
+          "record an event");
+  }
+
+  double elapsed_us(int from, int to) override {
+    float ms = 0;
+    check(cudaEventElapsedTime(&ms, events_[from].get(), events_[to].get()), "read an event");
+    return 1000.0 * ms;
+  }
+
+  void evict_cache() override {
+    const Current current(index_);
+    int bytes = 0;
+    check(cudaDeviceGetAttribute(&bytes, cudaDevAttrL2CacheSize, index_),
+          "ask for the cache's size");
+    if (!sweep_) sweep_ = allocate(std::size_t{2} * bytes);
+    check(cudaMemsetAsync(sweep_.get(), 0, std::size_t{2} * bytes, stream()), "evict the cache");
+  }
+
+  void push_range(const std::string& label) override { nvtxRangePushA(label.c_str()); }
+  void pop_range() override { nvtxRangePop(); }
+
+  std::vector<DeviceKernel> trace(const std::function<void()>& queue) override {
+    const Current current(index_);
+    return trace_kernels(stream(), [&] {
+      queue();
+      wait();
+    });
+  }
+
+ private:
+  cudaStream_t stream() const { return stream_.get(); }
+
+  void wait() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
+
+  template <class Problem>
+  std::optional<LibraryCall> from_dnn(const Problem& problem) {
+    const Current current(index_);
+    if (!dnn_) dnn_ = std::make_unique<Dnn>(*this, stream());
+    return on_this_device(dnn_->prepare(problem));
+  }
+
+  std::optional<LibraryCall> on_this_device(std::optional<LibraryCall> call) const {
+    if (!call) return call;
+    call->run = [index = index_, run = call->run](const Operands& operands) {
+      const Current current(index);
+      run(operands);
+    };
+    return call;
+  }
+
+  int index_;
+  std::shared_ptr<CUstream_st> stream_;
+  std::unique_ptr<Blas> blas_;
+  std::unique_ptr<Dnn> dnn_;
+  std::vector<std::shared_ptr<CUevent_st>> events_;
+  Memory sweep_;
+  bool capturing_ = false;
+};
+
+void check_device(int index) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    throw Error(ErrorCode::kDevice,
+                strf("no NVIDIA driver for CUDA {} was found; it is missing or too old",
+                     CUDART_VERSION / 1000));
+  }
+  if (status != cudaErrorNoDevice) check(status, "start");
+  if (count == 0)
+    throw Error(ErrorCode::kDevice, "the NVIDIA driver is present, but there is no CUDA device");
+  if (index >= count) {
+    throw Error(ErrorCode::kDevice,
+                strf("there is no device cuda:{}; expected cuda:0 to cuda:{}", index, count - 1));
+  }
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index),
+        "ask about the device");
+  if (major < 8)
+    throw Error(ErrorCode::kDevice,
+                strf("cuda:{} has compute capability {}; expected 8 or newer", index, major));
+}
+
+}  // namespace
+}  // namespace opscope::cuda
+
+extern "C" void opscope_open_cuda(int index, const opscope::ExecutorOptions& options,
+                                  opscope::Backend& backend) {
+  opscope::cuda::check_device(index);
+  backend = opscope::cuda::make_backend(
+      std::make_shared<opscope::cuda::NvidiaGpu>(index, options.precision));
+}

@@ -1,0 +1,13 @@
+// What cuBLASLt and cuDNN are documented to compute for a problem, in plain loops. They use only
+// the fields that the real libraries are given.
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+namespace opscope::testing {
+
+void run_blas(const cuda::BlasProblem& problem, DType dtype, const cuda::Operands& operands);
+void run_conv(const cuda::ConvProblem& problem, DType dtype, const cuda::Operands& operands);
+void run_pooling(const cuda::PoolProblem& problem, const cuda::Operands& operands);
+
+}  // namespace opscope::testing
