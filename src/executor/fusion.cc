@@ -15,9 +15,9 @@ Group Group::of(const ResolvedGraph& graph, NodeId id) {
 }
 
 const std::vector<std::string>& fusion_names() {
-  static const std::vector<std::string> names{"batch_norm", "bias",      "residual",
-                                              "activation", "gelu",      "swish",
-                                              "layer_norm", "attention", "chain"};
+  static const std::vector<std::string> names{"batch_norm", "bias",  "residual",   "activation",
+                                              "gelu",       "swish", "layer_norm", "attention",
+                                              "bottleneck", "chain"};
   return names;
 }
 
@@ -52,6 +52,7 @@ std::vector<Group> fuse(BoundStage& stage, const Target& target) {
       groups.push_back(std::move(fused->second));
     }
   }
+  join_bottlenecks(stage, target, groups);
   return groups;
 }
 

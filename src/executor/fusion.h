@@ -18,6 +18,8 @@ struct Group : Fused {
 
   std::string spells{};  ///< The one op that the nodes amount to, if there is one.
 
+  std::vector<Group> parts{};  ///< The groups that it joins, which can also run one by one.
+
   static Group of(const ResolvedGraph& graph, NodeId id);
 };
 

@@ -21,10 +21,7 @@ class Planner {
 
   void add_steps() {
     upload_inputs();
-    for (const Group& group : fuse(stage_, target_)) {
-      if (group.nodes.size() > 1 && try_step(group, preferred_side(group))) continue;
-      for (const NodeId id : group.nodes) add_node(id);
-    }
+    for (const Group& group : fuse(stage_, target_)) add_group(group);
     for (const ValueId id : stage_.stage().outputs) placement_.export_value(id);
   }
 
@@ -60,6 +57,13 @@ class Planner {
     return target_.wants_device(graph_.nodes[group.main]) ? kDevice : kHost;
   }
 
+  void add_group(const Group& group) {
+    if (group.nodes.size() > 1 && try_step(group, preferred_side(group))) return;
+    for (const Group& part : group.parts) add_group(part);
+    if (!group.parts.empty()) return;
+    for (const NodeId id : group.nodes) add_node(id);
+  }
+
   void add_node(NodeId id) {
     const Op& op = *graph_.nodes[id].op;
     if (op.view && (!op.is_view || op.is_view(stage_.context(id)))) {
@@ -74,13 +78,15 @@ class Planner {
     }
   }
 
-  KernelRequest request_for(const Group& group, Side side) const {
+  KernelRequest request_for(const Group& group, Side side, int first_placed = 0) const {
     KernelRequest request;
     static_cast<OpContext&>(request) = stage_.context(group.main, group.inputs);
     request.op = group.op;
     request.resolved = &graph_.nodes[group.main];
     static_cast<Fused&>(request) = group;
-    for (int i = 0; i < request.input_count(); ++i) {
+    for (const Group& part : group.parts)
+      request.parts.push_back(request_for(part, side, request.parts.empty() ? 0 : 1));
+    for (int i = first_placed; i < request.input_count(); ++i) {
       if (request.has(i)) request.inputs[i].strides = placement_.strides_on(group.inputs[i], side);
     }
     for (const ValueId id : group.outputs) {

@@ -61,6 +61,10 @@ inline constexpr const char* kLayerNorm = "<layer_norm>";  // x, scale and any b
 inline constexpr int kBias = 2;
 inline constexpr int kResidual = 3;  // As many elements as the output.
 inline constexpr int kScale = 4;     // A constant for each output channel; convolution only.
+inline constexpr int kConvInputs = 5;
+
+/// Three convolutions, the request's `parts`. It has kConvInputs inputs for each of them in turn.
+inline constexpr const char* kBottleneck = "<bottleneck>";
 }  // namespace fused
 
 /// What a fused op does, beyond its main node.
@@ -80,7 +84,8 @@ struct Fused {
 struct KernelRequest : OpContext, Fused {
   std::string op;
   const ResolvedNode* resolved = nullptr;
-  std::vector<TensorType> outputs;  ///< Without shapes, for an op that sets its outputs itself.
+  std::vector<TensorType> outputs;   ///< Without shapes, for an op that sets its outputs itself.
+  std::vector<KernelRequest> parts;  ///< A tensor between two of them has no strides.
   Strides copy_strides;
   int threads = 1;
   bool chosen =

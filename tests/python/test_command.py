@@ -131,7 +131,8 @@ def test_cuda_without_a_driver_or_a_device_is_exit_3(opscope):
 def test_tuning_choices_are_saved_by_cpu_and_threads_and_then_used(opscope):
     def kernel_of_stem(*options):
         done = opscope("inspect", EXAMPLE, "--plan", "--format", "json", *options)
-        return json.loads(done.stdout)["steps"][0]["kernel"].split("/")[0], done.stderr
+        (stem,) = (step for step in json.loads(done.stdout)["steps"] if step["name"] == "stem")
+        return stem["kernel"].split("/")[0], done.stderr
 
     path = opscope.folder / "small_cnn.tuning.json"
     report = opscope.json("tune", EXAMPLE, "--threads", 1)["choices"]

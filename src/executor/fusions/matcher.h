@@ -95,4 +95,7 @@ std::optional<Group> match_layer_norm(Matcher& matcher, NodeId id);
 /// Element-wise ops in a row, on a device.
 std::optional<Group> match_chain(Matcher& matcher, NodeId id);
 
+/// Joins a convolution, a depthwise one and another, on the CPU.
+void join_bottlenecks(const BoundStage& stage, const Target& target, std::vector<Group>& groups);
+
 }  // namespace opscope

@@ -56,26 +56,37 @@ class Channelwise {
     const int64_t line_work = w_.x.output * w_.channels * w_.taps();
     parallel_for(w_.batch * w_.y.output, ceil_div(2 * kElementsPerThread, line_work),
                  [&](int64_t begin, int64_t end) {
-                   for (int64_t line = begin; line < end; ++line) {
-                     const Stretch* down = down_.data();
-                     while (down->outputs.end <= line % w_.y.output) ++down;
-                     for (const Stretch& across : across_) run(args, line, *down, across);
-                   }
+                   (*this)(args, {args.in(0),
+                                  0,
+                                  {begin, end},
+                                  args.out() + begin * w_.x.output * w_.channels,
+                                  nullptr});
                  });
   }
 
+  void operator()(const KernelArgs& args, const LineBand& band) const {
+    for (int64_t line = band.lines.begin; line < band.lines.end; ++line) {
+      const Stretch* down = down_.data();
+      while (down->outputs.end <= line % w_.y.output) ++down;
+      for (const Stretch& across : across_) run(args, band, line, *down, across);
+    }
+  }
+
  private:
-  void run(const KernelArgs& args, int64_t line, const Stretch& down, const Stretch& across) const {
+  void run(const KernelArgs& args, const LineBand& band, int64_t line, const Stretch& down,
+           const Stretch& across) const {
     const int64_t y = w_.y.origin(line % w_.y.output) + down.taps.begin * w_.y.dilation;
     const int64_t x = w_.x.origin(across.outputs.begin) + across.taps.begin * w_.x.dilation;
     const int64_t inside = down.taps.size() * across.taps.size();
     const int64_t from =
-        inside == 0 ? 0 : ((line / w_.y.output * w_.y.input + y) * w_.x.input + x) * w_.channels;
+        inside == 0
+            ? 0
+            : ((line / w_.y.output * w_.y.input + y - band.x_first) * w_.x.input + x) * w_.channels;
     const int64_t to = (line * w_.x.output + across.outputs.begin) * w_.channels;
     const float* residual = epilogue_.residual(args);
     WindowRow row{
         .mode = mode_,
-        .x = args.in(0) + from,
+        .x = band.x + from,
         .pixels = across.outputs.size(),
         .pixel_step = w_.x.stride * w_.channels,
         .rows = down.taps.size(),
@@ -89,8 +100,8 @@ class Channelwise {
       row.weight_row_step = w_.x.kernel * weight_step_;
       row.weight_column_step = weight_step_;
     }
-    slide_(row, {args.out() + to, w_.channels, epilogue_.bias(args),
-                 residual ? residual + to : nullptr, epilogue_.activation});
+    slide_(row, {band.y + (to - band.lines.begin * w_.x.output * w_.channels), w_.channels,
+                 epilogue_.bias(args), residual ? residual + to : nullptr, epilogue_.activation});
   }
 
   PlaneWindow w_;
@@ -107,8 +118,7 @@ class Channelwise {
 KernelOrReason prepare_depthwise(const KernelRequest& request) {
   if (auto reason = not_plane_window(request)) return *reason;
   const PlaneWindow window(request, conv_window(request));
-  if (request.shape(1)[1] != 1 || window.filters != window.channels || window.channels == 1)
-    return kNotItsKind;
+  if (!is_depthwise(request)) return kNotItsKind;
   Kernel kernel = window_kernel(request);
   kernel.run = Channelwise(request, window, WindowRow::kWeigh);
   return kernel;
@@ -123,6 +133,10 @@ KernelOrReason prepare_pool(const KernelRequest& request) {
 }
 
 }  // namespace
+
+LineConv depthwise_lines(const KernelRequest& request) {
+  return {Channelwise(request, {request, conv_window(request)}, WindowRow::kWeigh)};
+}
 
 void add_channelwise_kernels(KernelRegistry& registry) {
   registry.add(kConvOps, "highway.depthwise", prepare_depthwise);

@@ -68,4 +68,15 @@ std::shared_ptr<const Memory> pack_filters(
   });
 }
 
+bool is_depthwise(const KernelRequest& request) {
+  const int64_t channels = request.shape(0)[1];
+  return channels > 1 && request.shape(1)[1] == 1 && request.shape(1)[0] == channels;
+}
+
+bool reads_planes(const KernelRequest& request) {
+  return request.shape(0)[1] <= 4 && !request.strides(0).empty() &&
+         is_row_major(request.shape(0), request.strides(0)) &&
+         conv_window(request).dilations.back() == 1;
+}
+
 }  // namespace opscope

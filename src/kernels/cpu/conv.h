@@ -33,6 +33,10 @@ struct PlaneWindow {
   int64_t taps() const { return y.kernel * x.kernel; }
   int64_t pixels() const { return batch * y.output * x.output; }
 
+  bool is_pointwise() const {
+    return taps() == 1 && y.stride * x.stride == 1 && y.output == y.input && x.output == x.input;
+  }
+
   int64_t batch;
   int64_t channels;
   int64_t filters;  ///< The output's channels.
@@ -70,5 +74,30 @@ struct ConvEpilogue {
 std::shared_ptr<const Memory> pack_filters(
     const KernelRequest& request, const std::string& format, int64_t floats,
     const std::function<void(const float* panel, int64_t first, float* packed)>& place);
+
+bool is_depthwise(const KernelRequest& request);
+
+/// Whether a convolution reads its input row-major. An image's few channels would make very short
+/// runs channels-last, after a change of layout.
+bool reads_planes(const KernelRequest& request);
+
+/// Part of a convolution's output. Lines are counted through the whole batch.
+struct LineBand {
+  const float* x;
+  int64_t x_first;  ///< The input line that `x` starts at.
+  Range lines;
+  float* y;  ///< Where the first of those goes.
+  float* scratch;
+};
+
+/// A convolution that computes a band on the calling thread. `args` has its bias and residual.
+struct LineConv {
+  std::function<void(const KernelArgs& args, const LineBand& band)> run;
+  int64_t scratch_floats = 0;
+};
+
+/// Unless it is pointwise, it must be given its whole input.
+LineConv gemm_conv_lines(const KernelRequest& request);
+LineConv depthwise_lines(const KernelRequest& request);
 
 }  // namespace opscope

@@ -14,15 +14,14 @@ constexpr int64_t kBlock = 8;
 
 class GemmConv {
  public:
-  GemmConv(const KernelRequest& request, const PlaneWindow& w, bool planar)
+  GemmConv(const KernelRequest& request, const PlaneWindow& w, bool planar, int threads)
       : w_(w),
         epilogue_(request),
         depth_(w.channels * w.taps()),
-        plan_(w.pixels(), depth_, w.filters, request.threads),
+        plan_(w.pixels(), depth_, w.filters, threads),
         planar_(planar),
         pixel_step_(planar ? 1 : w.channels),
-        pointwise_(!planar && w.taps() == 1 && w.y.stride * w.x.stride == 1 &&
-                   w.pixels() == w.batch * w.y.input * w.x.input) {
+        pointwise_(!planar && w.is_pointwise()) {
     const int64_t width = gemm_kernels().panel_width;
     packed_ = pack_filters(
         request, planar ? "filters by channel" : "filters by tap", packed_size(depth_, w.filters),
@@ -52,21 +51,17 @@ class GemmConv {
 
   void operator()(const KernelArgs& args) const {
     parallel_parts(plan_.parts(), [&](int part) {
-      float* buffer = reinterpret_cast<float*>(args.scratch) + part * buffer_floats();
-      const GemmOperands operands{
-          reinterpret_cast<const float*>(packed_->get()) + plan_.columns(part).begin * depth_,
-          args.out(),
-          w_.filters,
-          epilogue_.bias(args),
-          epilogue_.residual(args),
-          epilogue_.activation};
-      const MatrixView input{args.in(0), w_.pixels(), depth_, depth_, 1};
-      plan_.run(part, operands, [&](Range rows, Range depths) {
-        if (pointwise_) return plan_.fetch(input.part(rows, depths), buffer);
-        gather(args.in(0), rows, runs_[depths.begin / plan_.block_depth()], buffer);
-        return Rows{buffer, plan_.buffer_stride()};
-      });
+      const Range pixels = plan_.rows(part);
+      compute(args, args.in(0), 0, pixels, plan_.columns(part),
+              args.out() + pixels.begin * w_.filters,
+              reinterpret_cast<float*>(args.scratch) + part * buffer_floats());
     });
+  }
+
+  void operator()(const KernelArgs& args, const LineBand& band) const {
+    compute(args, band.x, band.x_first * w_.x.input,
+            {band.lines.begin * w_.x.output, band.lines.end * w_.x.output}, {0, w_.filters}, band.y,
+            band.scratch);
   }
 
  private:
@@ -80,6 +75,26 @@ class GemmConv {
   };
 
   int64_t buffer_floats() const { return plan_.buffer_size() + 2 * kBlock; }
+
+  /// `x` starts at input pixel `x_first`, and `y` at the first of `pixels`.
+  void compute(const KernelArgs& args, const float* x, int64_t x_first, Range pixels, Range filters,
+               float* y, float* buffer) const {
+    const float* residual = epilogue_.residual(args);
+    const GemmOperands operands{
+        reinterpret_cast<const float*>(packed_->get()) + filters.begin * depth_,
+        y,
+        w_.filters,
+        epilogue_.bias(args),
+        residual ? residual + pixels.begin * w_.filters : nullptr,
+        epilogue_.activation};
+    plan_.run({0, pixels.size()}, filters, operands, [&](Range rows, Range depths) {
+      const int64_t first = pixels.begin - x_first;
+      rows = {first + rows.begin, first + rows.end};
+      if (pointwise_) return plan_.fetch(MatrixView{x, 0, 0, depth_, 1}.part(rows, depths), buffer);
+      gather(x, rows, runs_[depths.begin / plan_.block_depth()], buffer);
+      return Rows{buffer, plan_.buffer_stride()};
+    });
+  }
 
   void gather(const float* input, Range rows, const std::vector<Run>& runs, float* row) const {
     const int64_t image_size = w_.channels * w_.y.input * w_.x.input;
@@ -136,18 +151,21 @@ KernelOrReason prepare_gemm_conv(const KernelRequest& request) {
   if (auto reason = not_plane_window(request)) return *reason;
   if (request.attrs().integer("group", 1) != 1) return decline("needs one group");
   const PlaneWindow window(request, conv_window(request));
-  // An image's few channels would make very short runs, after a change of layout.
-  const bool planar = window.channels <= 4 && window.x.dilation == 1 &&
-                      is_row_major(request.shape(0), request.strides(0));
+  const bool planar = reads_planes(request);
   Kernel kernel = window_kernel(request);
   if (planar) kernel.input(0).strides.reset();
-  const GemmConv conv(request, window, planar);
+  const GemmConv conv(request, window, planar, request.threads);
   kernel.scratch_bytes = conv.scratch_bytes();
   kernel.run = conv;
   return kernel;
 }
 
 }  // namespace
+
+LineConv gemm_conv_lines(const KernelRequest& request) {
+  const GemmConv conv(request, {request, conv_window(request)}, reads_planes(request), 1);
+  return {conv, static_cast<int64_t>(conv.scratch_bytes() / sizeof(float))};
+}
 
 void add_gemm_conv_kernels(KernelRegistry& registry) {
   registry.add(kConvOps, "highway.conv", prepare_gemm_conv);

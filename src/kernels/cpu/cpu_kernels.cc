@@ -12,6 +12,7 @@ const KernelRegistry& cpu_kernels() {
     add_matmul_kernels(kernels);
     add_attention_kernels(kernels);
     add_channelwise_kernels(kernels);
+    add_bottleneck_kernels(kernels);
     add_winograd_kernels(kernels);
     add_gemm_conv_kernels(kernels);
 #ifdef OPSCOPE_HAS_ONEDNN

@@ -82,13 +82,19 @@ GemmPlan::GemmPlan(int64_t m, int64_t k, int64_t n, int threads)
   const int64_t panels = ceil_div(n, kernels_->panel_width);
   const double work = static_cast<double>(std::max<int64_t>(m, 4) * k) * static_cast<double>(n);
   const auto useful = static_cast<int>(std::clamp<double>(work / kLeastWorkPerThread, 1, threads));
-  // The grid whose largest part costs least, counting its arithmetic and what it must read.
+  // The grid whose largest part costs least, in multiply-adds for each step in depth. Steps before
+  // and after this one mostly share out rows, so sharing out columns moves tensors between cores'
+  // caches.
+  constexpr int64_t kWeightCost = 3;
+  constexpr int64_t kExchangeCost = 12;
   int64_t best = INT64_MAX;
   for (int down = 1; down <= std::min<int64_t>(useful, tiles); ++down) {
     const auto across = static_cast<int>(std::min<int64_t>(useful / down, panels));
-    const int64_t height = std::min(ceil_div(tiles, down) * kernels_->tile_rows, m);
+    const int64_t height = ceil_div(m, down);
     const int64_t width = ceil_div(panels, across) * kernels_->panel_width;
-    if (const int64_t cost = height * width + 8 * (height + width); cost < best) {
+    const int64_t exchanged = across > 1 ? height + height * width / k : 0;
+    if (const int64_t cost = (height + kWeightCost) * width + kExchangeCost * exchanged;
+        cost < best) {
       best = cost;
       row_parts_ = down;
       column_parts_ = across;
@@ -96,21 +102,19 @@ GemmPlan::GemmPlan(int64_t m, int64_t k, int64_t n, int threads)
   }
   block_depth_ = std::min(even_block(k, kDeepestBlock, 16), k);
   block_rows_ =
-      even_block(ceil_div(tiles, row_parts_) * kernels_->tile_rows,
-                 std::min<int64_t>(kBlockFloats / block_depth_, 252), kernels_->tile_rows);
+      even_block(ceil_div(m, row_parts_), std::min<int64_t>(kBlockFloats / block_depth_, 252),
+                 kernels_->tile_rows);
 }
 
-Range GemmPlan::rows(int part) const {
-  return piece(m_, kernels_->tile_rows, part / column_parts_, row_parts_);
-}
+Range GemmPlan::rows(int part) const { return piece(m_, 1, part / column_parts_, row_parts_); }
 
 Range GemmPlan::columns(int part) const {
   return piece(n_, kernels_->panel_width, part % column_parts_, column_parts_);
 }
 
 Rows GemmPlan::fetch(const MatrixView& block, float* buffer) const {
-  // Rows a multiple of 1 KiB apart compete for a few cache sets.
-  const bool conflicts = block.row_stride % 256 == 0 && block.rows > kernels_->tile_rows &&
+  // Rows a multiple of 4 KiB apart compete for a few cache sets.
+  const bool conflicts = block.row_stride % 1024 == 0 && block.rows > kernels_->tile_rows &&
                          n_ / column_parts_ > 4 * kernels_->panel_width;
   if ((block.column_stride == 1 || block.columns == 1) && !conflicts) {
     return {static_cast<const float*>(block.data), block.row_stride};

@@ -79,15 +79,15 @@ class GemmPlan {
   /// Rows of a plain matrix: in place if the micro-kernel reads them well there, else copied.
   Rows fetch(const MatrixView& block, float* buffer) const;
 
-  /// Computes one part. `fetch(rows, depths)` gives each block of the left-hand matrix as `Rows`.
+  /// Computes these rows and columns. `fetch(rows, depths)` gives each block of the left-hand
+  /// matrix as `Rows`.
   template <class Fetch>
-  void run(int part, const GemmOperands& operands, const Fetch& fetch) const {
-    const Range all = rows(part);
+  void run(Range all, Range across, const GemmOperands& operands, const Fetch& fetch) const {
     for (int64_t i = all.begin; i < all.end; i += block_rows_) {
       const Range some{i, std::min(i + block_rows_, all.end)};
       for (int64_t k = 0; k < k_; k += block_depth_) {
         const Range depths{k, std::min(k + block_depth_, k_)};
-        multiply(operands, fetch(some, depths), some, columns(part), depths);
+        multiply(operands, fetch(some, depths), some, across, depths);
       }
     }
   }

@@ -70,7 +70,7 @@ class MatMul {
         operands.panels = panels;
       }
       const MatrixView a = left_matrix(problem_, args.in(0) + at[0]);
-      plan_.run(part, operands, [&](Range rows, Range depths) {
+      plan_.run(plan_.rows(part), columns, operands, [&](Range rows, Range depths) {
         return plan_.fetch(a.part(rows, depths), buffer);
       });
     });

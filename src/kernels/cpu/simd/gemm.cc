@@ -6,6 +6,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/gemm.cc"
 #include <hwy/foreach_target.h>
 
+#include <algorithm>
+
 #include "kernels/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,138 +19,167 @@ constexpr int kTileRows = 6;
 constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 constexpr int64_t kWidth = kVectors * kLanes;
 constexpr int64_t kUnroll = 4;
-constexpr int64_t kLineFloats = 16;
 
-struct Tile {
+/// The panels that one strip of rows goes through before the next strip starts: they stay in the
+/// level-2 cache, and the strip in level 1.
+constexpr int64_t kGroupFloats = 16 * 1024;
+
+/// A few rows of a block, across some of its panels.
+struct Strip {
   const float* a;
-  int64_t a_stride;
   const float* b;
-  int64_t k;
-  const float* prefetch;  ///< A cache line from here on is fetched every `kUnroll` steps.
+  int64_t panels;
   float* c;
   int64_t c_stride;
   const float* bias;
   const float* addend;
-  const Unary* clip;
+  const char* prefetch;   ///< Where to start fetching during the first panel.
+  int64_t prefetch_step;  ///< In bytes, twice every `kUnroll` steps.
 };
 
+/// With all 16 of AVX2's registers in use, GCC shuffles the sums about and spills one, which costs
+/// a tenth of the speed. Naming the instruction keeps each sum where it is.
+HWY_INLINE void accumulate(V& sum, V a, V b) {
+#if HWY_TARGET == HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+  sum = V{raw};
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <int kRows>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
+HWY_INLINE void multiply_tile(const GemmBlock& block, const Strip& strip, int64_t panel) {
+  const int64_t column = panel * kWidth;
+  const int64_t stride = strip.c_stride;
   V sums[kRows][kVectors];
   const float* a[kRows];
   OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = tile.a + r * tile.a_stride;
+    a[r] = strip.a + r * block.a_stride;
     OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = splat(0);
-    __builtin_prefetch(tile.c + r * tile.c_stride, 1);
-    if (tile.addend) __builtin_prefetch(tile.addend + r * tile.c_stride);
+    __builtin_prefetch(strip.c + r * stride + column, 1);
+    if (strip.addend) __builtin_prefetch(strip.addend + r * stride + column);
   }
 
-  const float* b = tile.b;
+  const float* b = strip.b + panel * block.panel_stride;
   const auto step = [&](int64_t k) OPSCOPE_INLINE {
     V right[kVectors];
     OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
     b += kWidth;
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
       const V left = splat(a[r][k]);
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-      }
+      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], left, right[v]);
     }
   };
-  const float* prefetch = tile.prefetch;
+  const char* prefetch = strip.prefetch + panel * block.panel_stride * int64_t{sizeof(float)};
+  const int64_t prefetch_step = strip.prefetch_step;
   int64_t k = 0;
-  for (const int64_t end = tile.k - kUnroll; k <= end; k += kUnroll, prefetch += kLineFloats) {
+  for (const int64_t end = block.k - kUnroll; k <= end;
+       k += kUnroll, prefetch += 2 * prefetch_step) {
     __builtin_prefetch(prefetch, 0, 2);
+    __builtin_prefetch(prefetch + prefetch_step, 0, 2);
     OPSCOPE_UNROLL for (int64_t u = 0; u < kUnroll; ++u) step(k + u);
   }
-  for (; k < tile.k; ++k) step(k);
+  for (; k < block.k; ++k) step(k);
 
   const auto each = [&](const auto& work) OPSCOPE_INLINE {
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) work(sums[r][v], r, v * kLanes);
+      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v)
+          work(sums[r][v], r * stride, column + v * kLanes);
     }
   };
-  const int64_t stride = tile.c_stride;
-  if (const float* bias = tile.bias) {
+  if (const float* bias = strip.bias) {
     each([&](V& sum, int64_t, int64_t j) HWY_ATTR { sum = hn::Add(sum, load(bias + j)); });
   }
-  if (const float* addend = tile.addend) {
-    each([&](V& sum, int64_t r, int64_t j)
-             HWY_ATTR { sum = hn::Add(sum, load(addend + r * stride + j)); });
+  if (const float* addend = strip.addend) {
+    each([&](V& sum, int64_t row, int64_t j)
+             HWY_ATTR { sum = hn::Add(sum, load(addend + row + j)); });
   }
-  if (tile.clip) {
-    const V low = splat(tile.clip->alpha);
-    const V high = splat(tile.clip->beta);
+  if (block.activation.kind == Unary::kClip) {
+    const V low = splat(block.activation.alpha);
+    const V high = splat(block.activation.beta);
     each([&](V& sum, int64_t, int64_t) HWY_ATTR { sum = clip(sum, low, high); });
   }
-  each([&, c = tile.c](V& sum, int64_t r, int64_t j) HWY_ATTR { store(sum, c + r * stride + j); });
+  each([&, c = strip.c](V& sum, int64_t row, int64_t j) HWY_ATTR { store(sum, c + row + j); });
 }
 
-void multiply_rows(const Tile& tile, int64_t rows) {
+template <int kRows>
+HWY_NOINLINE void multiply_strip(const GemmBlock& block, const Strip& strip) {
+  for (int64_t panel = 0; panel < strip.panels; ++panel) multiply_tile<kRows>(block, strip, panel);
+}
+
+void multiply_rows(const GemmBlock& block, const Strip& strip, int64_t rows) {
   switch (rows) {
-    case 6: return multiply_tile<6>(tile);
-    case 5: return multiply_tile<5>(tile);
-    case 4: return multiply_tile<4>(tile);
-    case 3: return multiply_tile<3>(tile);
-    case 2: return multiply_tile<2>(tile);
-    default: return multiply_tile<1>(tile);
+    case 6: return multiply_strip<6>(block, strip);
+    case 5: return multiply_strip<5>(block, strip);
+    case 4: return multiply_strip<4>(block, strip);
+    case 3: return multiply_strip<3>(block, strip);
+    case 2: return multiply_strip<2>(block, strip);
+    default: return multiply_strip<1>(block, strip);
   }
 }
 
-/// A tile narrower than a panel, worked in a full-width copy.
-void multiply_narrow(const Tile& tile, int64_t rows, int64_t columns) {
+/// The columns after a strip's whole panels, worked in a full-width copy.
+void multiply_rest(const GemmBlock& block, const Strip& strip, int64_t rows, int64_t columns) {
+  const auto copy = [&](const float* from, float* to) OPSCOPE_INLINE {
+    int64_t j = 0;
+    for (; j + kLanes <= columns; j += kLanes) store(load(from + j), to + j);
+    for (; j < columns; ++j) to[j] = from[j];
+  };
   float bias[kWidth] = {};
-  float values[kTileRows * kWidth] = {};
-  const std::size_t bytes = columns * sizeof(float);
-  Tile wide = tile;
-  wide.c = values;
-  wide.c_stride = kWidth;
-  if (tile.bias) wide.bias = static_cast<float*>(std::memcpy(bias, tile.bias, bytes));
-  if (tile.addend) wide.addend = values;
-  for (int64_t r = 0; tile.addend && r < rows; ++r) {
-    std::memcpy(values + r * kWidth, tile.addend + r * tile.c_stride, bytes);
+  float values[kTileRows * kWidth];
+  const int64_t first = strip.panels * kWidth;
+  if (strip.bias) copy(strip.bias + first, bias);
+  for (int64_t r = 0; strip.addend && r < rows; ++r) {
+    std::fill_n(values + r * kWidth, kWidth, 0);
+    copy(strip.addend + r * strip.c_stride + first, values + r * kWidth);
   }
-  multiply_rows(wide, rows);
-  for (int64_t r = 0; r < rows; ++r) {
-    std::memcpy(tile.c + r * tile.c_stride, values + r * kWidth, bytes);
-  }
+  multiply_rows(block,
+                {strip.a, strip.b + strip.panels * block.panel_stride, 1, values, kWidth,
+                 strip.bias ? bias : nullptr, strip.addend ? values : nullptr, strip.prefetch, 0},
+                rows);
+  for (int64_t r = 0; r < rows; ++r)
+    copy(values + r * kWidth, strip.c + r * strip.c_stride + first);
 }
 
 void multiply(const GemmBlock& block) {
-  const bool clips = block.activation.kind == Unary::kClip;
-  Tile tile{};
-  tile.a_stride = block.a_stride;
-  tile.k = block.k;
-  tile.c_stride = block.c_stride;
-  tile.clip = clips ? &block.activation : nullptr;
-  const int64_t panel_size = block.k * kWidth;
-  for (int64_t j = 0; j < block.n; j += kWidth) {
-    tile.b = block.b + j / kWidth * block.panel_stride;
-    tile.bias = block.bias ? block.bias + j : nullptr;
-    // Weights come from far away, so the first tiles of each panel fetch the next panel.
-    const float* next = j + kWidth < block.n ? tile.b + block.panel_stride : block.b_next;
-    int64_t fetched = next ? 0 : panel_size;
-    for (int64_t i = 0, rows = 0; i < block.m; i += rows) {
-      // Two middling tiles at the end are faster than a full one and a thin one.
+  const bool activates =
+      block.activation.kind != Unary::kClip && block.activation.kind != Unary::kIdentity;
+  const auto activate = activates ? row_kernels().unary : nullptr;
+  const int64_t group_width = HWY_MAX(kGroupFloats / (block.k * kWidth), 1) * kWidth;
+  // Weights come from far away, so each strip fetches its share of the next group's.
+  const int64_t strips = (block.m + kTileRows - 1) / kTileRows;
+  const int64_t share = block.k * kWidth * int64_t{sizeof(float)} / strips;
+  const int64_t fetches = HWY_MAX(block.k / kUnroll * 2, 1);
+  const int64_t prefetch_step = HWY_MIN((share + fetches - 1) / fetches, 64);
+  for (int64_t j = 0; j < block.n; j += group_width) {
+    const int64_t columns = HWY_MIN(group_width, block.n - j);
+    const float* b = block.b + j / kWidth * block.panel_stride;
+    const float* next =
+        j + columns < block.n ? b + columns / kWidth * block.panel_stride : block.b_next;
+    const auto* prefetch = reinterpret_cast<const char*>(next ? next : b);
+    for (int64_t i = 0, rows = 0; i < block.m; i += rows, prefetch += share) {
+      // Two middling strips at the end are faster than a full one and a thin one.
       const int64_t left = block.m - i;
       rows = left <= kTileRows ? left : left < kTileRows + 4 ? (left + 1) / 2 : kTileRows;
-      tile.a = block.a + i * block.a_stride;
-      tile.c = block.c + i * block.c_stride + j;
-      tile.addend = block.addend ? block.addend + i * block.c_stride + j : nullptr;
-      tile.prefetch = fetched < panel_size ? next + fetched : tile.b;
-      fetched += block.k / kUnroll * kLineFloats;
-      if (j + kWidth <= block.n) {
-        multiply_rows(tile, rows);
-      } else {
-        multiply_narrow(tile, rows, block.n - j);
+      const int64_t corner = i * block.c_stride + j;
+      const Strip strip{block.a + i * block.a_stride,
+                        b,
+                        columns / kWidth,
+                        block.c + corner,
+                        block.c_stride,
+                        block.bias ? block.bias + j : nullptr,
+                        block.addend ? block.addend + corner : nullptr,
+                        prefetch,
+                        prefetch_step};
+      multiply_rows(block, strip, rows);
+      if (columns % kWidth != 0) multiply_rest(block, strip, rows, columns % kWidth);
+      for (int64_t r = 0; activates && r < rows; ++r) {
+        activate(block.activation, strip.c + r * block.c_stride, strip.c + r * block.c_stride,
+                 columns);
       }
     }
-  }
-  if (clips || block.activation.kind == Unary::kIdentity) return;
-  const auto activate = row_kernels().unary;
-  for (int64_t i = 0; i < block.m; ++i) {
-    float* row = block.c + i * block.c_stride;
-    activate(block.activation, row, row, block.n);
   }
 }
 

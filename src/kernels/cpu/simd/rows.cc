@@ -135,9 +135,11 @@ float attend(float* scores, float scale, const float* mask, int64_t count) {
   const Source added = mask ? Source{mask} : Source{&zero, 0};
   const int64_t whole = count / kLanes * kLanes;
   const V factor = splat(scale);
-  V last = hn::MulAdd(load_part(scores + whole, count - whole), factor,
-                      added.part(whole, count - whole));
-  last = hn::IfThenElse(hn::FirstN(D(), count - whole), last, splat(-INFINITY));
+  V last = splat(-INFINITY);
+  if (whole < count) {
+    const V score = hn::MulAdd(load(scores + whole), factor, added.part(whole, count - whole));
+    last = hn::IfThenElse(hn::FirstN(D(), count - whole), score, last);
+  }
   V top = last;
   for (int64_t i = 0; i < whole; i += kLanes) {
     const V score = hn::MulAdd(load(scores + i), factor, added.at(i));
@@ -145,8 +147,11 @@ float attend(float* scores, float scale, const float* mask, int64_t count) {
     top = hn::Max(top, score);
   }
   top = splat(lane_max(top));
-  V total = exp_nonpositive(hn::Sub(last, top));
-  if (whole < count) store_part(total, scores + whole, count - whole);
+  V total = splat(0);
+  if (whole < count) {
+    total = exp_nonpositive(hn::Sub(last, top));
+    store(total, scores + whole);
+  }
   for (int64_t i = 0; i < whole; i += kLanes) {
     const V weight = exp_nonpositive(hn::Sub(load(scores + i), top));
     store(weight, scores + i);

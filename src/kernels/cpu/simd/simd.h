@@ -29,6 +29,7 @@ struct RowKernels {
 
   /// Replaces scores with exp(score * scale + mask - the largest such), and returns their sum.
   /// `mask` may be null.
+  /// The scores must be padded to whole vectors.
   float (*attend)(float* scores, float scale, const float* mask, int64_t count);
 
   /// `bias` may be null.
@@ -52,7 +53,7 @@ struct GemmBlock {
   int64_t a_stride = 0;
   const float* b = nullptr;  ///< Panels of `panel_width` columns, each stored row by row.
   int64_t panel_stride = 0;
-  const float* b_next = nullptr;  ///< What to prefetch during the last panel, if anything.
+  const float* b_next = nullptr;  ///< What to prefetch during the last panels, if anything.
   float* c = nullptr;
   int64_t c_stride = 0;
   const float* bias = nullptr;    ///< One for each column, if any.
