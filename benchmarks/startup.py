@@ -26,15 +26,18 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_m
 """
 
 
-def ours(model: Path, inputs: Path) -> tuple[float, float]:
+def process(*arguments: object) -> tuple[float, float]:
     """Seconds and KiB."""
     start = time.perf_counter()
-    command = [str(part) for part in (COMMAND, "run", model, "-i", inputs, "--threads", 2)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+    with subprocess.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
-        raise SystemExit(f"opscope failed on {model}")
+        raise SystemExit(f"opscope failed on {arguments}")
     return time.perf_counter() - start, usage.ru_maxrss
+
+
+def ours(model: Path, inputs: Path) -> tuple[float, float]:
+    return process("run", model, "-i", inputs, "--threads", 2)
 
 
 def theirs(model: Path, inputs: Path) -> tuple[float, float]:
@@ -57,6 +60,8 @@ def main() -> None:
             a, b = (statistics.median(each[side][figure] for each in rounds) for side in (0, 1))
             line += f" {a * unit:9.0f} {b * unit:11.0f} {a / b:6.2f}"
         print(line, flush=True)
+    idle = statistics.median(process("--version")[0] for _ in range(ROUNDS))
+    print(f"Of opscope's times, {1000 * idle:.0f} ms is starting the process and its libraries.")
 
 
 if __name__ == "__main__":

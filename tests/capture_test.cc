@@ -138,6 +138,21 @@ TEST(PartialExecution, ResumesAndInvalidatesOnlyWhatDependsOnAChange) {
   EXPECT_EQ(time.real_calls["a"], 1);
 }
 
+TEST(PartialExecution, DoesNotTakeAPlanThatWasOnlyDescribedForOneThatRan) {
+  DebugExecutor executor(Model::parse(R"({"format": "opscope", "version": 1,
+      "inputs": [{"name": "x", "dtype": "float32", "shape": ["n"]},
+                 {"name": "z", "dtype": "float32", "shape": [1]}],
+      "nodes": [{"op": "Neg", "inputs": ["x"], "outputs": ["a"]},
+                {"op": "Neg", "inputs": ["z"], "outputs": ["b"]},
+                {"op": "Add", "inputs": ["a", "b"], "outputs": ["y"]}], "outputs": ["y"]})"));
+  executor.set_input("x", floats({1}));
+  executor.set_input("z", floats({7}));
+  executor.run();
+  executor.set_input("x", floats(std::vector<float>(100, 1)));
+  executor.plan();
+  EXPECT_THAT(values(executor.get_tensor("b")), ElementsAre(-7));
+}
+
 TEST(PartialExecution, SurvivesAFailingOp) {
   const SimulatedTime time;
   DebugExecutor executor =

@@ -153,7 +153,12 @@ NodeId check_capture(const DebugSession& session, const CaptureOptions& options)
 DebugExecutor::DebugExecutor(const Model& model, const ExecutorOptions& options)
     : GraphExecutor(guarded([&] { return std::make_unique<DebugSession>(model, options); })) {}
 
-PlanReport DebugExecutor::plan() { return with_session(impl(), describe_plan); }
+PlanReport DebugExecutor::plan() {
+  return with_session(impl(), [](DebugSession& session) {
+    session.stepper().note_run(false);  // Binding may put another plan in the arena.
+    return describe_plan(session);
+  });
+}
 
 TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
   return with_session(impl(), [&](DebugSession& session) {

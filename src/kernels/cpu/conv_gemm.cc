@@ -100,23 +100,26 @@ class GemmConv {
     const int64_t image_size = w_.channels * w_.y.input * w_.x.input;
     const int64_t last_safe =
         w_.batch * image_size - runs.back().from - runs.back().length - kBlock;
+    const PlaneWindow::Axis across = w_.x;  // A copy, which memcpy cannot be taken to change.
     int64_t column = rows.begin % w_.x.output;
     int64_t line = rows.begin / w_.x.output;
     for (int64_t pixel = rows.begin; pixel < rows.end; ++line, column = 0) {
       const int64_t y = w_.y.origin(line % w_.y.output);
       const int64_t line_start = line / w_.y.output * image_size + y * w_.x.input * pixel_step_;
-      for (; column < w_.x.output && pixel < rows.end;
+      const bool whole_blocks = planar_ && w_.y.covers(y);
+      for (; column < across.output && pixel < rows.end;
            ++column, ++pixel, row += plan_.buffer_stride()) {
-        const int64_t x = w_.x.origin(column);
+        const int64_t x = across.origin(column);
         const int64_t origin = line_start + x * pixel_step_;
-        if (!planar_ || !w_.y.covers(y) || !w_.x.covers(x) || origin > last_safe) {
+        if (!whole_blocks || !across.covers(x) || origin > last_safe) {
           for (const Run& run : runs) gather_clipped(input, origin, y, x, run, row + run.to);
           continue;
         }
         for (const Run& run : runs) {
           const float* from = input + origin + run.from;
           float* to = row + run.to;
-          for (int64_t i = 0, length = run.length; i < length; i += kBlock)
+          std::memcpy(to, from, kBlock * sizeof(float));
+          for (int64_t i = kBlock, length = run.length; i < length; i += kBlock)
             std::memcpy(to + i, from + i, kBlock * sizeof(float));
         }
       }

@@ -35,6 +35,7 @@ struct Strip {
   const float* addend;
   const char* prefetch;   ///< Where to start fetching during the first panel.
   int64_t prefetch_step;  ///< In bytes, twice every `kUnroll` steps.
+  bool half = false;      ///< Half a panel follows the whole ones.
 };
 
 /// With all 16 of AVX2's registers in use, GCC shuffles the sums about and spills one, which costs
@@ -49,27 +50,28 @@ HWY_INLINE void accumulate(V& sum, V a, V b) {
 #endif
 }
 
-template <int kRows>
+/// It uses the first kUsed vectors of the panel.
+template <int kRows, int kUsed>
 HWY_INLINE void multiply_tile(const GemmBlock& block, const Strip& strip, int64_t panel) {
   const int64_t column = panel * kWidth;
   const int64_t stride = strip.c_stride;
-  V sums[kRows][kVectors];
+  V sums[kRows][kUsed];
   const float* a[kRows];
   OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
     a[r] = strip.a + r * block.a_stride;
-    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = splat(0);
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) sums[r][v] = splat(0);
     __builtin_prefetch(strip.c + r * stride + column, 1);
     if (strip.addend) __builtin_prefetch(strip.addend + r * stride + column);
   }
 
   const float* b = strip.b + panel * block.panel_stride;
   const auto step = [&](int64_t k) OPSCOPE_INLINE {
-    V right[kVectors];
-    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
+    V right[kUsed];
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) right[v] = load(b + v * kLanes);
     b += kWidth;
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
       const V left = splat(a[r][k]);
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], left, right[v]);
+      OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) accumulate(sums[r][v], left, right[v]);
     }
   };
   const char* prefetch = strip.prefetch + panel * block.panel_stride * int64_t{sizeof(float)};
@@ -85,7 +87,7 @@ HWY_INLINE void multiply_tile(const GemmBlock& block, const Strip& strip, int64_
 
   const auto each = [&](const auto& work) OPSCOPE_INLINE {
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v)
+      OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v)
           work(sums[r][v], r * stride, column + v * kLanes);
     }
   };
@@ -106,7 +108,9 @@ HWY_INLINE void multiply_tile(const GemmBlock& block, const Strip& strip, int64_
 
 template <int kRows>
 HWY_NOINLINE void multiply_strip(const GemmBlock& block, const Strip& strip) {
-  for (int64_t panel = 0; panel < strip.panels; ++panel) multiply_tile<kRows>(block, strip, panel);
+  for (int64_t panel = 0; panel < strip.panels; ++panel)
+    multiply_tile<kRows, kVectors>(block, strip, panel);
+  if (strip.half) multiply_tile<kRows, kVectors / 2>(block, strip, strip.panels);
 }
 
 void multiply_rows(const GemmBlock& block, const Strip& strip, int64_t rows) {
@@ -153,7 +157,7 @@ void multiply(const GemmBlock& block) {
   const int64_t share = block.k * kWidth * int64_t{sizeof(float)} / strips;
   const int64_t fetches = HWY_MAX(block.k / kUnroll * 2, 1);
   const int64_t prefetch_step = HWY_MIN((share + fetches - 1) / fetches, 64);
-  for (int64_t j = 0; j < block.n; j += group_width) {
+  for (int64_t j = 0, activated = 0; j < block.n; j += group_width) {
     const int64_t columns = HWY_MIN(group_width, block.n - j);
     const float* b = block.b + j / kWidth * block.panel_stride;
     const float* next =
@@ -172,14 +176,20 @@ void multiply(const GemmBlock& block) {
                         block.bias ? block.bias + j : nullptr,
                         block.addend ? block.addend + corner : nullptr,
                         prefetch,
-                        prefetch_step};
+                        prefetch_step,
+                        columns % kWidth == kWidth / 2};
       multiply_rows(block, strip, rows);
-      if (columns % kWidth != 0) multiply_rest(block, strip, rows, columns % kWidth);
-      for (int64_t r = 0; activates && r < rows; ++r) {
-        activate(block.activation, strip.c + r * block.c_stride, strip.c + r * block.c_stride,
-                 columns);
-      }
+      if (columns % kWidth != 0 && !strip.half) multiply_rest(block, strip, rows, columns % kWidth);
     }
+    // In rows long enough to keep the pipeline full, while they are still in the cache.
+    constexpr int64_t kActivatedTogether = 256;
+    if (!activates || (j + columns - activated < kActivatedTogether && j + columns < block.n))
+      continue;
+    for (int64_t i = 0; i < block.m; ++i) {
+      float* row = block.c + i * block.c_stride + activated;
+      activate(block.activation, row, row, j + columns - activated);
+    }
+    activated = j + columns;
   }
 }
 

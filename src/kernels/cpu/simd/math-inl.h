@@ -20,7 +20,7 @@
 
 // For the lambdas and the short loops of code whose vectors must stay in registers.
 #define OPSCOPE_INLINE HWY_ATTR __attribute__((always_inline))
-#define OPSCOPE_UNROLL _Pragma("GCC unroll 8")
+#define OPSCOPE_UNROLL _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
 namespace opscope::HWY_NAMESPACE {
