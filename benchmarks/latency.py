@@ -11,6 +11,7 @@ import importlib.metadata
 import statistics
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from catalog import EXPORTERS, argument_parser, inputs_path, model_path
@@ -20,7 +21,9 @@ from turns import interleave, our_turn, timed
 
 def measure(model: Path, one: Path, batch: int, threads: int, rounds: int) -> list[list[float]]:
     """Our time in each round, then each peer's."""
-    feed = {name: np.repeat(value, batch, axis=0) for name, value in np.load(one).items()}
+    feed: dict[str, Any] = {
+        name: np.repeat(value, batch, axis=0) for name, value in np.load(one).items()
+    }
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder) / "inputs.npz"
         np.savez(inputs, **feed)

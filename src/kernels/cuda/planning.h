@@ -39,7 +39,7 @@ Strides read_as_is(Kernel& kernel, const KernelRequest& request, int input, cons
 
 /// Makes the kernel launch `body`, once `bind(body, args)` has given a copy of it its pointers.
 template <class T, class Bind>
-Kernel launching(Kernel kernel, const KernelRequest& request, const T& body, Bind bind) {
+Kernel launching(Kernel kernel, const KernelRequest& request, const T& body, const Bind& bind) {
   kernel.run = [&gpu = gpu_of(request), body, bind](const KernelArgs& args) {
     T bound = body;
     bind(bound, args);
