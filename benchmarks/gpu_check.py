@@ -120,11 +120,14 @@ def main() -> int:
     parser.add_argument("--precision", default="fp32", help="of the benchmark")
     parser.add_argument("--seconds", type=float, default=460, help="the time for everything")
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-report.txt"))
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the exported models")
     args = parser.parse_args()
     os.environ.update(opscope_environment(), HF_HUB_OFFLINE="1")
     report = Report(args.output, args.seconds)
-    with tempfile.TemporaryDirectory() as folder:
-        check_all(report, args.device, args.precision, Path(folder))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = args.keep or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        check_all(report, args.device, args.precision, folder)
     return report.finish()
 
 

@@ -33,7 +33,7 @@ int main(int argc, char** argv) try {
   }
   plain.run();
   bool same = same_outputs(plain, observed, "partial execution");
-  observed.profile({.runs = 1});  // With an odd count, the last run is an observed one.
+  observed.profile({.runs = 1});
   same &= same_outputs(plain, observed, "a profile");
   observed.run_individual({.number = 1, .repeat = 1});
   same &= same_outputs(plain, observed, "run_individual");

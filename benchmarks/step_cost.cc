@@ -17,7 +17,7 @@ int main() try {
       R"({{"format": "opscope", "version": 1, "nodes": [{}], "outputs": ["t{}"],
            "inputs": [{{"name": "t0", "dtype": "float32", "shape": [4]}}]}})",
       opscope::join(nodes, ","), kOps));
-  opscope::GraphExecutor executor(model, {.fuse = false});
+  opscope::DebugExecutor executor(model, {.fuse = false});
   executor.set_input(0, opscope::Tensor(opscope::DType::kFloat32, {4}));
   std::vector<double> samples(2000);
   for (double& sample : samples) {
@@ -29,6 +29,8 @@ int main() try {
   }
   std::cout << opscope::strf("a step of 4 elements takes {:.0f} ns, its kernel included\n",
                              opscope::median(samples));
+  const opscope::Profile::Run run = executor.profile({.runs = 1000}).run;
+  std::cout << opscope::strf("profiling adds {:.0f} ns to it\n", 1000 * run.observer_us / kOps);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

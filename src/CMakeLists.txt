@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS
   runtime/*.cc graph/*.cc graph/ops/*.cc formats/*.cc
   kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/cpu/simd/*.cc
-  executor/*.cc executor/fusions/*.cc debug/*.cc)
+  executor/*.cc executor/fusions/*.cc debug/*.cc debug/*/*.cc)
 
 add_library(opscope SHARED ${sources})
 add_library(opscope::opscope ALIAS opscope)
@@ -13,6 +13,18 @@ target_include_directories(opscope SYSTEM PRIVATE
   ${OPSCOPE_DLPACK_INCLUDE} ${OPSCOPE_PROTOZERO_INCLUDE})
 set_source_files_properties(runtime/log.cc PROPERTIES
   COMPILE_DEFINITIONS OPSCOPE_VERSION="${PROJECT_VERSION}")
+
+# The HTML reports' style and scripts, as pairs of string literals: name and content.
+file(GLOB page_files CONFIGURE_DEPENDS debug/reports/page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+set(page_literals "")
+foreach(path ${page_files})
+  file(READ ${path} content)
+  cmake_path(GET path FILENAME name)
+  string(APPEND page_literals "{\"${name}\", R\"page(${content})page\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/page_files.inc CONTENT "@page_literals@" @ONLY)
+target_include_directories(opscope PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # What code that includes the headers under src/ needs: the library, the command and the tests.
 add_library(opscope_internal INTERFACE)

@@ -249,9 +249,11 @@ TEST(Plans, FollowAShapeThatIsAnInput) {
 }
 
 TEST(Plans, ReuseStorageAndTheOverlapCheckCatchesABadOne) {
-  EXPECT_EQ(
-      Sketch("a = Neg(f32[1024]); b = Neg(a); c = Neg(b); Neg(c)").executor().plan().arena_bytes,
-      4096);
+  EXPECT_EQ(Sketch("a = Neg(f32[1024]); b = Neg(a); c = Neg(b); Neg(c)")
+                .executor()
+                .plan()
+                .memory.arena_bytes,
+            4096);
 
   const Model model =
       Sketch("x = f32[64]; a = Neg(x); b = Relu(x); c = Tanh(b); Add(a, c)").model();

@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "debug/reports/table.h"
 #include "debug/statistics.h"
-#include "debug/table.h"
 #include "formats/json_text.h"
 #include "runtime/clock.h"
-#include "runtime/errors.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -44,7 +43,7 @@ struct Latency {
   }
 };
 
-Latency measure(GraphExecutor& executor, const Arguments& arguments) {
+Latency measure(GraphExecutor& executor, int runs, int warmup) {
   const auto timed_run = [&] {
     const std::int64_t start = Clock::current().now_ns();
     executor.run();
@@ -52,10 +51,8 @@ Latency measure(GraphExecutor& executor, const Arguments& arguments) {
   };
   Latency latency{executor.options(), timed_run(), {}};
   double warm_us = latency.first_us;
-  for (int i = 0; i < arguments.warmup; ++i) warm_us = timed_run();
-  const int runs = arguments.runs > 0
-                       ? arguments.runs
-                       : static_cast<int>(std::clamp(1e6 / std::max(warm_us, 1.0), 10.0, 1000.0));
+  for (int i = 0; i < warmup; ++i) warm_us = timed_run();
+  if (runs == 0) runs = static_cast<int>(std::clamp(1e6 / std::max(warm_us, 1.0), 10.0, 1000.0));
   ProgressLine progress("running");
   for (int i = 0; i < runs; ++i) {
     latency.samples_us.push_back(timed_run());
@@ -66,9 +63,19 @@ Latency measure(GraphExecutor& executor, const Arguments& arguments) {
 
 }  // namespace
 
-void bench(const Arguments& arguments) {
-  DebugExecutor executor = prepare_executor(arguments);
-  write_report(arguments, within(arguments.model, [&] { return measure(executor, arguments); }));
+int bench(CommandLine& line) {
+  Setup setup;
+  Output output;
+  int runs = 0;
+  int warmup = 3;
+  line.number("--runs", "Timed runs; by default, about a second's worth", runs, 1);
+  line.number("--warmup", "Untimed runs after the first (3)", warmup, 0);
+  output.declare(line);
+  setup.declare(line);
+  line.parse();
+  DebugExecutor executor = setup.prepare();
+  output.write_report(within(setup.model, [&] { return measure(executor, runs, warmup); }));
+  return 0;
 }
 
 }  // namespace opscope::command

@@ -1,15 +1,32 @@
-// What the verbs share. Only main.cc knows the argument parser.
+// What the verbs share.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "command_line.h"
 #include "opscope/opscope.h"
+#include "runtime/errors.h"
 
 namespace opscope::command {
 
-struct Arguments {
+// Each verb declares its options, parses them, works, and returns its exit code.
+int inspect(CommandLine& line);
+int convert(CommandLine& line);
+int run(CommandLine& line);
+int bench(CommandLine& line);
+int time(CommandLine& line);
+int profile(CommandLine& line);
+int report(CommandLine& line);
+int compare(CommandLine& line);
+int tune(CommandLine& line);
+int dump(CommandLine& line);
+
+inline constexpr int kFoundSomething = 1;
+
+/// A model, its inputs and how to run it.
+struct Setup {
   std::string model;
   LoadOptions load;
   ExecutorOptions executor;
@@ -20,32 +37,24 @@ struct Arguments {
   std::uint64_t seed = 0;
   std::string save_inputs;
 
-  std::string format;  ///< Empty: as the output file's extension says, or else a table.
-  std::string output;
-  int top = -1;  ///< Rows of a table: 0 for all, and -1 for a screenful on a terminal.
+  /// MODEL and all of the options below.
+  void declare(CommandLine& line);
+  void declare_model(CommandLine& line);
+  void declare_loading(CommandLine& line);
+  void declare_running(CommandLine& line);
 
-  bool plan = false;
-  bool device_kernels = false;
-  int runs = 0;
-  int warmup = 3;
-  TimingOptions timing;
-  CaptureOptions capture;
+  /// With the options in `text` on top of these.
+  Setup with(const std::string& verb, const std::string& text) const;
+
+  Model load_model() const { return Model::load(model, load); }
+
+  /// An executor with its inputs read from files, or generated.
+  DebugExecutor prepare(const Model& loaded) const;
+  DebugExecutor prepare() const { return prepare(load_model()); }
 };
 
-void inspect(const Arguments& arguments);
-void convert(const Arguments& arguments);
-void run(const Arguments& arguments);
-void bench(const Arguments& arguments);
-void time(const Arguments& arguments);
-void profile(const Arguments& arguments);
-void tune(const Arguments& arguments);
-void dump(const Arguments& arguments);
-
-/// An executor with its inputs read from files, or generated.
-DebugExecutor prepare_executor(const Model& model, const Arguments& arguments);
-
-inline DebugExecutor prepare_executor(const Arguments& arguments) {
-  return prepare_executor(Model::load(arguments.model, arguments.load), arguments);
-}
+void declare_log_level(CommandLine& line);
+void declare_node(CommandLine& line, const char* name, const std::string& help,
+                  std::optional<NameOrIndex>& node);
 
 }  // namespace opscope::command

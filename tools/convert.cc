@@ -1,15 +1,21 @@
-#include "runtime/errors.h"
 #include "terminal.h"
 
 namespace opscope::command {
 
-void convert(const Arguments& arguments) {
-  if (lower_case(arguments.output).ends_with(".onnx")) {
+int convert(CommandLine& line) {
+  Setup setup;
+  std::string path;
+  line.text("-o,--output", "FILE", "The JSON file to write", path, true);
+  setup.declare_model(line);
+  setup.declare_loading(line);
+  line.parse();
+  if (lower_case(path).ends_with(".onnx")) {
     throw invalid("convert writes graph JSON; expected a name such as model.json, found '{}'",
-                  arguments.output);
+                  path);
   }
-  Model::load(arguments.model, arguments.load).save(arguments.output);
-  notice("wrote " + arguments.output);
+  setup.load_model().save(path);
+  notice("wrote " + path);
+  return 0;
 }
 
 }  // namespace opscope::command

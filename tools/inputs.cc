@@ -6,7 +6,6 @@
 #include "command.h"
 #include "graph/dims.h"
 #include "runtime/elements.h"
-#include "runtime/errors.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -47,20 +46,18 @@ void for_each_setting(const std::vector<std::string>& settings, const char* flag
   }
 }
 
-GenerateOptions generate_options(const Arguments& arguments) {
-  GenerateOptions options{.seed = arguments.seed};
-  for_each_setting(arguments.shapes, "--shape", "NAME=1x3x224x224",
-                   [&](const std::string& name, std::string sizes) {
-                     std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
-                     std::replace_if(
-                         sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; },
-                         'x');
-                     Shape shape;
-                     for (const std::string_view size : split(sizes, 'x'))
-                       shape.push_back(parse_size(size));
-                     return options.shapes.emplace(name, shape).second;
-                   });
-  for_each_setting(arguments.dims, "--dim", "batch=4",
+GenerateOptions generate_options(const Setup& setup) {
+  GenerateOptions options{.seed = setup.seed};
+  for_each_setting(
+      setup.shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
+        std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
+        std::replace_if(
+            sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; }, 'x');
+        Shape shape;
+        for (const std::string_view size : split(sizes, 'x')) shape.push_back(parse_size(size));
+        return options.shapes.emplace(name, shape).second;
+      });
+  for_each_setting(setup.dims, "--dim", "batch=4",
                    [&](const std::string& name, const std::string& size) {
                      return options.dims.emplace(name, parse_size(size)).second;
                    });
@@ -113,35 +110,34 @@ TensorMap read_named(const Model& model, const std::string& option, std::string&
 
 }  // namespace
 
-DebugExecutor prepare_executor(const Model& model, const Arguments& arguments) {
-  DebugExecutor executor(model, arguments.executor);
-  const GenerateOptions options = generate_options(arguments);
-  TensorMap inputs;
-  for (const std::string& option : arguments.inputs) {
+DebugExecutor Setup::prepare(const Model& loaded) const {
+  DebugExecutor prepared(loaded, executor);
+  const GenerateOptions options = generate_options(*this);
+  TensorMap values;
+  for (const std::string& option : inputs) {
     std::string path;
-    for (const auto& entry : read_named(model, option, path)) {
+    for (const auto& entry : read_named(loaded, option, path)) {
       within(path, [&] {
-        const TensorInfo* input = find_named(model.inputs(), entry.first);
+        const TensorInfo* input = find_named(loaded.inputs(), entry.first);
         const Tensor tensor = input ? converted(entry.second, *input) : entry.second;
-        executor.set_input(entry.first, tensor);
-        if (input && !inputs.emplace(entry.first, tensor).second) {
+        prepared.set_input(entry.first, tensor);
+        if (input && !values.emplace(entry.first, tensor).second) {
           throw invalid("input '{}' is given twice; expected it once", entry.first);
         }
       });
     }
   }
   const TensorMap generated =
-      within(arguments.model, [&] { return generate_inputs(model, inputs, options); });
+      within(model, [&] { return generate_inputs(loaded, values, options); });
   std::vector<std::string> described;
   for (const auto& [name, tensor] : generated) {
-    executor.set_input(name, tensor);
-    inputs[name] = tensor;
+    prepared.set_input(name, tensor);
+    values[name] = tensor;
     described.push_back(strf("'{}' {}", name, tensor.type()));
   }
-  if (!generated.empty())
-    notice(strf("generated input {} (seed {})", join(described, ", "), arguments.seed));
-  if (!arguments.save_inputs.empty()) save_tensors(arguments.save_inputs, inputs);
-  return executor;
+  if (!generated.empty()) notice(strf("generated input {} (seed {})", join(described, ", "), seed));
+  if (!save_inputs.empty()) save_tensors(save_inputs, values);
+  return prepared;
 }
 
 }  // namespace opscope::command

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "debug/table.h"
+#include "debug/reports/table.h"
 #include "formats/json_tensor.h"
-#include "runtime/errors.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -80,32 +79,45 @@ OrderedJson model_json(const Model& model) {
           {"nodes", std::move(nodes)}};
 }
 
+struct Description {
+  Model model;
+  std::optional<PlanReport> plan{};
+
+  std::string to_table(const TableOptions& options) const {
+    return summary(model, options.width) +
+           (plan ? plan->to_table(options)
+                 : node_table(model).to_text(options.width, options.max_rows));
+  }
+
+  std::string to_csv() const { return plan ? plan->to_csv() : node_table(model).to_csv(); }
+
+  std::string to_json() const {
+    OrderedJson root = model_json(model);
+    if (plan) {
+      const OrderedJson planned = OrderedJson::parse(plan->to_json());
+      for (const char* key : {"memory", "steps", "elided"}) root[key] = planned[key];
+    }
+    return format_json(root);
+  }
+};
+
 }  // namespace
 
-void inspect(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model, arguments.load);
-  std::optional<PlanReport> plan;
-  if (arguments.plan) {
-    DebugExecutor executor = prepare_executor(model, arguments);
-    plan = within(arguments.model, [&] { return executor.plan(); });
-  }
-  const TableOptions options = table_options(arguments);
-  switch (format_of(arguments)) {
-    case Format::kTable:
-      return write_result(arguments,
-                          summary(model, options.width) +
-                              (plan ? plan->to_table(options)
-                                    : node_table(model).to_text(options.width, options.max_rows)));
-    case Format::kCsv:
-      return write_result(arguments, plan ? plan->to_csv() : node_table(model).to_csv());
-    case Format::kJson: break;
-  }
-  OrderedJson root = model_json(model);
+int inspect(CommandLine& line) {
+  Setup setup;
+  Output output;
+  bool plan = false;
+  line.flag("--plan", "Show the steps, kernels and memory instead of the nodes", plan);
+  output.declare(line);
+  setup.declare(line);
+  line.parse();
+  Description description{setup.load_model()};
   if (plan) {
-    const OrderedJson planned = OrderedJson::parse(plan->to_json());
-    for (const char* key : {"memory", "steps", "elided"}) root[key] = planned[key];
+    DebugExecutor executor = setup.prepare(description.model);
+    description.plan = within(setup.model, [&] { return executor.plan(); });
   }
-  write_result(arguments, format_json(root));
+  output.write_report(description);
+  return 0;
 }
 
 }  // namespace opscope::command

@@ -1,15 +1,133 @@
-#include "runtime/errors.h"
+// The verbs profile, report and compare.
+#include <nlohmann/json.hpp>
+
+#include "formats/json_text.h"
+#include "formats/model_files.h"
+#include "runtime/files.h"
 #include "terminal.h"
 
 namespace opscope::command {
+namespace {
 
-void profile(const Arguments& arguments) {
-  DebugExecutor executor = prepare_executor(arguments);
-  write_report(
-      arguments, within(arguments.model, [&] {
-        ProgressLine progress("profiling");
-        return executor.profile({arguments.runs, arguments.device_kernels, progress.callback()});
-      }));
+/// How a profile is shown.
+struct View {
+  Output output;
+  std::optional<GroupBy> group_by;
+
+  void declare(CommandLine& line) {
+    line.choice("--group-by", {"op", "shape", "module"}, "A row for each group of steps",
+                [this](int index) { group_by = static_cast<GroupBy>(index); });
+    output.declare(line, {"trace", "html"});
+  }
+
+  Profile apply(const Profile& profile) const {
+    return group_by ? profile.grouped(*group_by) : profile;
+  }
+};
+
+Profile load_profile(const std::string& path) {
+  const Bytes content = map_file(path);
+  return within(path, [&] { return Profile::from_json(content.view); });
+}
+
+/// Of the files that `compare` takes, only a profile is JSON with steps.
+bool is_profile(const std::string& path) {
+  const Bytes content = map_file(path);
+  if (!is_text(content.view)) return false;
+  try {
+    const Json json = parse_json(content.view);
+    return json.is_object() && json.contains("steps");
+  } catch (const Error&) {
+    return content.view.substr(0, 100).find("opscope-profile") != std::string_view::npos;
+  }
+}
+
+}  // namespace
+
+int profile(CommandLine& line) {
+  Setup setup;
+  View view;
+  ProfileOptions options;
+  std::vector<std::string> metrics;
+  bool samples = false;
+  line.number("--runs", "Observed runs, in place of --noise and --budget-ms", options.runs, 1);
+  line.percentage("--noise", "Sample until the steps' intervals are this narrow (1)",
+                  options.noise);
+  line.number("--budget-ms", "Or until this long has passed (3000)", options.budget_ms);
+  line.list("--metrics", "NAME,...",
+            "Count these for each step: all, cycles, page_faults and so on", metrics);
+  line.flag("--device-kernels", "Also list each step's GPU kernels", options.device_kernels);
+  line.flag("--samples", "Keep every sample in JSON and CSV", samples);
+  view.declare(line);
+  setup.declare(line);
+  line.parse();
+  view.output.format();  // A wrong one is refused before the work.
+  if (!metrics.empty()) {
+    const std::string all = join(metrics, ",");
+    const std::vector<std::string_view> names = split(all, ',');
+    options.collectors.push_back(builtin_metrics({names.begin(), names.end()}));
+  }
+  DebugExecutor executor = setup.prepare();
+  Profile result = view.apply(with_progress(setup.model, "profiling", options.progress,
+                                            [&] { return executor.profile(options); }));
+  if (!samples) {
+    for (StepProfile& step : result.steps) step.samples_us.clear();
+    result.run.plain_samples_us.clear();
+    result.run.profiled_samples_us.clear();
+  }
+  view.output.write_report(result);
+  return 0;
+}
+
+int report(CommandLine& line) {
+  View view;
+  std::string path;
+  line.text("PROFILE", "", "JSON from `opscope profile`", path, true);
+  view.declare(line);
+  declare_log_level(line);
+  line.parse();
+  view.output.write_report(view.apply(load_profile(path)));
+  return 0;
+}
+
+int compare(CommandLine& line) {
+  Setup before;
+  Output output;
+  CompareOptions options;
+  std::string second;
+  std::optional<std::string> versus;
+  line.text("BEFORE", "", "A saved profile, or a model", before.model, true);
+  line.text("AFTER", "", "Another of the same kind; for a model, the same one by default", second);
+  line.percentage("--threshold", "A smaller change counts as none (10)", options.threshold);
+  line.percentage("--min-share", "So does one under this share of the run (0.1)",
+                  options.min_share);
+  line.text("--vs", "OPTIONS", "What differs after, such as --vs='--threads 1 --no-fuse'",
+            [&](const std::string& text) { versus = text; });
+  line.number("--runs", "Of each model; by default, until the verdicts are clear", options.runs, 1);
+  line.number("--budget-ms", "Or until this long has passed (10000)", options.budget_ms);
+  output.declare(line);
+  before.declare_running(line);
+  before.declare_loading(line);
+  line.parse();
+  if (second.empty() && !versus)
+    throw invalid("expected a second profile or model, or --vs; try opscope compare --help");
+
+  Comparison result;
+  if (is_profile(before.model) || (!second.empty() && is_profile(second))) {
+    if (versus) throw invalid("--vs: expected models to run, found a saved profile");
+    const Profile first = load_profile(before.model);
+    result = opscope::compare(first, load_profile(second), options);
+  } else {
+    Setup after = within("--vs", [&] { return before.with("compare", versus.value_or("")); });
+    if (!second.empty()) after.model = second;
+    DebugExecutor first = before.prepare();
+    DebugExecutor other = after.prepare();
+    result =
+        with_progress(second.empty() ? before.model : before.model + " and " + second, "comparing",
+                      options.progress, [&] { return opscope::compare(first, other, options); });
+  }
+  output.write_report(result);
+  return result.regressed() ? kFoundSomething : 0;
 }
 
 }  // namespace opscope::command

@@ -1,10 +1,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "debug/table.h"
+#include "debug/reports/table.h"
 #include "formats/json_tensor.h"
 #include "runtime/elements.h"
-#include "runtime/errors.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -66,25 +65,29 @@ std::string outputs_json(const Outputs& outputs) {
 
 }  // namespace
 
-void run(const Arguments& arguments) {
-  DebugExecutor executor = prepare_executor(arguments);
-  within(arguments.model, [&] { executor.run(); });
+int run(CommandLine& line) {
+  Setup setup;
+  Output output;
+  output.declare(line, {}, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
+  setup.declare(line);
+  line.parse();
+  DebugExecutor executor = setup.prepare();
+  within(setup.model, [&] { executor.run(); });
   Outputs outputs;
-  for (const TensorInfo& output : executor.outputs()) {
-    outputs.emplace_back(output.name, executor.get_output_zero_copy(outputs.size()));
+  for (const TensorInfo& info : executor.outputs()) {
+    outputs.emplace_back(info.name, executor.get_output_zero_copy(outputs.size()));
   }
-  const std::string extension =
-      lower_case(std::filesystem::path(arguments.output).extension().string());
-  if (!arguments.output.empty() && extension != ".json" && extension != ".csv" &&
-      extension != ".txt") {
-    save_tensors(arguments.output, TensorMap(outputs.begin(), outputs.end()));
-    return notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), arguments.output));
+  const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());
+  if (!output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt") {
+    save_tensors(output.path, TensorMap(outputs.begin(), outputs.end()));
+    notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), output.path));
+    return 0;
   }
-  const Format format = format_of(arguments);
-  write_result(arguments, format == Format::kJson ? outputs_json(outputs)
-                          : format == Format::kCsv
-                              ? outputs_csv(outputs)
-                              : outputs_table(outputs, table_options(arguments).width));
+  const std::string format = output.format();
+  output.write(format == "json"  ? outputs_json(outputs)
+               : format == "csv" ? outputs_csv(outputs)
+                                 : outputs_table(outputs, output.table_options().width));
+  return 0;
 }
 
 }  // namespace opscope::command

@@ -3,36 +3,53 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-#include "debug/table.h"
-#include "runtime/errors.h"
+#include "debug/reports/table.h"
 #include "runtime/files.h"
 
 namespace opscope::command {
 
-Format format_of(const Arguments& arguments) {
-  const std::string name =
-      arguments.format.empty()
-          ? lower_case(std::filesystem::path(arguments.output).extension().string())
-          : "." + arguments.format;
-  return name == ".json" ? Format::kJson : name == ".csv" ? Format::kCsv : Format::kTable;
+void Output::declare(CommandLine& line, const std::vector<std::string>& more, const char* help) {
+  formats_.insert(formats_.end(), more.begin(), more.end());
+  line.text("-o,--output", "FILE", help, path);
+  line.choice("--format", formats_, "By default, as -o's extension says",
+              [this](int index) { chosen_ = formats_[index]; });
+  line.number("--top", "Rows of a table; 0 for all (25 on a terminal)", top_, 0);
 }
 
-TableOptions table_options(const Arguments& arguments) {
+std::string Output::format() const {
+  if (!chosen_.empty()) return chosen_;
+  const std::string name = lower_case(path);
+  for (const auto& [ending, form] : {std::pair{".trace.json", "trace"},
+                                     {".trace", "trace"},
+                                     {".html", "html"},
+                                     {".htm", "html"},
+                                     {".json", "json"},
+                                     {".csv", "csv"}}) {
+    if (!name.ends_with(ending)) continue;
+    if (std::count(formats_.begin(), formats_.end(), form) > 0) return form;
+    throw invalid("{}: this verb writes no {}; expected one of {}", path, form,
+                  join(formats_, ", "));
+  }
+  return "table";
+}
+
+TableOptions Output::table_options() const {
   constexpr int kScreenful = 25;
   TableOptions options;
   winsize size{};
-  const bool on_terminal = arguments.output.empty() && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0;
+  const bool on_terminal = path.empty() && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0;
   if (const char* columns = std::getenv("COLUMNS")) {
     std::from_chars(columns, columns + std::strlen(columns), options.width);
   }
   if (on_terminal && size.ws_col > 0) options.width = size.ws_col;
-  options.max_rows = arguments.top >= 0 ? arguments.top : on_terminal ? kScreenful : 0;
+  options.max_rows = top_ >= 0 ? top_ : on_terminal ? kScreenful : 0;
   return options;
 }
 
@@ -42,8 +59,8 @@ void print(const std::string& text) {
   }
 }
 
-void write_result(const Arguments& arguments, const std::string& text) {
-  arguments.output.empty() ? print(text) : write_file(arguments.output, text);
+void Output::write(const std::string& text) const {
+  path.empty() ? print(text) : write_file(path, text);
 }
 
 void notice(const std::string& message) {

@@ -3,28 +3,50 @@
 
 #include <chrono>
 #include <string>
+#include <utility>
 
 #include "command.h"
 
 namespace opscope::command {
 
-enum class Format { kTable, kJson, kCsv };
-
-Format format_of(const Arguments& arguments);
-TableOptions table_options(const Arguments& arguments);
-
 void print(const std::string& text);
 
-/// To the file that -o names, if any.
-void write_result(const Arguments& arguments, const std::string& text);
+/// The options -o, --format and --top.
+class Output {
+ public:
+  /// `more` are the formats that the verb has besides table, json and csv.
+  void declare(CommandLine& line, const std::vector<std::string>& more = {},
+               const char* help = "Write the result to a file");
 
-template <class Report>
-void write_report(const Arguments& arguments, const Report& report) {
-  const Format format = format_of(arguments);
-  write_result(arguments, format == Format::kJson  ? report.to_json()
-                          : format == Format::kCsv ? report.to_csv()
-                                                   : report.to_table(table_options(arguments)));
-}
+  /// As --format says, else as the file's extension does, else "table".
+  std::string format() const;
+
+  TableOptions table_options() const;
+
+  /// To the file, if one is named.
+  void write(const std::string& text) const;
+
+  template <class Report>
+  void write_report(const Report& report) const {
+    const std::string form = format();
+    if constexpr (requires { report.to_html(); }) {
+      if (form == "html") return write(report.to_html());
+    }
+    if constexpr (requires { report.to_trace(); }) {
+      if (form == "trace") return write(report.to_trace());
+    }
+    write(form == "json"  ? report.to_json()
+          : form == "csv" ? report.to_csv()
+                          : report.to_table(table_options()));
+  }
+
+  std::string path;
+
+ private:
+  std::vector<std::string> formats_{"table", "json", "csv"};
+  std::string chosen_;
+  int top_ = -1;  // Rows of a table: 0 for all, and -1 for a screenful on a terminal.
+};
 
 void notice(const std::string& message);
 
@@ -39,15 +61,20 @@ class ProgressLine {
   void update(std::int64_t done, std::int64_t total);
   void erase();
 
-  Progress callback() {
-    return [this](std::int64_t done, std::int64_t total) { update(done, total); };
-  }
-
  private:
   std::string label_;
   std::chrono::steady_clock::time_point next_ =
       std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
   bool shown_ = false;
 };
+
+/// Does some work on a model, with `progress` shown and the model's name in any error.
+template <class Work>
+auto with_progress(const std::string& model, const char* label, Progress& progress,
+                   const Work& work) {
+  ProgressLine line(label);
+  progress = [&line](std::int64_t done, std::int64_t total) { line.update(done, total); };
+  return within(model, work);
+}
 
 }  // namespace opscope::command

@@ -1,16 +1,28 @@
-#include "runtime/errors.h"
 #include "terminal.h"
 
 namespace opscope::command {
 
-void time(const Arguments& arguments) {
-  DebugExecutor executor = prepare_executor(arguments);
-  write_report(arguments, within(arguments.model, [&] {
-                 ProgressLine progress("timing");
-                 TimingOptions options = arguments.timing;
-                 options.progress = progress.callback();
-                 return executor.run_individual(options);
-               }));
+int time(CommandLine& line) {
+  Setup setup;
+  Output output;
+  TimingOptions options;
+  line.number("--number", "Calls in each repeat (10)", options.number, 1);
+  line.number("--repeat", "Repeats for each step (5)", options.repeat, 1);
+  line.number("--min-repeat-ms", "Grow --number until a repeat lasts this long",
+              options.min_repeat_ms);
+  line.enumeration("--mode", {"isolated", "in-order"},
+                   "Each step alone (the default), or in graph order", options.mode);
+  declare_node(line, "--node", "Time only this node's step", options.node);
+  line.number("--cooldown-ms", "Pause after each repeat", options.cooldown_ms);
+  line.flag("--cold-cache", "Evict the caches before each call", options.cold_cache);
+  line.number("--deadline-ms", "Stop after about this long", options.deadline_ms);
+  output.declare(line);
+  setup.declare(line);
+  line.parse();
+  DebugExecutor executor = setup.prepare();
+  output.write_report(with_progress(setup.model, "timing", options.progress,
+                                    [&] { return executor.run_individual(options); }));
+  return 0;
 }
 
 }  // namespace opscope::command

@@ -8,12 +8,9 @@
 #include <vector>
 
 #include "opscope/graph_executor.h"
-#include "opscope/reports.h"
+#include "opscope/profile.h"
 
 namespace opscope {
-
-/// Told how far some long work has come. An exception from it ends the work.
-using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
 enum class TimingMode {
   kIsolated,  ///< Each step is called again and again, alone, on its real inputs.
@@ -29,12 +26,6 @@ struct TimingOptions {
   double cooldown_ms = 0;             ///< A pause after each repeat.
   bool cold_cache = false;            ///< Evict the caches before each call.
   double deadline_ms = 0;             ///< Stop after about this long; 0 for no limit.
-  Progress progress{};
-};
-
-struct ProfileOptions {
-  int runs = 0;  ///< Observed runs. 0: as many as fit in about a second, from 10 to 200.
-  bool device_kernels = false;  ///< Also list each step's GPU kernels, through CUPTI.
   Progress progress{};
 };
 
@@ -67,6 +58,9 @@ class DebugExecutor : public GraphExecutor {
 
   /// Times each step inside whole runs, interleaved with unobserved ones.
   Profile profile(const ProfileOptions& options = {});
+
+  /// The same as `run`, and adds the run and its steps to a timeline.
+  void trace(Timeline& timeline);
 
   /// Times the CPU kernels that could run each step, and adds the fastest to a tuning file, under
   /// this CPU, number of threads and the step's shapes. This executor's own choices do not change.

@@ -89,10 +89,10 @@ class GraphExecutor {
   Tensor get_input(const NameOrIndex& input) const;
 
   class Impl;
+  Impl& impl() const { return *impl_; }  ///< For opscope's own use.
 
  protected:
   explicit GraphExecutor(std::unique_ptr<Impl> impl);
-  Impl& impl() const { return *impl_; }
 
  private:
   std::unique_ptr<Impl> impl_;

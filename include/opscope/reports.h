@@ -2,17 +2,19 @@
 // here and null in JSON.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <limits>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "opscope/statistics.h"
 #include "opscope/tensor.h"
 
 namespace opscope {
 
-inline constexpr double kNotMeasured = std::numeric_limits<double>::quiet_NaN();
+/// Told how far some long work has come. An exception from it ends the work.
+using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
 /// A tensor as a step reads or writes it.
 struct StepTensor {
@@ -30,10 +32,14 @@ struct StepInfo {
   std::vector<std::string> nodes{};  ///< None for an inserted copy or layout change.
   std::vector<std::string> ops{};    ///< Each of those nodes' op.
   std::string parent{};              ///< The If or Loop whose body holds the step, if any.
+  std::string module{};              ///< The PyTorch module of its costliest node, if known.
   std::vector<StepTensor> inputs{};
   std::vector<StepTensor> outputs{};
   std::int64_t flops = 0;
-  std::int64_t bytes = 0;
+  std::int64_t kernel_flops = 0;        ///< What this kernel does of them: Winograd needs fewer.
+  std::int64_t bytes = 0;               ///< The least that it must read and write.
+  std::int64_t weight_bytes = 0;        ///< The part of those that is constant.
+  std::int64_t live_bytes = 0;          ///< All the tensors alive while it runs, weights aside.
   std::vector<std::string> declined{};  ///< Why each kernel tried before this one was not used.
 };
 
@@ -44,11 +50,38 @@ struct ElidedNode {
   std::string reason{};  ///< "constant", "view", "unused" or "not run".
 };
 
+struct Machine {
+  std::string cpu{};
+  std::string simd{};  ///< The instruction set that the kernels use.
+  int cores = 0;
+  std::string accelerator{};  ///< The card and its libraries, if one is in use.
+  std::string system{};
+  std::string compiler{};
+  std::string opscope{};  ///< Its version.
+};
+
+struct MemoryUse {
+  struct Live {
+    std::string name{};
+    std::int64_t bytes = 0;
+  };
+
+  std::int64_t weight_bytes = 0;   ///< As stored in the model.
+  std::int64_t arena_bytes = 0;    ///< Intermediate tensors, with storage reused.
+  std::int64_t scratch_bytes = 0;  ///< The kernels' working memory.
+  std::int64_t peak_bytes = 0;     ///< The largest `live_bytes`.
+  std::string peak_step{};
+  std::vector<Live> peak_tensors{};  ///< Those alive there, the largest first.
+};
+
 /// What every report says about the run that it describes.
 struct ReportHeader {
+  std::string model{};  ///< Its file, if it came from one.
   std::string device{};
   int threads = 0;
+  Machine machine{};
   std::vector<StepTensor> inputs{};
+  MemoryUse memory{};
   std::vector<ElidedNode> elided{};
   std::vector<std::string> warnings{};
 };
@@ -60,13 +93,11 @@ struct TableOptions {
 
 struct PlanReport : ReportHeader {
   std::vector<StepInfo> steps{};
-  std::int64_t arena_bytes = 0;    ///< Intermediate tensors, with storage reused.
-  std::int64_t scratch_bytes = 0;  ///< The kernels' working memory.
-  std::int64_t weight_bytes = 0;   ///< As stored in the model.
 
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
+  static PlanReport from_json(std::string_view text);
 };
 
 struct StepTiming : StepInfo {
@@ -90,41 +121,7 @@ struct TimingReport : ReportHeader {
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
-};
-
-/// One kernel that a GPU ran for a step, as its driver reports it.
-struct DeviceKernel {
-  std::string name{};
-  double us = kNotMeasured;
-};
-
-/// A step's time within one run: summed over a loop's trips, and without that of nested steps.
-struct StepProfile : StepInfo {
-  double median_us = kNotMeasured;
-  std::array<double, 2> ci95_us{kNotMeasured, kNotMeasured};  ///< Bounds on the median.
-  double first_us = kNotMeasured;                             ///< In the warm-up run.
-  std::int64_t calls = 1;
-  std::string note{};
-  std::vector<DeviceKernel> device_kernels{};  ///< If asked for; from one further run.
-};
-
-/// The result of `profile`, in execution order.
-struct Profile : ReportHeader {
-  struct Run {
-    int runs = 0;                       ///< Of each kind, plain and profiled.
-    double plain_us = kNotMeasured;     ///< The median unobserved run.
-    double profiled_us = kNotMeasured;  ///< The median observed run.
-    double steps_us = kNotMeasured;     ///< The sum of the steps' medians.
-    double timer_us = kNotMeasured;     ///< What reading the clock added to an observed run.
-    double other_us = kNotMeasured;     ///< The rest of an observed run.
-  };
-
-  std::vector<StepProfile> steps{};
-  Run run{};
-
-  std::string to_table(const TableOptions& options = {}) const;
-  std::string to_json() const;
-  std::string to_csv() const;
+  static TimingReport from_json(std::string_view text);
 };
 
 /// The result of `tune`.
@@ -142,6 +139,7 @@ struct TuningReport {
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
+  static TuningReport from_json(std::string_view text);
 };
 
 }  // namespace opscope

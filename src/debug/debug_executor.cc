@@ -4,6 +4,7 @@
 
 #include "debug/capture.h"
 #include "debug/step_table.h"
+#include "debug/step_timer.h"
 #include "debug/timing.h"
 #include "formats/dump_folder.h"
 #include "graph/dims.h"
@@ -71,6 +72,14 @@ class DebugSession final : public GraphExecutor::Impl {
 
   Stepper& stepper() { return stepper_; }
 
+  /// The timer is kept, so that only the first traced run spends time describing its steps.
+  void trace(Timeline& timeline) {
+    std::unique_ptr<StepTimer> timer = std::move(tracer_);
+    if (!timer) timer = std::make_unique<StepTimer>();
+    timer->trace(*this, false, timeline);
+    tracer_ = std::move(timer);
+  }
+
   Tensor output(int index) override {
     stepper_.complete(graph().outputs[index]);
     return runner().output(index);
@@ -111,6 +120,7 @@ class DebugSession final : public GraphExecutor::Impl {
     if (next.size() != replaced_.size()) use_replacements(std::move(next));
   }
 
+  void installed() override { tracer_.reset(); }
   void running(bool done) override { stepper_.note_run(done); }
 
   /// The replacements that do not depend on these values.
@@ -134,6 +144,7 @@ class DebugSession final : public GraphExecutor::Impl {
   }
 
   Stepper stepper_{*this};
+  std::unique_ptr<StepTimer> tracer_;
   std::map<ValueId, Tensor> replaced_;
 };
 
@@ -171,6 +182,10 @@ TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
 Profile DebugExecutor::profile(const ProfileOptions& options) {
   return with_session(impl(),
                       [&](DebugSession& session) { return profile_steps(session, options); });
+}
+
+void DebugExecutor::trace(Timeline& timeline) {
+  with_session(impl(), [&](DebugSession& session) { session.trace(timeline); });
 }
 
 TuningReport DebugExecutor::tune(const std::filesystem::path& path, const Progress& progress) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "debug/machine.h"
+#include "debug/modules.h"
+
 namespace opscope {
 namespace {
 
@@ -22,7 +25,7 @@ std::vector<StepTensor> describe_slots(const ResolvedGraph& graph, const Plan& p
 
 /// What the step must read and write at least: a broadcast counts once, and of a table that is
 /// gathered from, only the rows taken.
-int64_t traffic(const Plan& plan, const Step& step, const StepInfo& info) {
+void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
   const auto bytes = [&](int index) -> int64_t {
     if (index == kNone || plan.slots[index].dynamic) return 0;
     TensorType type = plan.slots[index].type;
@@ -32,13 +35,16 @@ int64_t traffic(const Plan& plan, const Step& step, const StepInfo& info) {
     }
     return static_cast<int64_t>(byte_count(type));
   };
-  int64_t total = 0;
-  for (const int slot : step.outputs) total += bytes(slot);
+  for (const int slot : step.outputs) info.bytes += bytes(slot);
   for (const int slot : step.inputs) {
+    if (slot == kNone) continue;
     const bool table = info.op.starts_with("Gather") && slot == step.inputs[0];
-    total += table ? std::min(bytes(slot), bytes(step.outputs[0])) : bytes(slot);
+    const int64_t read = table ? std::min(bytes(slot), bytes(step.outputs[0])) : bytes(slot);
+    const int buffer = plan.slots[slot].buffer;
+    info.bytes += read;
+    if (buffer == kNone || plan.buffers[buffer].kind == Buffer::kConstant)
+      info.weight_bytes += read;
   }
-  return total;
 }
 
 StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step) {
@@ -56,30 +62,11 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   info.inputs = describe_slots(graph, plan, step.inputs);
   info.outputs = describe_slots(graph, plan, step.outputs);
   info.flops = step.flops;
-  info.bytes = traffic(plan, step, info);
+  info.kernel_flops = step.kernel_flops;
+  count_traffic(plan, step, info);
   info.declined = step.declined;
   return info;
 }
-
-class PlanRecorder final : public StepTable {
- public:
-  void begin(Runner& runner, const Plan& plan) override {
-    StepTable::begin(runner, plan);
-    auto& [arena, scratch] = largest_[&runner];
-    arena = std::max(arena, plan.arena_bytes[kHost] + plan.arena_bytes[kDevice]);
-    scratch = std::max(scratch, plan.scratch_bytes[kHost] + plan.scratch_bytes[kDevice]);
-  }
-
-  void add_memory(PlanReport& report) const {
-    for (const auto& entry : largest_) {
-      report.arena_bytes += static_cast<int64_t>(entry.second.first);
-      report.scratch_bytes += static_cast<int64_t>(entry.second.second);
-    }
-  }
-
- private:
-  std::map<const Runner*, std::pair<std::size_t, std::size_t>> largest_;
-};
 
 }  // namespace
 
@@ -87,6 +74,7 @@ void StepTable::begin(Runner& runner, const Plan& plan) {
   const auto [entry, added] = rows_of_plan_.try_emplace(plan.id, plan.steps.size(), kNone);
   running_.push_back(&entry->second);
   if (!added) return;
+  memory_.add(runner, plan);
   const ResolvedGraph& graph = runner.graph();
   for (const auto& [id, elision] : plan.elided) {
     fates_.emplace(&graph.nodes[id], elision == Elision::kConstant ? "constant"
@@ -112,6 +100,12 @@ int StepTable::find_row(const Runner& runner, const Plan& plan, int step) {
       runner.target().wants_device(runner.graph().nodes[main])) {
     fallbacks_[info.declined[0]].push_back(info.name);
   }
+  if (main != kNone) {
+    std::vector<std::string>& modules = modules_[&runner.graph()];
+    if (modules.empty()) modules = modules_of(runner.graph());
+    info.module = modules[plan.steps[step].costliest];
+  }
+  info.live_bytes = memory_.live_bytes(plan, step);
   if (!namesakes.empty()) info.name += strf("#{}", namesakes.size() + 1);
   namesakes.push_back(static_cast<int>(rows_.size()));
   last_plan_of_row_.push_back(plan.id);
@@ -136,6 +130,9 @@ void StepTable::list_elided(const Program& program, std::vector<ElidedNode>& lis
 
 void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& header) const {
   const Runner& runner = session.runner();
+  header.model = session.model().impl().source;
+  header.machine = describe_machine(session.target().device());
+  header.memory = memory_.summary(session.graph());
   header.device = session.target().options().device;
   header.threads = session.target().options().threads;
   for (const ValueId id : runner.graph().inputs) {
@@ -154,7 +151,7 @@ void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& heade
 }
 
 PlanReport describe_plan(GraphExecutor::Impl& session) {
-  PlanRecorder recorder;
+  StepTable recorder;
   Runner& runner = session.runner();
   if (runner.program().stages.size() > 1 || !runner.program().subprograms.empty()) {
     session.run({&recorder, true});  // Only a run can tell what follows a value-dependent shape.
@@ -166,11 +163,7 @@ PlanReport describe_plan(GraphExecutor::Impl& session) {
   }
   PlanReport report;
   recorder.describe(session, report);
-  recorder.add_memory(report);
   report.steps = recorder.rows();
-  for (const auto& entry : session.graph().source->constants) {
-    report.weight_bytes += static_cast<int64_t>(entry.second.byte_size());
-  }
   return report;
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "debug/memory_use.h"
 #include "executor/session.h"
 #include "opscope/reports.h"
 
@@ -36,6 +37,8 @@ class StepTable : public Observer {
   void list_elided(const Program& program, std::vector<ElidedNode>& list) const;
 
   std::vector<StepInfo> rows_;
+  MemoryTracker memory_;
+  std::map<const ResolvedGraph*, std::vector<std::string>> modules_;
   std::unordered_map<std::uint64_t, std::vector<int>> rows_of_plan_;
   std::vector<std::vector<int>*> running_;
   std::map<std::tuple<const Runner*, int, std::string>, std::vector<int>> rows_by_name_;

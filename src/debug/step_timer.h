@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "debug/event_timer.h"
@@ -44,6 +45,12 @@ class StepTimer : public StepTable {
   /// For each row, since the last call.
   std::vector<Total> take_totals();
 
+  /// What has been left out of those as the timer's own cost, since the last call.
+  double take_timer_us() { return std::exchange(timer_us_, 0); }
+
+  /// Adds one whole run and its steps to a timeline.
+  void trace(GraphExecutor::Impl& session, bool replay, Timeline& timeline);
+
  private:
   struct Open {
     int row;
@@ -51,8 +58,19 @@ class StepTimer : public StepTable {
     double nested_us = 0;
   };
 
+  struct Logged {
+    int row;
+    double start_us;
+    double duration_us;
+  };
+
+  Total& total_of(int row);
+
   Stopwatch watch_;
   EventTimer events_;
+  double timer_us_ = 0;
+  bool logging_ = false;
+  std::vector<Logged> log_;
   std::vector<Open> open_;
   std::vector<Total> totals_;
 };

@@ -64,19 +64,6 @@ int arena_buffer(const Plan& plan, int slot) {
              : kNone;
 }
 
-/// For each buffer, the last step that reads or writes it.
-std::vector<int> last_uses(const Plan& plan) {
-  std::vector<int> last(plan.buffers.size(), kNone);
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    for (const std::vector<int>* slots : {&plan.steps[i].inputs, &plan.steps[i].outputs}) {
-      for (const int slot : *slots) {
-        if (const int id = arena_buffer(plan, slot); id != kNone) last[id] = i;
-      }
-    }
-  }
-  return last;
-}
-
 /// Whether output 0 may be written over `buffer`: every input that reads the buffer allows it, and
 /// has each element at the address where the output's will go.
 bool can_overwrite(const Plan& plan, const Step& step, int buffer) {
@@ -100,6 +87,18 @@ std::size_t padded_size(const Buffer& buffer) {
 }
 
 }  // namespace
+
+std::vector<int> last_uses(const Plan& plan) {
+  std::vector<int> last(plan.buffers.size(), kNone);
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    for (const std::vector<int>* slots : {&plan.steps[i].inputs, &plan.steps[i].outputs}) {
+      for (const int slot : *slots) {
+        if (const int id = arena_buffer(plan, slot); id != kNone) last[id] = i;
+      }
+    }
+  }
+  return last;
+}
 
 void plan_memory(Plan& plan) {
   std::vector<int> last = last_uses(plan);

@@ -160,7 +160,7 @@ int Placement::copy(int from, const Strides& strides) {
   step.op = "Copy";
   if (const auto view = rearranged_by_.find(from);
       view != rearranged_by_.end() && copied_views_.insert(view->second).second) {
-    step.main = view->second;
+    step.main = step.costliest = view->second;
     step.nodes = {view->second};
     step.op = stage_.graph().nodes[step.main].op->name;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "executor/fusion.h"
 #include "executor/placement.h"
@@ -125,7 +126,15 @@ class Planner {
     step.main = group.main;
     step.op = group.spells.empty() ? request.resolved->op->name : group.spells;
     step.nodes = group.nodes;
-    for (const NodeId id : group.nodes) step.flops += flops_of(id);
+    step.costliest = group.main;
+    int64_t most = flops_of(group.main);
+    for (const NodeId id : group.nodes) {
+      const int64_t flops = flops_of(id);
+      step.flops += flops;
+      if (flops > most) step.costliest = id;
+      most = std::max(most, flops);
+    }
+    step.kernel_flops = std::llround(static_cast<double>(step.flops) * kernel->flop_share);
     plan_.steps.push_back(std::move(step));
     return true;
   } catch (const std::exception&) {

@@ -57,11 +57,13 @@ struct Step {
   std::size_t scratch_bytes = 0;
 
   NodeId main = kNone;
+  NodeId costliest = kNone;  ///< The node with the most arithmetic.
   std::vector<NodeId> nodes;
   std::string op;  ///< For an inserted step: "Copy", "Upload" or "Download".
   std::string kernel;
   std::vector<std::string> declined;
   int64_t flops = 0;
+  int64_t kernel_flops = 0;
 };
 
 enum class Elision : std::uint8_t { kConstant, kView, kUnused };
@@ -97,6 +99,9 @@ struct Plan {
 /// Binds a stage: shapes, fusion, kernels, layouts, then memory.
 Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
                const Target& target);
+
+/// For each buffer, the last step that uses it; kNone if it is empty or not in the arena.
+std::vector<int> last_uses(const Plan& plan);
 
 /// Gives each arena buffer an offset, sharing storage among those not alive together.
 void plan_memory(Plan& plan);

@@ -73,6 +73,7 @@ void GraphExecutor::Impl::use_graph(std::shared_ptr<const ResolvedGraph> variant
                      : compile(std::move(variant), overlay);
   extra_inputs_ = std::move(extra);
   install(std::move(program));
+  installed();
 }
 
 void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& value, bool copy) {

@@ -54,6 +54,9 @@ class GraphExecutor::Impl {
   /// What earlier runs left is gone, or a run has just ended well.
   virtual void running(bool /*done*/) {}
 
+  /// There is a new runner.
+  virtual void installed() {}
+
   /// Runs this variant of the model's graph from now on. `extra` has values for its added inputs.
   void use_graph(std::shared_ptr<const ResolvedGraph> variant, std::map<ValueId, Tensor> extra);
 

@@ -96,6 +96,19 @@ std::int64_t JsonField::integer() const {
   return value_->get<std::int64_t>();
 }
 
+double JsonField::real() const {
+  if (value_->is_number()) return value_->get<double>();
+  if (*value_ == "NaN") return NAN;
+  if (*value_ == "Infinity") return INFINITY;
+  if (*value_ == "-Infinity") return -INFINITY;
+  throw expected("a number");
+}
+
+bool JsonField::boolean() const {
+  if (!value_->is_boolean()) throw expected("true or false");
+  return value_->get<bool>();
+}
+
 std::vector<std::string> JsonField::texts() const {
   std::vector<std::string> result;
   for (const JsonField& element : elements()) result.push_back(element.text());

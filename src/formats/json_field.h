@@ -32,6 +32,8 @@ class JsonField {
 
   std::string text() const;
   std::int64_t integer() const;  ///< 3.0 counts as one.
+  double real() const;           ///< Also from "NaN", "Infinity" and "-Infinity".
+  bool boolean() const;
   std::vector<std::string> texts() const;
   std::vector<std::int64_t> integers() const;
 

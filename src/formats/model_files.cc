@@ -6,7 +6,6 @@
 #include "runtime/errors.h"
 
 namespace opscope {
-namespace {
 
 bool is_text(std::string_view content) {
   if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) return true;
@@ -14,8 +13,6 @@ bool is_text(std::string_view content) {
   const auto is_control = [](char c) { return c > 0 && c < ' ' && (c < '\t' || c > '\r'); };
   return std::none_of(start.begin(), start.end(), is_control);
 }
-
-}  // namespace
 
 std::optional<std::string> recognize_content(std::string_view content) {
   if (content.empty()) return "an empty file";

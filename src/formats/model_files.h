@@ -26,6 +26,9 @@ GraphFile read_onnx(const Bytes& content, const ReadOptions& options);
 /// Writes graph JSON, and any weights to a .safetensors file beside it.
 void write_graph_json(const GraphFile& file, const std::filesystem::path& path);
 
+/// As JSON is, and an ONNX file is not.
+bool is_text(std::string_view content);
+
 /// "a Git LFS pointer" and the like, for content that is often given by mistake.
 std::optional<std::string> recognize_content(std::string_view content);
 

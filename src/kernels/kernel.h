@@ -109,7 +109,8 @@ struct Kernel {
   std::vector<Input> inputs;
   std::optional<Strides> output_strides;  ///< Of output 0; they must be compact.
   std::size_t scratch_bytes = 0;
-  std::string variant;  ///< Shown after the kernel's name.
+  double flop_share = 1;  ///< How much of the nodes' arithmetic it really does.
+  std::string variant;    ///< Shown after the kernel's name.
 
   Input& input(int index) {
     if (index >= std::ssize(inputs)) inputs.resize(index + 1);

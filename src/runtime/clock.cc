@@ -1,6 +1,11 @@
 #include "runtime/clock.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <chrono>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 namespace opscope {
@@ -18,11 +23,33 @@ void Clock::sleep_ns(std::int64_t duration) {
   std::this_thread::sleep_for(std::chrono::nanoseconds(duration));
 }
 
+std::int64_t Clock::waited_ns() {
+  std::int64_t total = 0;
+  std::error_code absent;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", absent)) {
+    std::int64_t running = 0;
+    std::int64_t waiting = 0;
+    std::ifstream(task.path() / "schedstat") >> running >> waiting;
+    total += waiting;
+  }
+  // The eighth figure is what a virtual machine's host has taken from all its CPUs, in ticks.
+  std::ifstream stat("/proc/stat");
+  std::string label;
+  std::array<std::int64_t, 8> ticks{};
+  stat >> label;
+  for (std::int64_t& figure : ticks) stat >> figure;
+  return total + ticks[7] * (1'000'000'000 / sysconf(_SC_CLK_TCK)) / sysconf(_SC_NPROCESSORS_ONLN);
+}
+
 Clock& Clock::current() {
   static Clock real;
   return substitute ? *substitute : real;
 }
 
 void Clock::use(Clock* clock) { substitute = clock; }
+
+std::string thread_track() {
+  return gettid() == getpid() ? "main thread" : "thread " + std::to_string(gettid());
+}
 
 }  // namespace opscope

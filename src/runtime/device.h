@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "opscope/reports.h"
+#include "opscope/profile.h"
 #include "runtime/memory.h"
 
 namespace opscope {
@@ -22,6 +22,12 @@ class Device {
   /// Such as "cuda:0".
   virtual std::string name() const = 0;
 
+  /// The card and its libraries' versions.
+  virtual std::string description() const = 0;
+
+  /// Measures it, which takes a moment.
+  virtual Ceiling ceiling() = 0;
+
   /// It may outlive this object, because executors share weights.
   virtual Memory allocate(std::size_t bytes) = 0;
 
@@ -35,6 +41,9 @@ class Device {
   /// Waits for the queue, and throws if any of its work failed.
   virtual void synchronize() = 0;
 
+  /// Waits for all that this process has given the device, on any queue.
+  virtual void wait_for_all() = 0;
+
   /// Keeps what `queue` queues, without running it. It must not allocate, transfer or wait.
   virtual Recording record(const std::function<void()>& queue) = 0;
 
@@ -46,6 +55,9 @@ class Device {
 
   /// Between two events, once the queue has passed both.
   virtual double elapsed_us(int from, int to) = 0;
+
+  /// What a mark between two recorded kernels adds to their time. The first call measures it.
+  virtual double mark_cost_us() = 0;
 
   /// Queues work that pushes everything out of the device's cache.
   virtual void evict_cache() = 0;

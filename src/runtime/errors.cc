@@ -1,6 +1,7 @@
 #include "runtime/errors.h"
 
 #include <cerrno>
+#include <cmath>
 #include <new>
 #include <system_error>
 
@@ -14,6 +15,11 @@ Error file_error(std::string_view action, const std::filesystem::path& path, int
   }
   return {code,
           strf("cannot {} '{}': {}", action, path, std::generic_category().message(error_number))};
+}
+
+void check_not_negative(std::string_view option, double value) {
+  if (value >= 0 && std::isfinite(value)) return;
+  throw invalid("{}: expected 0 or more, found {}", option, value);
 }
 
 Error current_error() {

@@ -25,6 +25,9 @@ Error internal_error(std::string_view format, const Args&... args) {
 /// "cannot `action` 'path': reason", for an errno. A wrong path is bad input; a full disk is not.
 Error file_error(std::string_view action, const std::filesystem::path& path, int error_number);
 
+/// Throws unless the value of this option is a finite number of 0 or more.
+void check_not_negative(std::string_view option, double value);
+
 /// The exception being handled, as an Error.
 Error current_error();
 

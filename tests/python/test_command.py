@@ -115,7 +115,7 @@ def test_a_failed_write_is_exit_3_and_loses_nothing(opscope):
         (["run", EXAMPLE, "-o", "absent/out.npz"], "absent/out.npz"),
         (["time", EXAMPLE, "--number", "0"], "expected 1 or more"),
         (["time", EXAMPLE, "--node", "nothing"], "no node 'nothing'"),
-        (["profile", EXAMPLE, "--format", "xml"], "table, json, csv"),
+        (["profile", EXAMPLE, "--format", "xml"], "table, json, csv, trace, html"),
     ],
 )
 def test_bad_usage_is_exit_2(opscope, arguments, expected):

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "opscope/opscope.h"
+#include "runtime/text.h"
 #include "support/cases.h"
 #include "support/sketch.h"
 #include "support/test_ops.h"
@@ -16,9 +17,12 @@
 namespace opscope::testing {
 
 using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::Not;
 
 inline Tensor floats(const std::vector<float>& values) {
   return Tensor::from({std::ssize(values)}, values);
@@ -27,6 +31,15 @@ inline Tensor floats(const std::vector<float>& values) {
 template <class T = float>
 std::vector<T> values(const Tensor& tensor) {
   return {tensor.data<T>().begin(), tensor.data<T>().end()};
+}
+
+/// A chain of steps s1, s2, ... that take these times under a SimulatedTime.
+inline DebugExecutor spending(const std::vector<int64_t>& nanoseconds) {
+  std::string text = "s0 = f32[1]";
+  for (std::size_t i = 0; i < nanoseconds.size(); ++i) {
+    text += strf(R"(; s{} = Effect(s{}) {{"ns": {}}})", i + 1, i, nanoseconds[i]);
+  }
+  return Sketch(text).executor();
 }
 
 /// The message of the Error that `work` throws, which must have this code.

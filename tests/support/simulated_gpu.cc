@@ -163,7 +163,7 @@ void SimulatedGpu::wait() {
   try {
     for (const Work& work : std::exchange(queue_, {})) {
       device_ns_ = std::max(device_ns_, work.queued_ns) + work.ns;
-      if (!work.kernel.empty() && work.step == failing_step)
+      if (!work.kernel.empty() && !failing_step.empty() && work.step == failing_step)
         throw device_error("an illegal address");
       work.run();
     }
@@ -195,7 +195,7 @@ void SimulatedGpu::reserve_events(int count) {
 }
 
 void SimulatedGpu::mark(int event) {
-  submit({"", 0, [this, event] { events_.at(event) = device_ns_; }});
+  submit({"", mark_ns, [this, event] { events_.at(event) = device_ns_; }});
 }
 
 double SimulatedGpu::elapsed_us(int from, int to) {

@@ -32,6 +32,7 @@ class SimulatedGpu final : public cuda::Gpu {
   using Gpu::Gpu;
 
   std::size_t largest_allocation = SIZE_MAX;
+  int64_t mark_ns = 0;             ///< What taking an event costs the device.
   bool libraries_fuse = true;      ///< Whether they take on any of an epilogue.
   bool threads_backwards = false;  ///< A body must not care in which order its threads run.
   std::string failing_step;        ///< Its kernels fail as they run.
@@ -39,6 +40,9 @@ class SimulatedGpu final : public cuda::Gpu {
   std::vector<std::string> ranges;  ///< Every one that was pushed.
 
   std::string name() const override { return "sim:0"; }
+  std::string description() const override { return "a simulated GPU"; }
+  Ceiling ceiling() override { return {name(), 1e12, {{1 << 20, 1e11}}}; }
+  void wait_for_all() override { ++counts["waits for all"]; }
   Memory allocate(std::size_t bytes) override;
   Memory allocate_pinned(std::size_t bytes) override;
   void upload(void* device, const void* host, std::size_t bytes) override;

@@ -15,7 +15,9 @@ void spend(const OpCall& call) {
   if (call.node.int_attr("positive", 0) != 0 && x[0] < 0)
     throw std::runtime_error("a negative input");
   std::copy(x.begin(), x.end(), call.outputs[0].data<float>().begin());
-  time.ns += call.node.int_attr("ns", 0);
+  const double factor =
+      time.slowdown ? time.slowdown(call.node.name(), time.calls[call.node.name()]) : 1;
+  time.ns += std::llround(factor * static_cast<double>(call.node.int_attr("ns", 0)));
   if (time.calls[call.node.name()]++ == 0) time.ns += call.node.int_attr("first_ns", 0);
   if (!call.replay) ++time.real_calls[call.node.name()];
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -21,10 +23,13 @@ class SimulatedTime : public Clock {
 
   std::int64_t now_ns() override { return ns += read_cost_ns; }
   void sleep_ns(std::int64_t duration) override { ns += duration; }
+  std::int64_t waited_ns() override { return std::llround(static_cast<double>(ns) * busy); }
 
   std::int64_t ns = 0;
+  double busy = 0;  ///< The share of the time that is spent waiting for a CPU.
   std::int64_t read_cost_ns = 0;
-  std::map<std::string, std::int64_t> calls;       ///< By node.
+  std::function<double(const std::string& node, std::int64_t call)> slowdown;  ///< Of "ns".
+  std::map<std::string, std::int64_t> calls;                                   ///< By node.
   std::map<std::string, std::int64_t> real_calls;  ///< Those that were not replays.
 };
 

@@ -152,6 +152,8 @@ KernelOrReason prepare_winograd(const KernelRequest& request, int size) {
   Kernel kernel = window_kernel(request);
   const WinogradConv conv(request, w, size);
   kernel.scratch_bytes = conv.scratch_bytes();
+  kernel.flop_share = static_cast<double>(points_of(size) * tile_count(w, size)) /
+                      static_cast<double>(9 * w.pixels());
   kernel.run = conv;
   return kernel;
 }

@@ -31,6 +31,41 @@ void Gpu::synchronize() {
   if (fault.site != 0) throw index_error(fault.index, fault.size).within(sites_[fault.site - 1]);
 }
 
+double Gpu::fastest_us(const std::function<void()>& queue) {
+  reserve_events(2);
+  const Recording recording = record([&] {
+    mark(0);
+    queue();
+    mark(1);
+  });
+  double us = INFINITY;
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    recording();
+    wait();
+    us = std::min(us, elapsed_us(0, 1));
+  }
+  return us;
+}
+
+double Gpu::mark_cost_us() {
+  if (mark_cost_us_) return *mark_cost_us_;
+  constexpr int kKernels = 64;
+  const Memory memory = allocate(2 * sizeof(float));
+  auto* floats = reinterpret_cast<float*>(memory.get());
+  reserve_events(2 + kKernels);
+  const auto chain_us = [&](bool marked) {
+    return fastest_us([&] {
+      for (int i = 0; i < kKernels; ++i) {
+        if (marked && i > 0) mark(2 + i);
+        launch(Finish{1, DType::kFloat32, floats, {}, floats + 1});
+      }
+    });
+  };
+  const double bare_us = chain_us(false);
+  mark_cost_us_ = std::max(chain_us(true) - bare_us, 0.0) / (kKernels - 1);
+  return *mark_cost_us_;
+}
+
 Backend make_backend(std::shared_ptr<Gpu> gpu) {
   Backend backend{std::move(gpu), {}};
   add_elementwise_kernels(backend.kernels);

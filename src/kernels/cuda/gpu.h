@@ -92,12 +92,17 @@ class Gpu : public Device {
   void watch_indices(Gather& body, const ResolvedNode& node);
 
   void synchronize() final;
+  double mark_cost_us() final;
 
  protected:
   virtual void wait() = 0;
 
+  /// The least of a few timings of what `queue` queues, as a recording. It uses events 0 and 1.
+  double fastest_us(const std::function<void()>& queue);
+
  private:
   Precision precision_;
+  std::optional<double> mark_cost_us_;
   Memory fault_;
   std::vector<std::string> sites_;
 };

@@ -55,6 +55,66 @@ int groups_of(const KernelRequest& request) {
   return static_cast<int>(request.attrs().integer("group", 1));
 }
 
+/// Has the kernel take its filters with these strides, already scaled and rounded if constant.
+KernelOrReason finish_conv(Kernel kernel, const KernelRequest& request, LibraryProduct product,
+                           const Strides& strides) {
+  Gpu& gpu = gpu_of(request);
+  kernel.input(1).strides = strides;
+  if (request.inputs[1].constant) {
+    const auto stored = cached_weights(
+        strf("{} filters {} on {}", gpu.product_dtype(), strides, gpu.name()),
+        filter_sources(request), [&] {
+          return store_as(Strided::of(scaled_filters(request)), strides, &gpu, gpu.product_dtype());
+        });
+    product.weights = {stored, stored->get()};
+  }
+  return finish_product(std::move(kernel), request, product);
+}
+
+/// [tap, channel in its group, filter].
+Strides filters_last(const Shape& shape) {
+  std::vector<int> order;
+  for (int axis = 2; axis < rank_of(shape); ++axis) order.push_back(axis);
+  order.insert(order.end(), {1, 0});
+  return strides_in_order(shape, order);
+}
+
+// Without tensor cores, cuDNN transposes channels-last tensors and filters on every call, and never
+// splits a long sum among blocks. cuBLASLt on unfolded windows does better.
+KernelOrReason prepare_product_conv(const KernelRequest& request) {
+  constexpr int64_t kMostUnfolded = 64 << 20;
+  Gpu& gpu = gpu_of(request);
+  if (gpu.precision() != Precision::kFp32 || groups_of(request) != 1) return kNotItsKind;
+  const Setup setup(request, conv_window(request));
+  if (setup.refusal) return *setup.refusal;
+  if (request.rank(0) > 4) return decline("needs at most 2 spatial axes");
+  const Window3& w = setup.window;
+  const int64_t filters = request.shape(1)[0];
+  const int64_t pixels = element_count(request.output_shape()) / filters;
+  const int64_t depth = element_count(request.shape(1)) / filters;
+  bool as_it_lies = depth == w.channels;
+  for (const int axis : {1, 2}) {
+    as_it_lies &= w.strides[axis] == 1 && w.pads_begin[axis] == 0 && w.pads_end[axis] == 0;
+  }
+  const Unfold unfold{as_it_lies ? 0 : pixels * depth, w};
+  if (unfold.count > kMostUnfolded) return decline("would need over 256 MiB for the windows");
+  const auto prepare = [&gpu, unfold, filters, pixels, depth](const Extras& extras) {
+    std::optional<LibraryCall> call = gpu.prepare(
+        BlasProblem{filters, pixels, depth, 1, {false, filters}, {false, depth}, 1, extras});
+    if (!call || unfold.count == 0) return call;
+    const int64_t offset = round_up(static_cast<int64_t>(call->workspace_bytes), kDeviceAlignment);
+    call->workspace_bytes = offset + unfold.count * sizeof(float);
+    call->run = [&gpu, unfold, offset, multiply = call->run](Operands operands) {
+      auto* rows = reinterpret_cast<float*>(static_cast<std::byte*>(operands.workspace) + offset);
+      gpu.launch(Unfold{unfold.count, unfold.window, static_cast<const float*>(operands.x), rows});
+      operands.x = rows;
+      multiply(operands);
+    };
+    return call;
+  };
+  return finish_conv(setup.kernel, request, {prepare, filters}, filters_last(request.shape(1)));
+}
+
 KernelOrReason prepare_library_conv(const KernelRequest& request) {
   Setup setup(request, conv_window(request));
   setup.expect_suits_cudnn(request);
@@ -64,30 +124,18 @@ KernelOrReason prepare_library_conv(const KernelRequest& request) {
   Gpu& gpu = gpu_of(request);
   const ConvProblem bare{
       setup.window, static_cast<int>(request.shape(1)[0]), groups_of(request), {}};
-  LibraryProduct product{
+  const LibraryProduct product{
       [&gpu, bare](const Extras& extras) {
         return gpu.prepare(ConvProblem{bare.window, bare.filters, bare.groups, extras});
       },
       bare.filters, gpu.product_dtype()};
-  const Strides krsc = channels_last(request.shape(1));
-  setup.kernel.input(1).strides = krsc;
-  if (request.inputs[1].constant) {
-    const auto stored = cached_weights(
-        strf("{} filters on {}", gpu.product_dtype(), gpu.name()), filter_sources(request), [&] {
-          return store_as(Strided::of(scaled_filters(request)), krsc, &gpu, gpu.product_dtype());
-        });
-    product.weights = {stored, stored->get()};
-  }
-  return finish_product(setup.kernel, request, product);
+  return finish_conv(setup.kernel, request, product, channels_last(request.shape(1)));
 }
 
 KernelOrReason prepare_direct_conv(const KernelRequest& request) {
   Setup setup(request, conv_window(request));
   if (setup.refusal) return *setup.refusal;
-  std::vector<int> order;
-  for (int axis = 2; axis < request.rank(1); ++axis) order.push_back(axis);
-  order.insert(order.end(), {1, 0});
-  setup.kernel.input(1).strides = strides_in_order(request.shape(1), order);
+  setup.kernel.input(1).strides = filters_last(request.shape(1));
   DirectConv body;
   body.count = element_count(request.output_shape());
   body.window = setup.window;
@@ -140,6 +188,7 @@ KernelOrReason prepare_direct_pool(const KernelRequest& request) {
 }  // namespace
 
 void add_window_kernels(KernelRegistry& registry) {
+  registry.add(kConvOps, "cublaslt.conv", prepare_product_conv);
   registry.add(kConvOps, "cudnn.conv", prepare_library_conv);
   registry.add(kConvOps, "cuda.conv", prepare_direct_conv);
   registry.add("MaxPool AveragePool", "cudnn.pool", prepare_library_pool);

@@ -125,4 +125,12 @@ struct WinogradKernels {
 /// For tiles of 4x4 or 2x2 outputs.
 const WinogradKernels& winograd_kernels(int size);
 
+/// Loops that find a core's limits. Each returns a value that depends on all of its work.
+struct PeakKernels {
+  int64_t flops_per_turn;
+  float (*multiply_add)(int64_t turns);
+  float (*read)(const float* x, int64_t count);  ///< `count` is a multiple of 128.
+};
+const PeakKernels& peak_kernels();
+
 }  // namespace opscope

@@ -11,7 +11,7 @@
 namespace opscope::cuda {
 
 using Body = std::variant<Chain, Mixed, Narrow, Finish, Copy, Gather, Softmax, LayerNorm, SumRows,
-                          ReduceColumns, DirectConv, Pool, DirectMatMul, Attention>;
+                          ReduceColumns, DirectConv, Unfold, Pool, DirectMatMul, Attention>;
 
 template <class T>
 concept BlockBody = requires(const T& body) { body.blocks; };

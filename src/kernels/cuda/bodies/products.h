@@ -74,6 +74,34 @@ struct DirectConv {
   }
 };
 
+/// Lays out each output pixel's window as a row, [tap, channel], so that a matrix product can do a
+/// convolution. In two dimensions.
+struct Unfold {
+  static constexpr const char* kName = "unfold";
+  int64_t count = 0;
+  Window3 window;
+  const float* x = nullptr;
+  float* y = nullptr;
+
+  OPSCOPE_BODY void operator()(int64_t i) const {
+    const Window3& w = window;
+    auto next = [rest = static_cast<unsigned>(i)](int size) mutable {
+      const unsigned digit = rest % size;
+      rest /= size;
+      return static_cast<int>(digit);
+    };
+    const int channel = next(w.channels);
+    int column = next(w.kernel[2]) * w.dilations[2] - w.pads_begin[2];
+    int row = next(w.kernel[1]) * w.dilations[1] - w.pads_begin[1];
+    column += next(w.output[2]) * w.strides[2];
+    row += next(w.output[1]) * w.strides[1];
+    const int image = next(w.batch);
+    const bool inside = row >= 0 && row < w.input[1] && column >= 0 && column < w.input[2];
+    y[i] =
+        inside ? x[((image * w.input[1] + row) * w.input[2] + column) * w.channels + channel] : 0;
+  }
+};
+
 struct Pool {
   static constexpr const char* kName = "pool";
   enum Mode { kMax, kAverage, kAverageWithPadding };

@@ -50,6 +50,49 @@ class NvidiaGpu final : public Gpu {
 
   std::string name() const override { return strf("cuda:{}", index_); }
 
+  std::string description() const override {
+    cudaDeviceProp card{};
+    check(cudaGetDeviceProperties(&card, index_), "ask about the device");
+    return strf("{}, CUDA {}.{}, cuDNN {}", std::string(card.name), CUDART_VERSION / 1000,
+                CUDART_VERSION % 1000 / 10, dnn_version());
+  }
+
+  // A large matrix product in this precision, and copies that fit the cache and that do not.
+  Ceiling ceiling() override {
+    constexpr int64_t kSide = 4096;
+    constexpr int64_t kMatrixBytes = kSide * kSide * sizeof(float);
+    const Current current(index_);
+    const Memory memory = allocate(4 * kMatrixBytes);
+    check(cudaMemsetAsync(memory.get(), 0, 4 * kMatrixBytes, stream()), "clear memory");
+    Ceiling result{name()};
+    const BlasProblem::Matrix square{false, kSide};
+    if (const auto call = prepare(BlasProblem{kSide, kSide, kSide, 1, square, square, 1, {}})) {
+      const Operands operands{.x = memory.get(),
+                              .w = memory.get() + kMatrixBytes,
+                              .y = memory.get() + 2 * kMatrixBytes,
+                              .workspace = memory.get() + 3 * kMatrixBytes};
+      call->run(operands);
+      result.flops_per_s = 2e6 * kSide * kSide * kSide / fastest_us([&] { call->run(operands); });
+    }
+    for (const int64_t bytes : {kMatrixBytes / 4, 4 * kMatrixBytes}) {
+      constexpr int kCopies = 8;
+      const double us = fastest_us([&] {
+        for (int i = 0; i < kCopies; ++i) {
+          check(cudaMemcpyAsync(memory.get(), memory.get() + bytes / 2, bytes / 2,
+                                cudaMemcpyDeviceToDevice, stream()),
+                "copy memory");
+        }
+      });
+      result.bandwidths.push_back({bytes, 1e6 * kCopies * static_cast<double>(bytes) / us});
+    }
+    return result;
+  }
+
+  void wait_for_all() override {
+    const Current current(index_);
+    check(cudaDeviceSynchronize(), "finish its work");
+  }
+
   Memory allocate(std::size_t bytes) override {
     const Current current(index_);
     void* data = nullptr;

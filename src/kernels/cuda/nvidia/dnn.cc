@@ -145,6 +145,14 @@ bool works(Gpu& gpu, cudaStream_t stream, std::size_t bytes, std::size_t workspa
 
 }  // namespace
 
+std::string dnn_version() {
+  int major = 0;
+  int minor = 0;
+  check_dnn(cudnnGetProperty(MAJOR_VERSION, &major));
+  check_dnn(cudnnGetProperty(MINOR_VERSION, &minor));
+  return strf("{}.{}", major, minor);
+}
+
 Dnn::Dnn(Gpu& gpu, cudaStream_t stream)
     : gpu_(gpu), stream_(stream), handle_(create(cudnnCreate, cudnnDestroy)) {
   check_dnn(cudnnSetStream(handle_.get(), stream));

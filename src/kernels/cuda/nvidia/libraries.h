@@ -44,4 +44,7 @@ class Dnn {
 /// The kernels that run on `stream` during `work`, which must wait for them.
 std::vector<DeviceKernel> trace_kernels(cudaStream_t stream, const std::function<void()>& work);
 
+/// Of the cuDNN that is loaded, such as "9.19".
+std::string dnn_version();
+
 }  // namespace opscope::cuda

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "opscope/statistics.h"
+
 namespace opscope {
 
 class Table {
@@ -34,10 +36,33 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
+using Columns = std::vector<Table::Column>;
+using Cells = std::vector<std::string>;
+
+template <class T>
+std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// A line, broken at spaces to fit the width, with its continuations indented.
+std::string wrapped(const std::string& line, int width);
+
+std::string warning_lines(const std::vector<std::string>& warnings, int width);
+
+// For CSV: in full, and empty for NaN.
+std::string number_cell(double value);
+std::string numbers_cell(const std::vector<double>& values);
+Columns statistics_columns();
+Cells statistics_cells(const Statistics& statistics);
+
 /// With control characters as escapes, so that a name cannot break a line or drive a terminal.
 std::string visible(const std::string& text);
 
 std::string format_time(double us);            ///< "1.23 ms", or "-" for NaN.
 std::string format_bytes(std::int64_t bytes);  ///< "44.6 MiB".
+
+/// "1.23M", or with a gap "1.23 M", ready for a unit.
+std::string format_amount(double value, const char* gap = "");
 
 }  // namespace opscope

@@ -1,4 +1,4 @@
-#include "debug/table.h"
+#include "debug/reports/table.h"
 
 #include <algorithm>
 #include <cmath>
@@ -94,11 +94,60 @@ std::string Table::to_csv() const {
   std::string text;
   for (std::size_t row = 0; row <= rows_.size(); ++row) {
     for (std::size_t i = 0; i < columns_.size(); ++i) {
-      text += csv_cell(row == 0 ? columns_[i].title : rows_[row - 1][i], columns_[i].right_aligned);
+      text += row == 0 ? csv_cell(columns_[i].title, false)
+                       : csv_cell(rows_[row - 1][i], columns_[i].right_aligned);
       text += i + 1 < columns_.size() ? "," : "\r\n";
     }
   }
   return text;
+}
+
+std::string wrapped(const std::string& line, int width) {
+  constexpr std::string_view kIndent = "    ";
+  const auto room = static_cast<std::size_t>(std::max(width, 20));
+  std::string text;
+  for (std::string rest = visible(line);;) {
+    const std::vector<std::size_t> starts = characters(rest);
+    if (starts.size() <= room) return text + rest + "\n";
+    std::size_t cut = rest.rfind(' ', starts[room]);
+    if (cut == std::string::npos || cut <= kIndent.size()) cut = starts[room];
+    text.append(rest, 0, cut).append("\n");
+    rest.replace(0, cut + (rest[cut] == ' ' ? 1 : 0), kIndent);
+  }
+}
+
+std::string warning_lines(const std::vector<std::string>& warnings, int width) {
+  std::string text;
+  for (const std::string& warning : warnings) text += wrapped("Warning: " + warning, width);
+  return text;
+}
+
+std::string number_cell(double value) { return std::isnan(value) ? "" : strf("{}", value); }
+
+std::string numbers_cell(const std::vector<double>& values) {
+  Cells each(values.size());
+  std::transform(values.begin(), values.end(), each.begin(), number_cell);
+  return join(each, " ");
+}
+
+Columns statistics_columns() {
+  Columns columns;
+  for (const char* title :
+       {"median_us", "ci95_low_us", "ci95_high_us", "mean_us", "min_us", "max_us", "variance_us2",
+        "p90_us", "outliers", "trimmed_mean_us", "trimmed_variance_us2"}) {
+    columns.push_back({title, true});
+  }
+  return columns;
+}
+
+Cells statistics_cells(const Statistics& s) {
+  Cells cells;
+  for (const double value :
+       {s.median_us, s.ci95_us[0], s.ci95_us[1], s.mean_us, s.min_us, s.max_us, s.variance_us2,
+        s.p90_us, static_cast<double>(s.outliers), s.trimmed_mean_us, s.trimmed_variance_us2}) {
+    cells.push_back(number_cell(value));
+  }
+  return cells;
 }
 
 std::string visible(const std::string& text) {
@@ -124,6 +173,16 @@ std::string format_time(double us) {
               scale == 1     ? "us"
               : scale == 1e3 ? "ms"
                              : "s");
+}
+
+std::string format_amount(double value, const char* gap) {
+  std::string_view prefixes = "kMGTP";
+  std::string_view prefix;
+  for (; std::abs(value) >= 999.5 && !prefixes.empty(); prefixes.remove_prefix(1)) {
+    value /= 1000;
+    prefix = prefixes.substr(0, 1);
+  }
+  return strf("{:.3g}{}{}", value, gap, prefix);
 }
 
 std::string format_bytes(std::int64_t bytes) {

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "opscope/profile.h"
+#include "runtime/device.h"
+
+namespace opscope {
+
+/// `device` may be null.
+Machine describe_machine(const Device* device);
+
+/// Whether opscope itself was compiled without optimisation, or with a sanitizer.
+bool is_debug_build();
+
+/// What the team of threads in force can do, with working sets up to one that holds `bytes`. Each
+/// figure is measured once in a process, on the real clock.
+Ceiling cpu_ceiling(std::int64_t bytes);
+
+}  // namespace opscope

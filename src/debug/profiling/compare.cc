@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "debug/profiling/profiler.h"
+#include "debug/statistics.h"
+#include "opscope/debug_executor.h"
+
+namespace opscope {
+namespace {
+
+using Interval = std::array<double, 2>;
+
+/// A live comparison tests hundreds of steps at once, so each is held to 99.9%.
+constexpr double kStrictZ = 3.29;
+constexpr int kLeastPairs = 12;  // The fewest that can reach that.
+constexpr int kMostPairs = 2000;
+
+class Judge {
+ public:
+  Judge(const CompareOptions& options, const Profile& before, bool live)
+      : most_(1 + options.threshold), live_(live) {
+    for (const StepProfile& step : before.steps)
+      least_us_ += options.min_share * std::fmax(step.median_us, 0);
+  }
+
+  /// Also notes whether more samples could change the verdict.
+  Change judge(const StepProfile& before, const StepProfile& after) {
+    Change change{after.name, after.op, "same", before.median_us, after.median_us};
+    Interval sure{};
+    if (live_) {
+      std::vector<double> ratios(std::min(before.samples_us.size(), after.samples_us.size()));
+      for (std::size_t i = 0; i < ratios.size(); ++i) {
+        ratios[i] = after.samples_us[i] == before.samples_us[i]
+                        ? 1
+                        : after.samples_us[i] / before.samples_us[i];
+      }
+      change.ratio = median(ratios);
+      change.ratio_ci95 = median_interval(ratios);
+      sure = median_interval(ratios, kStrictZ);
+    } else {
+      change.ratio = after.median_us / before.median_us;
+      sure = change.ratio_ci95 = {bounds(after)[0] / bounds(before)[1],
+                                  bounds(after)[1] / bounds(before)[0]};
+    }
+    // Both limits as ratios: the threshold, or the least share of the run if that is more.
+    const double share = least_us_ / before.median_us;
+    const double high = std::max(most_, 1 + share);
+    const double low = std::min(1 / most_, 1 - share);
+    const bool from_nothing = before.median_us == 0 && after.median_us > least_us_;
+    if ((change.ratio > high || from_nothing) && sure[0] > 1) change.verdict = "slower";
+    if (change.ratio < low && sure[1] < 1) change.verdict = "faster";
+    for (const double limit : {low, high}) undecided_ |= sure[0] < limit && limit < sure[1];
+    if (before.kernel != after.kernel)
+      change.note = strf("was {}, is {}", before.kernel, after.kernel);
+    return change;
+  }
+
+  bool undecided() const { return undecided_; }
+
+ private:
+  static Interval bounds(const StepProfile& step) {
+    return std::isnan(step.ci95_us[0] + step.ci95_us[1]) ? Interval{step.median_us, step.median_us}
+                                                         : step.ci95_us;
+  }
+
+  double most_;
+  bool live_;
+  double least_us_ = 0;
+  bool undecided_ = false;
+};
+
+StepProfile whole_run(const Profile::Run& run, bool live) {
+  StepProfile whole;
+  whole.name = "run";
+  whole.median_us = live ? run.profiled_us - run.timer_us : run.plain_us;
+  // Without an interval, no change in the whole run can be told from noise.
+  whole.ci95_us = std::isnan(run.plain_ci95_us[0]) ? Interval{0, INFINITY} : run.plain_ci95_us;
+  whole.samples_us = run.profiled_samples_us;
+  for (double& us : whole.samples_us) us -= run.timer_us;
+  return whole;
+}
+
+void sort_changes(std::vector<Change>& changes) {
+  const auto key = [](const Change& change) {
+    return std::pair(std::string_view("slower added faster removed same").find(change.verdict),
+                     -std::abs(std::fmax(change.after_us, 0) - std::fmax(change.before_us, 0)));
+  };
+  std::stable_sort(changes.begin(), changes.end(),
+                   [&](const Change& a, const Change& b) { return key(a) < key(b); });
+}
+
+std::string inputs_of(const Profile& profile) {
+  std::vector<std::string> types;
+  types.reserve(profile.inputs.size());
+  for (const StepTensor& input : profile.inputs) types.push_back(to_string(input.type));
+  return join(types, " ");
+}
+
+std::vector<std::string> warnings_of(const Profile& before, const Profile& after) {
+  std::vector<std::string> warnings;
+  const auto differ = [&](std::string_view what, const auto& a, const auto& b) {
+    if (a != b) warnings.push_back(strf("the {}: {} before, {} after", what, a, b));
+  };
+  differ("CPU differs", before.machine.cpu, after.machine.cpu);
+  differ("device differs", before.device, after.device);
+  differ("threads differ", before.threads, after.threads);
+  differ("inputs differ", inputs_of(before), inputs_of(after));
+  for (const std::string& warning : before.warnings) warnings.push_back("before: " + warning);
+  for (const std::string& warning : after.warnings) warnings.push_back("after: " + warning);
+  return warnings;
+}
+
+/// With whether more samples could change it.
+std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& after,
+                                      const CompareOptions& options, bool live) {
+  Judge judge(options, before, live);
+  Comparison result{.runs = live ? after.run.runs : 0, .threshold = options.threshold};
+  std::unordered_map<std::string, const StepProfile*> unmatched;
+  for (const StepProfile& step : before.steps) unmatched[step.name] = &step;
+  for (const StepProfile& step : after.steps) {
+    const auto twin = unmatched.extract(step.name);
+    result.steps.push_back(twin
+                               ? judge.judge(*twin.mapped(), step)
+                               : Change{step.name, step.op, "added", kNotMeasured, step.median_us});
+  }
+  for (const StepProfile& step : before.steps) {
+    if (unmatched.contains(step.name))
+      result.steps.push_back({step.name, step.op, "removed", step.median_us});
+  }
+  sort_changes(result.steps);
+  result.run = judge.judge(whole_run(before.run, live), whole_run(after.run, live));
+  result.warnings = warnings_of(before, after);
+  return {std::move(result), judge.undecided()};
+}
+
+void check(const CompareOptions& options) {
+  check_not_negative("threshold", options.threshold);
+  check_not_negative("min_share", options.min_share);
+  check_not_negative("runs", options.runs);
+  check_not_negative("budget_ms", options.budget_ms);
+}
+
+}  // namespace
+
+bool Comparison::regressed() const {
+  return run.verdict == "slower" || std::any_of(steps.begin(), steps.end(), [](const Change& step) {
+           return step.verdict == "slower";
+         });
+}
+
+Comparison compare(const Profile& before, const Profile& after, const CompareOptions& options) {
+  check(options);
+  if (before.grouped_by != after.grouped_by) {
+    throw invalid("expected profiles that are grouped alike, found '{}' and '{}'",
+                  before.grouped_by, after.grouped_by);
+  }
+  return judge_all(before, after, options, false).first;
+}
+
+Comparison compare(DebugExecutor& before, DebugExecutor& after, const CompareOptions& options) {
+  check(options);
+  const double budget_us = 1000 * options.budget_ms;
+  Profiler first(before.impl());
+  Profiler second(after.impl());
+  before.impl().call([&] { first.warm_up(budget_us / 20); });
+  after.impl().call([&] { second.warm_up(budget_us / 20); });
+  const Stopwatch& watch = first.timer().watch();
+  const int64_t start = watch.now();
+  // Strictly by turns, so that each side always finds the caches as the other left them.
+  for (int done = 1, look = kLeastPairs;; ++done) {
+    before.impl().call([&] { first.sample_observed(); });
+    after.impl().call([&] { second.sample_observed(); });
+    const int total = options.runs > 0 ? options.runs
+                                       : runs_within(budget_us, done, watch.since_us(start),
+                                                     kLeastPairs, kMostPairs);
+    if (options.progress) guarded([&] { options.progress(done, total); });
+    if (done < total && (options.runs > 0 || done < look)) continue;
+    look += look / 2;
+    auto [result, undecided] = judge_all(first.result(), second.result(), options, true);
+    if (done >= total || !undecided) return std::move(result);
+  }
+}
+
+}  // namespace opscope

@@ -1,0 +1,135 @@
+#include "debug/profiling/profiler.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "debug/machine.h"
+#include "debug/statistics.h"
+#include "debug/timing.h"
+
+namespace opscope {
+namespace {
+
+/// The change from the first third of the samples to the last, if it is beyond their noise.
+double drift(const std::vector<double>& samples) {
+  const std::ptrdiff_t third = std::ssize(samples) / 3;
+  if (third < 3) return 0;
+  const Statistics early = Statistics::of({samples.begin(), samples.begin() + third});
+  const Statistics late = Statistics::of({samples.end() - third, samples.end()});
+  const bool apart = early.ci95_us[1] < late.ci95_us[0] || late.ci95_us[1] < early.ci95_us[0];
+  return apart ? late.median_us / early.median_us - 1 : 0;
+}
+
+}  // namespace
+
+int runs_within(double budget_us, int done, double elapsed_us, int least, int most) {
+  const double affordable = std::floor(done * budget_us / std::max(elapsed_us, 1e-3));
+  return std::max(static_cast<int>(std::clamp<double>(affordable, least, most)), done);
+}
+
+double Profiler::timed_run(Observer* observer) {
+  const int64_t start = timer_.watch().now();
+  session_.run({observer, true});
+  return timer_.watch().since_us(start);
+}
+
+void Profiler::warm_up(double budget_us) {
+  constexpr int kMostRuns = 50;
+  constexpr int kSteadyRuns = 3;
+  constexpr double kGain = 0.98;
+  run_.first_us = timed_run(&timer_);
+  first_ = timer_.take_totals();
+  if (session_.target().device()) timed_run(&timer_);  // This run records its work.
+  const int64_t start = timer_.watch().now();
+  double best_us = INFINITY;
+  for (int steady = 0; steady < kSteadyRuns && run_.warmup_runs < kMostRuns;) {
+    const double us = timed_run(nullptr);
+    ++run_.warmup_runs;
+    steady = us < kGain * best_us ? 0 : steady + 1;
+    best_us = std::min(best_us, us);
+    if (timer_.watch().since_us(start) > budget_us) break;
+  }
+  timer_.take_totals();
+  timer_.take_timer_us();
+  waited_before_ns_ = Clock::current().waited_ns();
+  sampling_since_ns_ = timer_.watch().now();
+}
+
+void Profiler::sample_observed() {
+  const double us = timed_run(&timer_);
+  latest_ = timer_.take_totals();
+  // A new row did not run so far.
+  if (samples_.size() < latest_.size())
+    samples_.resize(latest_.size(), std::vector<double>(run_.runs));
+  for (std::size_t row = 0; row < latest_.size(); ++row) samples_[row].push_back(latest_[row].us);
+  timer_us_.push_back(timer_.take_timer_us());
+  run_.profiled_samples_us.push_back(us);
+  ++run_.runs;
+}
+
+double Profiler::noise() const {
+  double width = 0;
+  double total = 0;
+  for (const std::vector<double>& samples : samples_) {
+    const auto [low, high] = median_interval(samples);
+    width += high - low;
+    total += median(samples);
+  }
+  return width / 2 / total;
+}
+
+void Profiler::warn(Profile& profile) const {
+  constexpr double kNotable = 0.05;
+  if (const double change = drift(run_.plain_samples_us); std::abs(change) > kNotable) {
+    profile.warnings.push_back(
+        strf("times drifted by {:+.0f}% from the first runs to the last", 100 * change));
+  }
+  const double waited_us =
+      static_cast<double>(Clock::current().waited_ns() - waited_before_ns_) / 1000;
+  const double elapsed_us = timer_.watch().since_us(sampling_since_ns_);
+  constexpr double kResolutionUs = 20'000;  // The host's share is counted in ticks of 10 ms.
+  if (waited_us > std::max(kNotable * elapsed_us, kResolutionUs)) {
+    profile.warnings.push_back(
+        strf("the machine is busy: threads waited for a CPU {:.0f}% of the time",
+             100 * std::min(waited_us / elapsed_us, 1.0)));
+  }
+  if (is_debug_build())
+    profile.warnings.emplace_back("this is a debug build, so its times are too long");
+}
+
+Profile Profiler::result() const {
+  Profile profile;
+  timer_.describe(session_, profile);
+  const bool measurable = median(run_.profiled_samples_us) > 0;
+  double steps_us = 0;
+  for (std::size_t row = 0; row < samples_.size(); ++row) {
+    StepProfile& step = profile.steps.emplace_back();
+    static_cast<StepInfo&>(step) = timer_.rows()[row];
+    step.calls = latest_[row].calls;
+    step.note = step.kernel == "none" ? kNoWork : measurable ? "" : kTooFast;
+    if (!measurable) continue;
+    step.samples_us = samples_[row];
+    static_cast<Statistics&>(step) = Statistics::of(step.samples_us);
+    if (row < first_.size()) step.first_us = first_[row].us;
+    steps_us += step.median_us;
+  }
+  Profile::Run& run = profile.run;
+  run = measurable ? run_ : Profile::Run{run_.runs, run_.warmup_runs};
+  if (!measurable) return profile;
+  run.plain_us = median(run.plain_samples_us);
+  run.plain_ci95_us = median_interval(run.plain_samples_us);
+  run.profiled_us = median(run.profiled_samples_us);
+  run.steps_us = steps_us;
+  run.timer_us = median(timer_us_);
+  run.other_us = std::max(run.profiled_us - run.steps_us - run.timer_us, 0.0);
+  std::vector<double> extra_us = run.plain_samples_us;
+  for (std::size_t i = 0; i < extra_us.size(); ++i)
+    extra_us[i] = run.profiled_samples_us[i] - extra_us[i];
+  run.observer_us = median(extra_us);
+  run.observer_ci95_us = median_interval(extra_us);
+  run.noise = noise();
+  warn(profile);
+  return profile;
+}
+
+}  // namespace opscope

@@ -1,0 +1,118 @@
+#include "command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+
+#include "runtime/errors.h"
+
+namespace opscope::command {
+namespace {
+
+template <class T>
+T parse_number(std::string_view name, std::string_view text, T least) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc() && end == text.end() && value >= least && std::isfinite(value))
+    return value;
+  throw invalid("{}: expected {} or more{}, found '{}'", name, least,
+                std::string(std::is_integral_v<T> ? ", as a whole number" : ""), text);
+}
+
+}  // namespace
+
+struct CommandLine::Parser {
+  CLI::App app;
+  std::vector<std::string> words;
+  std::string group = "Options";
+};
+
+CommandLine::CommandLine(const std::string& verb, const std::string& help,
+                         std::vector<std::string> words)
+    : parser_(new Parser{CLI::App(help, "opscope " + verb), std::move(words)}) {
+  parser_->app.get_formatter()->column_width(34);
+}
+
+CommandLine::CommandLine(const std::string& verb, const std::string& text)
+    : CommandLine(verb, "", CLI::detail::split_up(text)) {}
+
+CommandLine::~CommandLine() = default;
+
+void CommandLine::group(const std::string& title) { parser_->group = title; }
+
+void CommandLine::text(const char* name, const std::string& form, const std::string& help,
+                       const Take& take, bool required) {
+  parser_->app.add_option_function<std::string>(name, take, help)
+      ->type_name(form)
+      ->required(required)
+      ->group(parser_->group);
+}
+
+void CommandLine::text(const char* name, const std::string& form, const std::string& help,
+                       std::string& value, bool required) {
+  text(name, form, help, [&value](const std::string& given) { value = given; }, required);
+}
+
+void CommandLine::list(const char* name, const std::string& form, const std::string& help,
+                       std::vector<std::string>& values) {
+  const auto take = [&values](const CLI::results_t& results) {
+    values = results;
+    return true;
+  };
+  parser_->app.add_option(name, take, help)
+      ->type_name(form)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->group(parser_->group);
+}
+
+void CommandLine::flag(const char* name, const std::string& help, bool& value, bool set_to) {
+  parser_->app.add_flag_callback(
+                  name, [&value, set_to] { value = set_to; }, help)
+      ->group(parser_->group);
+}
+
+void CommandLine::choice(const char* name, const std::vector<std::string>& choices,
+                         const std::string& help, const std::function<void(int)>& take) {
+  text(name, join(choices, "|"), help, [=](const std::string& given) {
+    const auto found = std::find(choices.begin(), choices.end(), given);
+    if (found == choices.end())
+      throw invalid("{}: expected one of {}, found '{}'", name, join(choices, ", "), given);
+    take(static_cast<int>(found - choices.begin()));
+  });
+}
+
+void CommandLine::number(const char* name, const std::string& help, int& value, int least) {
+  text(name, "N", help,
+       [=, &value](const std::string& given) { value = parse_number(name, given, least); });
+}
+
+void CommandLine::number(const char* name, const std::string& help, std::uint64_t& value) {
+  text(name, "N", help, [=, &value](const std::string& given) {
+    value = parse_number<std::uint64_t>(name, given, 0);
+  });
+}
+
+void CommandLine::number(const char* name, const std::string& help, double& value) {
+  text(name, "X", help,
+       [=, &value](const std::string& given) { value = parse_number(name, given, 0.0); });
+}
+
+void CommandLine::percentage(const char* name, const std::string& help, double& share) {
+  text(name, "PERCENT", help, [=, &share](std::string_view given) {
+    if (given.ends_with('%')) given.remove_suffix(1);
+    share = parse_number(name, given, 0.0) / 100;
+  });
+}
+
+void CommandLine::parse() {
+  try {
+    parser_->app.parse(std::vector<std::string>(parser_->words.rbegin(), parser_->words.rend()));
+  } catch (const CLI::Success& done) {
+    parser_->app.exit(done);
+    throw HelpShown();
+  } catch (const CLI::ParseError& error) {
+    throw invalid("{}; try {} --help", std::string(error.what()), parser_->app.get_name());
+  }
+}
+
+}  // namespace opscope::command

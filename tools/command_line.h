@@ -1,0 +1,63 @@
+// A verb declares its options here, and then parses. Only command_line.cc knows the parser.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace opscope::command {
+
+/// Thrown once --help has been answered.
+struct HelpShown {};
+
+class CommandLine {
+ public:
+  using Take = std::function<void(const std::string&)>;
+
+  CommandLine(const std::string& verb, const std::string& help, std::vector<std::string> words);
+
+  /// Options that came as one piece of text.
+  CommandLine(const std::string& verb, const std::string& text);
+  ~CommandLine();
+
+  /// The heading, in the help, of the options that follow.
+  void group(const std::string& title);
+
+  // A name without dashes is positional. `form` stands for the value in the help.
+  void text(const char* name, const std::string& form, const std::string& help, const Take& take,
+            bool required = false);
+  void text(const char* name, const std::string& form, const std::string& help, std::string& value,
+            bool required = false);
+  void list(const char* name, const std::string& form, const std::string& help,
+            std::vector<std::string>& values);
+  void flag(const char* name, const std::string& help, bool& value, bool set_to = true);
+
+  /// `take` gets the position of the choice.
+  void choice(const char* name, const std::vector<std::string>& choices, const std::string& help,
+              const std::function<void(int)>& take);
+
+  /// The choices are in the order of the enumeration.
+  template <class Enum>
+  void enumeration(const char* name, const std::vector<std::string>& choices,
+                   const std::string& help, Enum& value) {
+    choice(name, choices, help, [&value](int index) { value = static_cast<Enum>(index); });
+  }
+
+  // Each is at least `least`.
+  void number(const char* name, const std::string& help, int& value, int least);
+  void number(const char* name, const std::string& help, std::uint64_t& value);
+  void number(const char* name, const std::string& help, double& value);
+
+  /// "5" and "5%" are both 0.05.
+  void percentage(const char* name, const std::string& help, double& share);
+
+  void parse();
+
+ private:
+  struct Parser;
+  std::unique_ptr<Parser> parser_;
+};
+
+}  // namespace opscope::command

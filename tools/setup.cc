@@ -1,0 +1,65 @@
+// The options that every verb with a model takes.
+#include "command.h"
+
+namespace opscope::command {
+
+void Setup::declare(CommandLine& line) {
+  declare_model(line);
+  declare_running(line);
+  declare_loading(line);
+}
+
+void Setup::declare_model(CommandLine& line) {
+  line.text("MODEL", "", "Graph JSON or an ONNX file", model, true);
+}
+
+void Setup::declare_loading(CommandLine& line) {
+  line.group("Loading");
+  line.text("--params", "FILE", "Weights that complete or replace the model's",
+            [this](const std::string& path) { load.params = path; });
+  line.flag("--allow-native", "Permit a model to bring native code", load.allow_native);
+  declare_log_level(line);
+}
+
+void Setup::declare_running(CommandLine& line) {
+  line.group("Inputs (those not given are generated)");
+  line.list("-i,--input", "[NAME=]FILE", "A .npy, .npz, .safetensors or .pb file", inputs);
+  line.list("--shape", "NAME=1x3x8x8", "The shape of an input to generate", shapes);
+  line.list("--dim", "NAME=N", "The size of a symbolic dimension", dims);
+  line.number("--seed", "For generated inputs (0)", seed);
+  line.text("--save-inputs", "FILE", "Save the inputs used", save_inputs);
+
+  line.group("Execution");
+  line.text("--device", "cpu|cuda[:N]", "Where to run (cpu)", executor.device);
+  line.enumeration("--precision", {"fp32", "tf32", "fp16", "bf16"}, "Of a GPU's products (fp32)",
+                   executor.precision);
+  line.number("--threads", "By default, one for each core", executor.threads, 0);
+  line.enumeration("--kernels", {"fast", "reference"}, "reference is slow and plain",
+                   executor.kernels);
+  line.text("--tuning", "FILE", "Kernel choices from `opscope tune`",
+            [this](const std::string& path) { executor.tuning = path; });
+  line.flag("--no-fuse", "Give every node its own step", executor.fuse, false);
+  line.list("--disable-fusion", "NAME", "Switch off one fusion; may repeat",
+            executor.disabled_fusions);
+}
+
+Setup Setup::with(const std::string& verb, const std::string& text) const {
+  Setup other = *this;
+  other.save_inputs.clear();
+  CommandLine line(verb, text);
+  other.declare_running(line);
+  other.declare_loading(line);
+  line.parse();
+  return other;
+}
+
+void declare_log_level(CommandLine& line) {
+  line.text("--log-level", "LEVEL", "debug, info, warn (the default), error or off", set_log_level);
+}
+
+void declare_node(CommandLine& line, const char* name, const std::string& help,
+                  std::optional<NameOrIndex>& node) {
+  line.text(name, "NODE", help, [&node](const std::string& given) { node = given; });
+}
+
+}  // namespace opscope::command
