@@ -57,7 +57,7 @@ double measure_bandwidth(int64_t bytes) {
   parallel_parts(thread_count(),
                  [&](int part) { std::memset(memory.get() + part * share, 1, share); });
   const PeakKernels& kernels = peak_kernels();
-  const double seconds = fastest_s(5, [&](int part) {
+  const double seconds = fastest_s(passes > 1 ? 20 : 5, [&](int part) {
     const auto* floats = reinterpret_cast<const float*>(memory.get() + part * share);
     for (int64_t i = 0; i < passes; ++i) kernels.read(floats, share / 4);
   });

@@ -63,14 +63,14 @@ function logAxis(low, high, format) {
 
 // A grid with labels. `draw(x, y)` gives the marks, from functions that turn values into pixels.
 function chart(id, width, height, across, up, draw, left = 72) {
-  const x = value => left + across.at(value) * (width - left - 28);
+  const x = value => left + across.at(value) * (width - left - 40);
   const y = value => height - 22 - up.at(value) * (height - 32);
   return svg("svg", { id, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": id },
     across.ticks.flatMap(tick => [
       svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: 10, y2: height - 22 }),
       svg("text", { x: x(tick), y: height - 7, "text-anchor": "middle" }, across.format(tick))]),
     up.ticks.flatMap(tick => [
-      svg("line", { class: "grid", x1: left, x2: width - 28, y1: y(tick), y2: y(tick) }),
+      svg("line", { class: "grid", x1: left, x2: width - 40, y1: y(tick), y2: y(tick) }),
       svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, up.format(tick))]),
     draw(x, y));
 }

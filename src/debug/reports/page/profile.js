@@ -68,7 +68,7 @@ function rooflineChart() {
 function memoryChart() {
   const calls = timeline.filter(span => span.category !== "run" && stepNamed.has(span.name));
   if (!calls.length) return el("p", { class: "soft" }, "A profile of groups has no memory over time.");
-  const unit = 1024 ** Math.floor(Math.log2(Math.max(memory.peak_bytes, 1)) / 10);
+  const unit = 1024 ** Math.floor(Math.log2(Math.max(memory.peak_bytes / 4, 1)) / 10);
   const end = most(timeline, span => span.start_us + span.duration_us);
   return chart("memory", 600, 250, linearAxis(end, time), linearAxis(1.05 * memory.peak_bytes, size, unit), (x, y) =>
     calls.map(span => {

@@ -1,0 +1,57 @@
+"""The HTML reports, in Chromium."""
+
+import json
+
+from conftest import ROOT
+
+EXAMPLE = ROOT / "examples/small_cnn.json"
+NAMES = ['a"b', "c\\d", "g\nh", "</script><script>alert(1)</script>", "<!--", "模型", "Infinity"]
+
+
+def first_column(page):
+    return page.locator("tbody tr:not(.detail) td:first-child").all_text_contents()
+
+
+def write_chain(path, names, op="Neg"):
+    nodes = [
+        {"name": name, "op": op, "inputs": [before], "outputs": [name]}
+        for before, name in zip(["x", *names], names, strict=False)
+    ]
+    inputs = [{"name": "x", "dtype": "float32", "shape": [64]}]
+    graph = {"format": "opscope", "version": 1, "inputs": inputs, "nodes": nodes}
+    path.write_text(json.dumps(graph | {"outputs": names[-1:]}))
+    return path
+
+
+def test_a_profile_has_charts_and_a_table_that_sorts_and_filters(opscope, page, tmp_path):
+    opscope("profile", EXAMPLE, "--runs", 6, "-o", "p.json")
+    opscope("report", "p.json", "-o", "p.html")
+    steps = json.loads((tmp_path / "p.json").read_text())["steps"]
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "p.html").as_uri())
+    assert requests == [page.url]
+
+    assert page.locator("#timeline rect").count() == 1 + len(steps)
+    assert page.locator("#memory rect").count() == len(steps)
+    assert page.locator("#roofline circle").count() == sum(step["flops"] > 0 for step in steps)
+    assert "NaN" not in page.inner_html("body > div.pair") + page.inner_text("body")
+    assert first_column(page) == [s["name"] for s in sorted(steps, key=lambda s: -s["median_us"])]
+    page.get_by_role("button", name="step").click()
+    assert first_column(page) == sorted(step["name"] for step in steps)
+    page.fill("#filter", "STEM")
+    assert "stem" in first_column(page)
+    assert all("stem" in name for name in first_column(page))
+    page.locator("tbody tr").first.click()
+    assert "outliers of 6" in page.inner_text(".detail")
+
+
+def test_names_stay_text_and_a_missing_statistic_breaks_nothing(opscope, page, tmp_path):
+    opscope("profile", write_chain(tmp_path / "g.json", NAMES), "--runs", 6, "-o", "p.json")
+    profile = json.loads((tmp_path / "p.json").read_text())
+    profile["steps"][0] |= {"median_us": None, "ci95_us": [None, None]}
+    (tmp_path / "p.json").write_text(json.dumps(profile))
+    for options in ([], ["--group-by", "op"]):
+        opscope("report", "p.json", "-o", "p.html", *options)
+        page.goto((tmp_path / "p.html").as_uri())
+        assert sorted(first_column(page)) == (["Neg"] if options else sorted(NAMES))
