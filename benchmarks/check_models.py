@@ -2,7 +2,7 @@
 
 Outputs must agree within a relative L2 error of 1e-4, and every dumped tensor within 1e-3. Masked
 and non-finite positions must agree exactly. Outputs must have the same bits with and without a
-dump or a profile. Each model must also run wholly on the tests' simulated GPU.
+dump or a profile. `diff` and `check` must find nothing. Each model must also run wholly on the tests' simulated GPU.
 """
 
 from __future__ import annotations
@@ -85,6 +85,30 @@ def check(model: Path, inputs: Path, output: Any, tensors: Tensors, scratch: Pat
     return not verdict
 
 
+def is_quiet(model: Path, inputs: Path, tensors: Tensors, scratch: Path) -> bool:
+    """Whether `diff` and `check` raise no false alarm."""
+    np.savez(scratch / "theirs.npz", **tensors)
+    for against in ("reference", scratch / "theirs.npz"):
+        arguments = ["diff", model, "-i", inputs, "--against", against, "--format", "json"]
+        done = subprocess.run([COMMAND, *map(str, arguments)], stdout=subprocess.PIPE)
+        report = json.loads(done.stdout)
+        own = max(float(row["own"]["max_rel"]) for row in report["tensors"] if row["own"])
+        whole = max(float(row["error"]["max_rel"]) for row in report["tensors"])
+        print(
+            f"{model.name:24} diff, {Path(against).name:10} own {own:.1e}, whole {whole:.1e}",
+            flush=True,
+        )
+        if done.returncode != 0 or report["unmatched"]:
+            print(report["first_divergence"], report["unmatched"])
+            return False
+    return (
+        subprocess.run(
+            [COMMAND, "check", model, "-i", inputs], stdout=subprocess.DEVNULL
+        ).returncode
+        == 0
+    )
+
+
 def check_export(folder: Path, name: str, exporter: str, scratch: Path) -> list[bool]:
     original = model_path(folder, name, exporter)
     converted = scratch / original.with_suffix(".json").name
@@ -96,7 +120,8 @@ def check_export(folder: Path, name: str, exporter: str, scratch: Path) -> list[
         (output,) = onnxruntime_session(original).run(["output"], inputs)
         tensors = every_tensor(original, inputs)
         results += [check(model, path, output, tensors, scratch) for model in (original, converted)]
-        print(f"{original.name:24} on a simulated GPU: ", end="", flush=True)
+    results.append(is_quiet(original, path, tensors, scratch))
+    print(f"{original.name:24} on a simulated GPU: ", end="", flush=True)
     simulated = subprocess.run([COMMAND.with_name("opscope-run-cases"), "sim", original, path])
     return [*results, simulated.returncode == 0]
 

@@ -8,6 +8,8 @@ find_package(PkgConfig REQUIRED)
 # Through pkg-config, because the CMake packages of these two name files that Debian leaves out.
 pkg_check_modules(OPSCOPE_ZIP REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(OPSCOPE_HWY REQUIRED IMPORTED_TARGET libhwy>=1.0)
+pkg_check_modules(OPSCOPE_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+find_package(ZLIB REQUIRED)
 find_path(OPSCOPE_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 find_path(OPSCOPE_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
 

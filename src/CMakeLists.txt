@@ -32,7 +32,8 @@ target_include_directories(opscope_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR
 target_link_libraries(opscope_internal INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
 
 target_link_libraries(opscope PRIVATE $<BUILD_INTERFACE:opscope_internal>
-  spdlog::spdlog OpenMP::OpenMP_CXX PkgConfig::OPSCOPE_ZIP PkgConfig::OPSCOPE_HWY ${CMAKE_DL_LIBS})
+  spdlog::spdlog OpenMP::OpenMP_CXX PkgConfig::OPSCOPE_ZIP PkgConfig::OPSCOPE_HWY
+  PkgConfig::OPSCOPE_XXHASH ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(OPSCOPE_HAS_ONEDNN)
   file(GLOB onednn_sources CONFIGURE_DEPENDS kernels/cpu/onednn/*.cc)

@@ -77,7 +77,9 @@ TEST(OpCases, CoverEveryOp) {
   for (const Case& test : load_cases()) {
     for (const NodeInfo& node : Sketch(test.sketch).model().nodes()) covered.insert(node.op);
   }
-  for (const Op* op : all_ops()) EXPECT_TRUE(op->custom || covered.contains(op->name)) << op->name;
+  for (const Op* op : all_ops())
+    EXPECT_TRUE(op->custom || op->name.starts_with("checkpoint_") || covered.contains(op->name))
+        << op->name;
 }
 
 TEST(Fusion, CanBeSwitchedOffByName) {

@@ -3,6 +3,7 @@
 
 #include "debug/reports/table.h"
 #include "debug/statistics.h"
+#include "executor/session.h"
 #include "formats/json_text.h"
 #include "runtime/clock.h"
 #include "terminal.h"
@@ -46,7 +47,7 @@ struct Latency {
 Latency measure(GraphExecutor& executor, int runs, int warmup) {
   const auto timed_run = [&] {
     const std::int64_t start = Clock::current().now_ns();
-    executor.run();
+    executor.impl().call([&] { executor.impl().run({.replay = true}); });  // So it writes nothing.
     return static_cast<double>(Clock::current().now_ns() - start) / 1000;
   };
   Latency latency{executor.options(), timed_run(), {}};

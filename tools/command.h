@@ -22,6 +22,9 @@ int report(CommandLine& line);
 int compare(CommandLine& line);
 int tune(CommandLine& line);
 int dump(CommandLine& line);
+int diff(CommandLine& line);
+int check(CommandLine& line);
+int extract(CommandLine& line);
 
 inline constexpr int kFoundSomething = 1;
 

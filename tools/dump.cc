@@ -8,16 +8,27 @@ int dump(CommandLine& line) {
   CaptureOptions options;
   std::string path;
   bool as_json = false;
-  line.text("-o,--output", "DIR", "A new or empty folder, or an earlier dump", path, true);
+  line.text("-o,--output", "PATH",
+            "A new or empty folder, an earlier dump, or a .npz or .safetensors file", path, true);
   line.list("--only", "GLOB", "Only tensors or nodes that match; may repeat", options.only);
+  line.list("--op", "TYPE", "Only the outputs of this op; may repeat", options.ops);
+  line.flag("--stats-only", "Statistics in the manifest, and no values", options.stats_only);
   declare_node(line, "--until", "Run and save only what this node needs", options.until);
   line.choice("--format", {"table", "json"}, "json prints the manifest",
               [&](int index) { as_json = index == 1; });
   setup.declare(line);
   line.parse();
   DebugExecutor executor = setup.prepare();
-  const std::int64_t count = with_progress(setup.model, "dumping", options.progress,
-                                           [&] { return executor.dump(path, options); });
+  const std::int64_t count = with_progress(setup.model, "dumping", options.progress, [&] {
+    const std::int64_t saved = executor.dump(path, options);
+    executor.flush_checkpoints();
+    return saved;
+  });
+  if (!std::filesystem::is_directory(path)) {
+    print(as_json ? strf("{{\"tensors\": {}}}\n", count)
+                  : strf("Saved {} in {}\n", count_of(count, "tensor"), path));
+    return 0;
+  }
   const std::filesystem::path manifest = std::filesystem::path(path) / "manifest.json";
   print(as_json ? std::string(map_file(manifest).view)
                 : strf("Saved {}, listed in {}\n", count_of(count, "tensor"), manifest));

@@ -90,6 +90,7 @@ TensorMap read_named(const Model& model, const std::string& option, std::string&
   const bool named = equals != std::string::npos && !std::filesystem::exists(option);
   path = named ? option.substr(equals + 1) : option;
   TensorMap tensors = load_tensors(path);
+  if (tensors.empty() && model.inputs().empty()) return {};
   if (tensors.empty()) throw invalid("{}: expected tensors, found none", path);
   if (named) {
     const std::string name = option.substr(0, equals);

@@ -18,7 +18,7 @@ struct Verb {
 
 constexpr auto kVerbs = std::to_array<Verb>({
     {"inspect", inspect, "Describe a model's inputs, outputs and nodes"},
-    {"convert", convert, "Write a model as graph JSON, with its weights beside it"},
+    {"convert", convert, "Write a model as graph JSON or ONNX"},
     {"run", run, "Run once, and print or save the outputs"},
     {"bench", bench, "Time whole runs, unobserved"},
     {"time", time, "Time each step by itself"},
@@ -27,6 +27,9 @@ constexpr auto kVerbs = std::to_array<Verb>({
     {"compare", compare, "Tell regressions from noise, in two saved profiles or live"},
     {"tune", tune, "Find the fastest CPU kernel for each step"},
     {"dump", dump, "Save intermediate tensors"},
+    {"diff", diff, "Find the first node that differs from a reference"},
+    {"check", check, "Find the nodes that create the first Inf and the first NaN"},
+    {"extract", extract, "Write some nodes as a reproducer, with their real inputs"},
 });
 
 std::string overview() {

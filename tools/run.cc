@@ -72,7 +72,10 @@ int run(CommandLine& line) {
   setup.declare(line);
   line.parse();
   DebugExecutor executor = setup.prepare();
-  within(setup.model, [&] { executor.run(); });
+  within(setup.model, [&] {
+    executor.run();
+    executor.flush_checkpoints();
+  });
   Outputs outputs;
   for (const TensorInfo& info : executor.outputs()) {
     outputs.emplace_back(info.name, executor.get_output_zero_copy(outputs.size()));

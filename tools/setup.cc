@@ -33,6 +33,11 @@ void Setup::declare_running(CommandLine& line) {
   line.text("--device", "cpu|cuda[:N]", "Where to run (cpu)", executor.device);
   line.enumeration("--precision", {"fp32", "tf32", "fp16", "bf16"}, "Of a GPU's products (fp32)",
                    executor.precision);
+  line.choice(
+      "--emulate", {"fp16", "bf16"}, "On the CPU, round to this after every node",
+      [this](int index) { executor.emulate = index == 0 ? Precision::kFp16 : Precision::kBf16; });
+  line.text("--checkpoint-root", "DIR", "Where the graph's checkpoint ops may write and read",
+            [this](const std::string& path) { executor.checkpoint_root = path; });
   line.number("--threads", "By default, one for each core", executor.threads, 0);
   line.enumeration("--kernels", {"fast", "reference"}, "reference is slow and plain",
                    executor.kernels);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "opscope/graph_executor.h"
+#include "opscope/numerics.h"
 #include "opscope/profile.h"
 
 namespace opscope {
@@ -33,7 +34,15 @@ struct CaptureOptions {
   /// Patterns with * and ?, each matched against tensor names and node names. Empty: every tensor.
   std::vector<std::string> only{};
   std::optional<NameOrIndex> until{};  ///< Run and capture only this node and what it needs.
+  std::vector<std::string> ops{};      ///< Only the outputs of these ops. Empty: any.
+  bool stats_only = false;             ///< For a dump: statistics in the manifest, and no values.
   Progress progress{};
+};
+
+struct ExtractOptions {
+  std::optional<NameOrIndex> from{};  ///< The first node; by default, `to`.
+  NameOrIndex to = "";                ///< The last node. Those on any path between are taken too.
+  bool json = false;                  ///< In a folder: graph JSON rather than ONNX.
 };
 
 struct CapturedTensor {
@@ -85,9 +94,34 @@ class DebugExecutor : public GraphExecutor {
   void capture(const std::function<void(CapturedTensor)>& receive,
                const CaptureOptions& options = {});
 
-  /// Captures into a folder: .npy files, then manifest.json, then _SUCCESS. The folder must be new,
-  /// empty or an earlier dump. Returns the number of tensors.
-  std::int64_t dump(const std::filesystem::path& folder, const CaptureOptions& options = {});
+  /// Captures into one file if the name ends in .npz or .safetensors. Otherwise into a folder that
+  /// is new, empty or an earlier dump: .npy files, manifest.json and _SUCCESS. Returns their
+  /// number.
+  std::int64_t dump(const std::filesystem::path& path, const CaptureOptions& options = {});
+
+  /// Walks the graph beside a reference, and finds the first node that differs from it. It is an
+  /// error if no tensor matches. An input that the other executor lacks is set from this one's.
+  DiffReport diff(DebugExecutor& reference, const DiffOptions& options = {});
+  DiffReport diff(const TensorMap& reference, const DiffOptions& options = {});
+  DiffReport diff(const std::filesystem::path& dump_or_tensor_file,
+                  const DiffOptions& options = {});
+  DiffReport diff_reference_kernels(const DiffOptions& options = {});
+
+  /// Finds the nodes that create the first Inf and the first NaN.
+  CheckReport check(const CheckOptions& options = {});
+
+  /// Writes some nodes as a model of their own, with the inputs and outputs that they have in this
+  /// run. `path` is a folder, or the model's file if it ends in .onnx or .json. Returns the files:
+  /// the model, its inputs, its outputs.
+  std::vector<std::filesystem::path> extract(const std::filesystem::path& path,
+                                             const ExtractOptions& options);
+
+  /// Runs up to a node's step, and saves the inputs and every tensor that is alive after it.
+  void save_state(const std::filesystem::path& folder, const NameOrIndex& node);
+
+  /// Takes up such a state, perhaps from another process. `get_output` and the like then run only
+  /// the later steps, and with the same options give the same bits.
+  void resume(const std::filesystem::path& folder);
 };
 
 }  // namespace opscope

@@ -45,6 +45,12 @@ struct ExecutorOptions {
   int max_cached_plans = 16;                    ///< Sets of input shapes kept ready to run.
   Precision precision = Precision::kFp32;
   std::filesystem::path tuning{};  ///< Kernel choices saved by `DebugExecutor::tune`.
+
+  /// fp16 or bf16: on the CPU and unfused, round every float32 weight, input and result to it.
+  Precision emulate = Precision::kFp32;
+
+  /// The folder under which the graph's checkpoint ops may write and read. Empty: nowhere.
+  std::filesystem::path checkpoint_root{};
 };
 
 /// Runs a Model. Executors of one Model share its weights, packed ones included. An executor
@@ -78,6 +84,10 @@ class GraphExecutor {
   void load_params(const std::filesystem::path& path);
 
   void run();
+
+  /// Waits until the checkpoints of past runs are on the disk, and throws if one could not be
+  /// written. A failure is otherwise thrown by the next run that saves one.
+  void flush_checkpoints();
 
   /// A copy, which keeps its values across later runs. Never stale: after an input or weight has
   /// changed, it is an error until the next run.

@@ -60,7 +60,8 @@ class Model {
   /// The same from memory. Files that the model names are relative to the working directory.
   static Model parse(std::string_view content, const LoadOptions& options = {});
 
-  /// Writes graph JSON, and the weights beside it as a .safetensors file of the same stem.
+  /// Writes ONNX if the name ends in .onnx. Otherwise graph JSON, and the weights beside it as a
+  /// .safetensors file of the same stem.
   void save(const std::filesystem::path& path) const;
 
   /// The inputs that a run needs. An input with a stored value counts as a weight.
@@ -71,12 +72,12 @@ class Model {
   /// In the file's order, followed by the nodes of inlined functions.
   std::vector<NodeInfo> nodes() const;
 
+  // For opscope's own use.
   struct Impl;
-  const Impl& impl() const { return *impl_; }  ///< For opscope's own use.
+  explicit Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+  const Impl& impl() const { return *impl_; }
 
  private:
-  explicit Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
-
   std::shared_ptr<const Impl> impl_;
 };
 

@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "opscope/checkpoints.h"
 #include "opscope/custom_op.h"
 #include "opscope/debug_executor.h"
 #include "opscope/error.h"
@@ -9,6 +10,7 @@
 #include "opscope/library.h"
 #include "opscope/metrics.h"
 #include "opscope/model.h"
+#include "opscope/numerics.h"
 #include "opscope/profile.h"
 #include "opscope/reports.h"
 #include "opscope/statistics.h"

@@ -1,8 +1,8 @@
 #include "debug/capture.h"
 
 #include <algorithm>
+#include <set>
 
-#include "debug/recompute.h"
 #include "runtime/log.h"
 
 namespace opscope {
@@ -15,22 +15,18 @@ bool matches(const std::string& pattern, const ResolvedGraph& graph, ValueId id)
           glob_matches(pattern, graph.nodes[value.producer].name));
 }
 
-bool matches_anything(const std::string& pattern, const ResolvedGraph& graph) {
-  for (const ResolvedNode& node : graph.nodes) {
-    for (const ValueId id : node.outputs) {
-      if (matches(pattern, graph, id)) return true;
-    }
-    for (const Subgraph& subgraph : node.subgraphs) {
-      if (matches_anything(pattern, *subgraph.graph)) return true;
-    }
-  }
-  return false;
+bool is_op(const std::string& name, const ResolvedGraph& graph, ValueId id) {
+  return lower_case(graph.nodes[graph.values[id].producer].op->name) == lower_case(name);
 }
 
 class Capturer final : public Observer {
  public:
   Capturer(const Runner& root, NodeId until, const CaptureOptions& options, const Receiver& receive)
-      : root_(root.graph()), options_(options), receive_(receive), positions_(root_.nodes.size()) {
+      : runner_(root),
+        root_(root.graph()),
+        options_(options),
+        receive_(receive),
+        positions_(root_.nodes.size()) {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
     owed_ = until == kNone ? std::vector<bool>(root_.values.size(), true)
                            : root_.ancestors(root_.nodes[until].outputs);
@@ -46,7 +42,7 @@ class Capturer final : public Observer {
       for (const ValueId id : graph.nodes[node].outputs) {
         if (!wants(runner, id)) continue;
         if (const Constant constant = known_value(runner, &plan, id)) {
-          hand_over(runner, id, constant->copy(), false);
+          hand_over({runner, id, {constant, {}}});
         } else if (const auto home = plan.home.find(id); home != plan.home.end()) {
           born[plan.buffers[plan.slots[home->second].buffer].producer].push_back(id);
         }
@@ -84,14 +80,19 @@ class Capturer final : public Observer {
       return {nullptr,
               runner.boundary(id)};  // It decides shapes, so the plan has it as a constant.
     });
-    for (const ValueId id : wanted) hand_over(runner, id, std::move(values[id]), true);
+    for (const ValueId id : wanted) hand_over({runner, id, {nullptr, std::move(values[id])}, true});
   }
 
   void after(Runner& runner, const Plan& plan, int index) override {
     const auto born = born_.back().find(index);
     if (born == born_.back().end()) return;
-    for (const ValueId id : born->second)
-      hand_over(runner, id, runner.read(plan.home.at(id)), false);
+    for (const ValueId id : born->second) {
+      const Step* step = index == kNone ? nullptr : &plan.steps[index];
+      const bool own = step && std::count(step->nodes.begin(), step->nodes.end(),
+                                          runner.graph().values[id].producer) > 0;
+      hand_over(
+          {runner, id, {nullptr, runner.read(plan.home.at(id))}, false, own ? step : nullptr});
+    }
   }
 
   /// What the run had no need to compute.
@@ -108,39 +109,35 @@ class Capturer final : public Observer {
                  std::string(error.what()));
           continue;
         }
-        hand_over_root(id, std::move(fetched.value), fetched.recomputed);
+        hand_over({runner_, id, {nullptr, std::move(fetched.value)}, fetched.recomputed});
       }
     }
   }
 
  private:
   bool is_chosen(const ResolvedGraph& graph, ValueId id) const {
-    return options_.only.empty()
-               ? matches("*", graph, id)
-               : std::any_of(options_.only.begin(), options_.only.end(),
-                             [&](const auto& pattern) { return matches(pattern, graph, id); });
+    const auto allows = [&](const std::vector<std::string>& list, const auto& test) {
+      return list.empty() || std::any_of(list.begin(), list.end(),
+                                         [&](const auto& each) { return test(each, graph, id); });
+    };
+    return matches("*", graph, id) && allows(options_.only, matches) && allows(options_.ops, is_op);
   }
 
   bool wants(const Runner& runner, ValueId id) const {
     return runner.parent() ? is_chosen(runner.graph(), id) : owed_[id];
   }
 
-  void hand_over(const Runner& runner, ValueId id, Tensor tensor, bool recomputed) {
-    if (!runner.parent()) return hand_over_root(id, std::move(tensor), recomputed);
-    const Value& value = runner.graph().values[id];
-    receive_({value.name, runner.graph().nodes[value.producer].name, std::move(tensor), recomputed,
-              runner.context().trips},
-             positions_[outer_node_]);
+  void hand_over(Seen seen) {
+    const bool nested = seen.runner.parent() != nullptr;
+    seen.outer = nested ? outer_node_ : seen.node_id();
+    seen.position = positions_[seen.outer];
+    if (nested) seen.trips = seen.runner.context().trips;
+    if (!nested) owed_[seen.id] = false;
+    receive_(seen);
+    if (!nested && options_.progress) options_.progress(++done_, total_);
   }
 
-  void hand_over_root(ValueId id, Tensor tensor, bool recomputed) {
-    const Value& value = root_.values[id];
-    owed_[id] = false;
-    receive_({value.name, root_.nodes[value.producer].name, std::move(tensor), recomputed},
-             positions_[value.producer]);
-    if (options_.progress) options_.progress(++done_, total_);
-  }
-
+  const Runner& runner_;
   const ResolvedGraph& root_;
   const CaptureOptions& options_;
   const Receiver& receive_;
@@ -154,23 +151,101 @@ class Capturer final : public Observer {
 
 }  // namespace
 
-void check_patterns(const ResolvedGraph& graph, const std::vector<std::string>& patterns) {
-  for (const std::string& pattern : patterns) {
-    if (matches_anything(pattern, graph)) continue;
-    throw invalid("expected a pattern that matches a node or its output, found '{}'{}", pattern,
-                  did_you_mean(pattern, graph.all_names()));
+NodeOutput Seen::describe() const {
+  return {name(),     node().name, node().op->name, graph().values[id].dtype, known.shape(),
+          recomputed, trips};
+}
+
+void for_each_output(const ResolvedGraph& graph,
+                     const std::function<void(const ResolvedGraph&, ValueId, NodeId)>& visit) {
+  for (const NodeId outer : graph.order) {
+    for (const Subgraph& subgraph : graph.nodes[outer].subgraphs) {
+      for_each_output(*subgraph.graph, [&](const ResolvedGraph& inner, ValueId id, NodeId) {
+        visit(inner, id, outer);
+      });
+    }
+    for (const ValueId id : graph.nodes[outer].outputs) {
+      if (!graph.values[id].name.empty()) visit(graph, id, outer);
+    }
   }
 }
 
-void capture_tensors(GraphExecutor::Impl& session, Stepper& stepper, NodeId until,
-                     const CaptureOptions& options, const Receiver& receive) {
+void check_capture(const ResolvedGraph& graph, const CaptureOptions& options) {
+  const auto finds = [&](const std::string& text, const auto& test) {
+    bool found = false;
+    for_each_output(graph, [&](const ResolvedGraph& inner, ValueId id, NodeId) {
+      found = found || test(text, inner, id);
+    });
+    return found;
+  };
+  for (const std::string& pattern : options.only) {
+    if (finds(pattern, matches)) continue;
+    throw invalid("expected a pattern that matches a node or its output, found '{}'{}", pattern,
+                  did_you_mean(pattern, graph.all_names()));
+  }
+  for (const std::string& op : options.ops) {
+    if (finds(op, is_op)) continue;
+    std::set<std::string> present;
+    for (const ResolvedNode& node : graph.nodes) present.insert(node.op->name);
+    throw invalid("expected one of the model's ops ({}), found '{}'",
+                  quoted_list({present.begin(), present.end()}, 20), op);
+  }
+  if (options.until) find_node(graph, *options.until);
+}
+
+void capture_tensors(DebugSession& session, const CaptureOptions& options, bool replay,
+                     const Receiver& receive) {
+  check_capture(session.graph(), options);
+  const NodeId until = options.until ? find_node(session.graph(), *options.until) : kNone;
   Capturer capturer(session.runner(), until, options, receive);
   if (until == kNone) {
-    session.run({&capturer});
+    session.run({&capturer, replay});
   } else {
-    stepper.execute(until, &capturer);
+    session.stepper().execute(until, &capturer);
   }
-  capturer.fetch_the_rest(stepper);
+  capturer.fetch_the_rest(session.stepper());
+}
+
+struct CaptureCursor::State {
+  DebugSession& session;
+  Receiver receive;
+  CaptureOptions options{};
+  Capturer capturer{session.runner(), kNone, options, receive};
+  RunContext context{&capturer, true};
+  int stage = 0;
+  int step = kNone;
+};
+
+CaptureCursor::CaptureCursor(DebugSession& session, Receiver receive)
+    : state_(new State{session, std::move(receive)}) {
+  session.stepper().note_run(false);
+  session.runner().forget_results();
+}
+
+CaptureCursor::~CaptureCursor() = default;
+
+bool CaptureCursor::advance() {
+  State& at = *state_;
+  Runner& runner = at.session.runner();
+  const std::vector<Stage>& stages = runner.program().stages;
+  if (at.stage > std::ssize(stages)) return false;
+  at.session.call([&] {
+    if (at.stage == std::ssize(stages)) {
+      ++at.stage;
+      at.session.stepper().note_run(true);
+      at.capturer.fetch_the_rest(at.session.stepper());
+    } else if (at.step == kNone) {
+      at.capturer.begin(runner, runner.bind(at.stage));
+      at.step = 0;
+    } else if (at.step < std::ssize(runner.active_plan()->steps)) {
+      runner.run_observed(at.step++, at.context);
+    } else {
+      at.capturer.end(runner, *runner.active_plan());
+      for (const ValueId id : stages[at.stage++].outputs) runner.mark(id, true);
+      at.step = kNone;
+    }
+  });
+  return true;
 }
 
 }  // namespace opscope

@@ -1,20 +1,58 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
-#include "debug/stepper.h"
+#include "debug/debug_session.h"
+#include "debug/recompute.h"
 #include "opscope/debug_executor.h"
 
 namespace opscope {
 
-/// `position` orders tensors as the graph does; a subgraph's have that of their outermost node.
-using Receiver = std::function<void(CapturedTensor, int64_t position)>;
+/// A node's output, as a run comes upon it: after that node's inputs, unless they are only shapes.
+struct Seen {
+  const Runner& runner;
+  ValueId id;
+  Known known;
+  bool recomputed = false;
+  const Step* step = nullptr;  ///< The one that has just written it, if any.
+  NodeId outer = kNone;        ///< Its node, or the outermost one around that.
+  int64_t position = 0;        ///< Of `outer`, in the graph's order.
+  std::vector<int64_t> trips{};
 
-/// Runs the graph, or what `until` needs unless that is kNone, and hands over the chosen tensors.
-void capture_tensors(GraphExecutor::Impl& session, Stepper& stepper, NodeId until,
-                     const CaptureOptions& options, const Receiver& receive);
+  const ResolvedGraph& graph() const { return runner.graph(); }
+  const std::string& name() const { return graph().values[id].name; }
+  NodeId node_id() const { return graph().values[id].producer; }
+  const ResolvedNode& node() const { return graph().nodes[node_id()]; }
 
-/// Throws for a pattern that matches nothing in the graph or its subgraphs.
-void check_patterns(const ResolvedGraph& graph, const std::vector<std::string>& patterns);
+  NodeOutput describe() const;
+};
+
+using Receiver = std::function<void(const Seen&)>;
+
+/// Throws for a pattern, an op or a node that the graph and its subgraphs lack.
+void check_capture(const ResolvedGraph& graph, const CaptureOptions& options);
+
+/// Runs the graph, or what `until` needs, and hands over the chosen tensors.
+void capture_tensors(DebugSession& session, const CaptureOptions& options, bool replay,
+                     const Receiver& receive);
+
+/// The same for a whole graph as a replay, a step at a time.
+class CaptureCursor {
+ public:
+  CaptureCursor(DebugSession& session, Receiver receive);
+  ~CaptureCursor();
+
+  /// False once there is no more.
+  bool advance();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Calls `visit(graph, id, outer)` for each named output of a node, in subgraphs too.
+void for_each_output(const ResolvedGraph& graph,
+                     const std::function<void(const ResolvedGraph&, ValueId, NodeId outer)>& visit);
 
 }  // namespace opscope

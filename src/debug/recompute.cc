@@ -13,6 +13,7 @@ std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<Node
   const ResolvedGraph& whole = runner.graph();
   auto part = std::make_shared<ResolvedGraph>();
   part->source = whole.source;
+  part->rounds_to = whole.rounds_to;
   std::map<ValueId, ValueId> renumbered{{kNone, kNone}};
   std::vector<Tensor> inputs;
   std::vector<ValueId> results;

@@ -15,6 +15,10 @@ Constant known_value(const Runner& runner, const Plan* plan, ValueId id);
 struct Known {
   Constant constant;  ///< If so, kernels may share what they have packed from it.
   Tensor tensor;
+
+  /// Row-major and aligned, and not to be written to.
+  Tensor value() const { return constant ? constant->dense() : tensor; }
+  const Shape& shape() const { return constant ? constant->shape : tensor.shape(); }
 };
 
 /// Runs `nodes` (producers first) one by one, in memory of their own and as a replay, and returns

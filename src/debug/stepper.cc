@@ -255,6 +255,84 @@ void Stepper::complete(ValueId id) {
   run_for(plan, {boundary_of(plan, id)}, nullptr);
 }
 
+int Stepper::step_of(const Plan& plan, NodeId node) const {
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    if (std::count(plan.steps[i].nodes.begin(), plan.steps[i].nodes.end(), node) > 0) return i;
+  }
+  const auto view = plan.home.find(runner().graph().nodes[node].outputs[0]);
+  return view == plan.home.end() ? kNone : plan.buffers[buffer_of(plan, view->second)].producer;
+}
+
+std::vector<ValueId> Stepper::run_through(NodeId node) {
+  const int stage = runner().program().stage_of[node];
+  if (stage < 0)
+    throw invalid("{} is constant or unused; expected a node that runs",
+                  runner().graph().nodes[node].label());
+  catch_up();
+  std::set<ValueId> live;
+  for (int earlier = 0; earlier < stage; ++earlier) {
+    for (const ValueId id : runner().program().stages[earlier].outputs) {
+      complete(id);
+      live.insert(id);
+    }
+  }
+  const Plan& plan = bind(stage);
+  const int last = step_of(plan, node);
+  const std::vector<int> uses = last_uses(plan);
+  std::vector<int> buffers;
+  for (int i = 0; i <= last; ++i) {
+    for (const int slot : plan.steps[i].outputs) {
+      const int id = buffer_of(plan, slot);
+      if (i < last && uses[id] <= last && plan.buffers[id].kind != Buffer::kBoundary) continue;
+      buffers.push_back(id);
+      if (runner().graph().values[plan.slots[slot].value].producer != kNone)
+        live.insert(plan.slots[slot].value);
+    }
+  }
+  run_for(plan, buffers, nullptr);
+  return {live.begin(), live.end()};
+}
+
+void Stepper::restore(const std::map<ValueId, Tensor>& values) {
+  catch_up();
+  int last_stage = 0;
+  for (const auto& entry : values) last_stage = std::max(last_stage, stage_of(entry.first));
+  for (int stage = 0; stage <= last_stage; ++stage) {
+    const Plan& plan = bind(stage);
+    int last = kNone;  // Any step after this one only copies, and must not overwrite the others.
+    for (const auto& entry : values) {
+      if (plan.home.contains(entry.first))
+        last = std::max(last, plan.buffers[buffer_of(plan, plan.home.at(entry.first))].producer);
+    }
+    for (const Step& step : std::span(plan.steps).first(last + 1)) {
+      const auto saved = [&](int slot) { return values.contains(plan.slots[slot].value); };
+      if (std::none_of(step.outputs.begin(), step.outputs.end(), saved)) continue;
+      contents_.write(plan, step);
+      if (step.main != kNone) had_effects_[step.main] = true;
+      for (const int index : step.outputs) {
+        const Slot& slot = plan.slots[index];
+        contents_.valid[slot.buffer] = false;
+        if (!saved(index)) continue;
+        const Tensor& value = values.at(slot.value);
+        if (!slot.dynamic && value.type() != slot.type) {
+          throw invalid("tensor '{}': expected {}, found {}",
+                        runner().graph().values[slot.value].name, slot.type, value.type());
+        }
+        runner().write(index, value);
+        contents_.valid[slot.buffer] = true;
+        if (plan.buffers[slot.buffer].kind == Buffer::kBoundary)
+          runner().mark(plan.buffers[slot.buffer].value, true);
+      }
+    }
+    // An earlier stage's result may be a view of what a step writes, under another name.
+    for (const ValueId id : runner().program().stages[stage].outputs) {
+      if (values.contains(id) && !runner().is_fresh(id))
+        runner().set_input(id, values.at(id).clone());
+    }
+  }
+  bind(last_stage);  // Its results may have moved.
+}
+
 std::optional<Shape> Stepper::planned_shape(ValueId id) {
   catch_up();
   if (const Constant constant = known_value(runner(), nullptr, id)) return constant->shape;

@@ -32,6 +32,13 @@ class Stepper {
   /// Makes a stage's output current in its boundary tensor.
   void complete(ValueId id);
 
+  /// Runs every step up to the node's, and returns the computed values that later ones will read,
+  /// with the results so far.
+  std::vector<ValueId> run_through(NodeId node);
+
+  /// Puts such values where the run would have left them.
+  void restore(const std::map<ValueId, Tensor>& values);
+
   /// Empty if it is known only by running, or depends on an input that is not set.
   std::optional<Shape> planned_shape(ValueId id);
 
@@ -45,6 +52,7 @@ class Stepper {
   void track(const Plan& plan);
   void run_for(const Plan& plan, const std::vector<int>& buffers, Observer* observer);
   std::vector<bool> steps_for(const Plan& plan, const std::vector<int>& buffers);
+  int step_of(const Plan& plan, NodeId node) const;
   bool holds(const Plan& plan, int buffer) const;
   std::optional<Tensor> read_if_stored(ValueId id);
 

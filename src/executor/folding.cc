@@ -1,5 +1,6 @@
 #include "executor/folding.h"
 
+#include "executor/emulation.h"
 #include "kernels/reference/reference.h"
 #include "runtime/errors.h"
 #include "runtime/memory.h"
@@ -84,9 +85,14 @@ std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
                            const Shapes& shapes) {
   const ResolvedNode& node = graph.nodes[id];
   try {
-    if (node.op->value) return {tidied(make_constant(node.op->value(op)))};
     if (node.op->acts_as_view(op)) return fold_view(*node.op, std::move(op), shapes);
-    return fold_by_kernel(graph, node, std::move(op), shapes);
+    std::vector<Constant> results = node.op->value
+                                        ? std::vector{tidied(make_constant(node.op->value(op)))}
+                                        : fold_by_kernel(graph, node, std::move(op), shapes);
+    for (Constant& result : results) {
+      if (graph.rounds_to) result = make_constant(rounded(result->dense(), *graph.rounds_to));
+    }
+    return results;
   } catch (const std::exception&) {
     throw current_error().within(node.label());
   }

@@ -2,6 +2,7 @@
 
 #include "executor/session.h"
 #include "formats/tensor_formats.h"
+#include "kernels/checkpoints.h"
 
 namespace opscope {
 
@@ -41,6 +42,10 @@ void GraphExecutor::load_params(const std::filesystem::path& path) {
 
 void GraphExecutor::run() {
   impl_->call([&] { impl_->run({}); });
+}
+
+void GraphExecutor::flush_checkpoints() {
+  impl_->call([&] { impl_->target().checkpoints().flush(); });
 }
 
 Tensor GraphExecutor::get_output(const NameOrIndex& output) {

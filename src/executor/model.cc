@@ -131,7 +131,11 @@ Model Model::parse(std::string_view content, const LoadOptions& options) {
 }
 
 void Model::save(const std::filesystem::path& path) const {
-  guarded([&] { write_graph_json(*impl_->file, path); });
+  guarded([&] {
+    if (lower_case(path.extension().string()) == ".onnx")
+      return write_onnx(impl_->graph(), outputs(), path);
+    write_graph_json(*impl_->file, path);
+  });
 }
 
 const std::vector<TensorInfo>& Model::inputs() const { return impl_->inputs; }

@@ -14,6 +14,7 @@ struct Model::Impl {
   std::shared_ptr<const Program> program;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::shared_ptr<const Model> exact;  ///< If this one emulates half precision: the original.
 
   const ResolvedGraph& graph() const { return *program->graph; }
 };

@@ -4,12 +4,23 @@
 #include <atomic>
 #include <cmath>
 
+#include "executor/emulation.h"
 #include "executor/fusion.h"
 #include "executor/placement.h"
 #include "runtime/errors.h"
 
 namespace opscope {
 namespace {
+
+void round_outputs(Kernel& kernel, const std::vector<TensorType>& outputs, DType to) {
+  kernel.run = [run = std::move(kernel.run), outputs, to](const KernelArgs& args) {
+    run(args);
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      if (outputs[i].dtype == DType::kFloat32)
+        round_floats(args.out(i), element_count(outputs[i].shape), to);
+    }
+  };
+}
 
 class Planner {
  public:
@@ -121,6 +132,8 @@ class Planner {
     if (!kernel) return false;
 
     connect(step, group, request, *kernel);
+    if (graph_.rounds_to && request.resolved->op->shapes)
+      round_outputs(*kernel, request.outputs, *graph_.rounds_to);
     step.run = std::move(kernel->run);
     step.scratch_bytes = kernel->scratch_bytes;
     step.main = group.main;

@@ -252,6 +252,17 @@ int Runner::run_on_device(int first, RunContext& context) {
   return end;
 }
 
+void Runner::run_observed(int step, RunContext& context) {
+  if (context.observer) {
+    synchronize();
+    context.observer->before(*this, *active_, step);
+  }
+  run_step(step, context);
+  // Waiting for each step, as a plan's first run does, lets a failure name its step.
+  if (active_->steps[step].side == kDevice) synchronize();
+  if (context.observer) context.observer->after(*this, *active_, step);
+}
+
 void Runner::run_steps(RunContext& context, const std::function<bool(int)>& chosen) {
   const Plan& plan = *active_;
   Observer* observer = context.observer;
@@ -266,24 +277,21 @@ void Runner::run_steps(RunContext& context, const std::function<bool(int)>& chos
         continue;
       }
     }
-    if (observer) {
-      synchronize();
-      observer->before(*this, plan, i);
-    }
-    run_step(i, context);
-    // Waiting for each step, as a plan's first run does, lets a failure name its step.
-    if (on_device) synchronize();
-    if (observer) observer->after(*this, plan, i);
+    run_observed(i, context);
   }
   synchronize();
   if (observer) observer->end(*this, plan);
   active_->proven |= !chosen;
 }
 
-void Runner::run(RunContext& context) {
+void Runner::forget_results() {
   for (const Stage& stage : program_->stages) {
     for (const ValueId id : stage.outputs) fresh_[id] = false;
   }
+}
+
+void Runner::run(RunContext& context) {
+  forget_results();
   for (int stage = 0; stage < std::ssize(plans_); ++stage) {
     bind(stage);
     run_steps(context);
@@ -304,6 +312,20 @@ Tensor Runner::read(int index) {
   target_.device()->synchronize();
   view.data = host.get() + slot.offset;
   return view.copy();
+}
+
+void Runner::write(int index, const Tensor& value) {
+  const Slot& slot = active_->slots[index];
+  if (slot.dynamic) return set_input(slot.value, value.clone());
+  void* destination = address_of(*active_, index);
+  const StridedCopy copy(size_of(value.dtype()), value.shape(), row_major(value.shape()),
+                         slot.strides);
+  if (active_->buffers[slot.buffer].side == kHost || value.size() == 0)
+    return copy(value.raw_data(), destination);
+  const Memory host = allocate(value.byte_size());
+  copy(value.raw_data(), host.get());
+  target_.device()->upload(destination, host.get(), value.byte_size());
+  target_.device()->synchronize();
 }
 
 void Runner::set_output(int index, Tensor value) {

@@ -71,6 +71,9 @@ class Runner final : private KernelHost {
   /// One of the graph's outputs after a run, in place.
   Tensor output(int index) const;
 
+  /// Makes every stage's outputs stale.
+  void forget_results();
+
   void run(RunContext& context);
 
   /// The stage's plan for its fresh inputs, with memory in place. It leaves out what needs others.
@@ -81,6 +84,9 @@ class Runner final : private KernelHost {
 
   /// Runs the active plan's steps: all, or those for which `chosen`, asked just before, says so.
   void run_steps(RunContext& context, const std::function<bool(int step)>& chosen = {});
+
+  /// Runs one step of the active plan to its end, between the observer's `before` and `after`.
+  void run_observed(int step, RunContext& context);
 
   /// Runs one step of the active plan, unobserved but for its subgraphs. With `output`, the step's
   /// first output goes there instead.
@@ -99,6 +105,9 @@ class Runner final : private KernelHost {
   /// A row-major copy of what one of the active plan's slots holds now.
   Tensor read(int slot);
 
+  /// The reverse, for a slot that a step writes.
+  void write(int slot, const Tensor& value);
+
  private:
   struct Block {
     Memory memory;
@@ -114,6 +123,7 @@ class Runner final : private KernelHost {
   int run_on_device(int first, RunContext& context);
   void note_queued(int first, int last);
 
+  Checkpoints& checkpoints() override { return target_.checkpoints(); }
   void set_output(int index, Tensor value) override;
   std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
                                    std::optional<int64_t> trip) override;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "executor/emulation.h"
 #include "graph/dims.h"
 
 namespace opscope {
@@ -46,8 +47,8 @@ int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
                 which.name);
 }
 
-GraphExecutor::Impl::Impl(Model model, const ExecutorOptions& options, KernelChoices choices)
-    : model_(std::move(model)),
+GraphExecutor::Impl::Impl(const Model& model, const ExecutorOptions& options, KernelChoices choices)
+    : model_(emulated(model.impl().exact ? *model.impl().exact : model, options.emulate)),
       target_(graph(), options, std::move(choices)),
       inputs_(model_.inputs().size()) {
   install(model_.impl().program);
@@ -89,7 +90,35 @@ void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& valu
   store_input(index, value, copy);
 }
 
-void GraphExecutor::Impl::store_input(int index, const Tensor& value, bool copy) {
+Tensor GraphExecutor::Impl::as_computed(const Tensor& value) const {
+  const std::optional<DType>& to = graph().rounds_to;
+  return to ? rounded(value, *to) : value;
+}
+
+void GraphExecutor::Impl::take_inputs(
+    const Impl& other, const std::function<std::string(const std::string&)>& rename) {
+  for (std::size_t from = 0; from < other.inputs_.size(); ++from) {
+    const Input& source = other.inputs_[from];
+    const std::string name = rename(other.model_.inputs()[from].name);
+    for (int to = 0; to < std::ssize(inputs_); ++to) {
+      const TensorInfo& info = model_.inputs()[to];
+      if (info.name != name || inputs_[to].value.defined() || !source.value.defined()) continue;
+      const bool converts = info.dtype != source.value.dtype() &&
+                            is_float(info.dtype) == is_float(source.value.dtype());
+      set_input(to, converts ? source.value.cast(info.dtype) : source.value, true);
+    }
+  }
+}
+
+void GraphExecutor::Impl::take_weights(const Impl& other) {
+  TensorMap params;
+  for (const auto& [id, constant] : other.overlay_)
+    params[graph().values[id].name] = constant->dense();
+  if (!params.empty()) load_params(params, false);
+}
+
+void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy) {
+  const Tensor value = as_computed(given);
   Input& input = inputs_[index];
   const bool same_type = input.value.defined() && input.value.type() == value.type();
   if (copy) {
@@ -158,7 +187,7 @@ void GraphExecutor::Impl::load_params(const TensorMap& params, bool copy) {
   for (const auto& [name, tensor] : params) {
     const ValueId id = graph().by_name.at(name);
     if (!graph().constants.contains(id)) continue;
-    overlay[id] = make_constant(copy ? tensor.clone() : tensor);
+    overlay[id] = make_constant(as_computed(copy ? tensor.clone() : tensor));
     ids.push_back(id);
   }
   if (!ids.empty()) {

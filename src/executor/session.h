@@ -13,7 +13,7 @@ namespace opscope {
 /// An executor's state: its inputs, its own weights, and the runner for them.
 class GraphExecutor::Impl {
  public:
-  Impl(Model model, const ExecutorOptions& options, KernelChoices choices = {});
+  Impl(const Model& model, const ExecutorOptions& options, KernelChoices choices = {});
   virtual ~Impl() = default;
 
   const Model& model() const { return model_; }
@@ -34,6 +34,13 @@ class GraphExecutor::Impl {
   Tensor input(const NameOrIndex& which) const;
   void bind_output(const NameOrIndex& which, const Tensor& destination);
   void load_params(const TensorMap& params, bool copy);
+
+  /// Sets the inputs that have no value from another executor's, whose names go through `rename`.
+  void take_inputs(const Impl& other, const std::function<std::string(const std::string&)>& rename);
+
+  /// Loads what another executor of the same model has loaded.
+  void take_weights(const Impl& other);
+
   int output_index(const NameOrIndex& which) const;
 
   /// Throws unless those inputs are set that `needed` marks, and they agree on their symbols.
@@ -67,7 +74,8 @@ class GraphExecutor::Impl {
   };
 
   void install(std::shared_ptr<const Program> program);
-  void store_input(int index, const Tensor& value, bool copy);
+  Tensor as_computed(const Tensor& value) const;
+  void store_input(int index, const Tensor& given, bool copy);
   void deliver_outputs();
 
   Model model_;

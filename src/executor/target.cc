@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "executor/fusion.h"
+#include "kernels/checkpoints.h"
 #include "runtime/errors.h"
 #include "runtime/threads.h"
 
@@ -42,15 +43,24 @@ void check(const ExecutorOptions& options) {
 }  // namespace
 
 Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices)
-    : options_(std::move(options)), choices_(std::move(choices)) {
+    : options_(std::move(options)),
+      choices_(std::move(choices)),
+      checkpoints_(std::make_shared<Checkpoints>(options_.checkpoint_root)) {
   check(options_);
   if (options_.threads == 0) options_.threads = default_thread_count();
   if (choices_.empty()) choices_ = load_choices(options_);
   DeviceName accelerator = DeviceName::parse(options_.device);
   default_on_device_ = !accelerator.is_cpu();
-  if (options_.kernels == Kernels::kFast) find_accelerator(graph, accelerator);
+  if (options_.emulate != Precision::kFp32) {
+    if (default_on_device_)
+      throw invalid("emulation runs on the CPU; expected device cpu, found {}", options_.device);
+    options_.fuse = false;
+  } else if (options_.kernels == Kernels::kFast) {
+    find_accelerator(graph, accelerator);
+  }
   if (accelerator.is_cpu() && options_.precision != Precision::kFp32) {
-    throw invalid("the CPU computes in fp32; expected device cuda with another precision");
+    throw invalid(
+        "the CPU computes in fp32; expected device cuda with another precision, or emulate");
   }
   if (options_.kernels == Kernels::kReference) {
     if (!default_on_device_) return;

@@ -21,6 +21,8 @@ class Target {
   Device* device() const { return backend_.device.get(); }
   const KernelRegistry& device_kernels() const { return backend_.kernels; }
 
+  Checkpoints& checkpoints() const { return *checkpoints_; }
+
   bool wants_device(const ResolvedNode& node) const;
   bool fuses(std::string_view fusion) const;
 
@@ -36,6 +38,7 @@ class Target {
   KernelChoices choices_;
   bool default_on_device_ = false;
   Backend backend_;
+  std::shared_ptr<Checkpoints> checkpoints_;
 };
 
 }  // namespace opscope

@@ -128,7 +128,8 @@ class Reader {
         .domain = domain_of(object.text("domain")),
         .device = object.text("device"),
         .inputs = object.find("inputs") ? object.at("inputs").texts() : std::vector<std::string>{},
-        .outputs = object.at("outputs").texts(),
+        .outputs =
+            object.find("outputs") ? object.at("outputs").texts() : std::vector<std::string>{},
         .attrs = attributes(object, "attrs"),
         .metadata = metadata_of(object)};
   }

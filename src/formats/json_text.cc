@@ -181,6 +181,10 @@ std::string format_json(const OrderedJson& value, int open_levels) {
   return text + "\n";
 }
 
+std::string valid_utf8(const std::string& text) {
+  return OrderedJson::parse(on_one_line(text)).get<std::string>();
+}
+
 std::string json_object_of(const std::vector<std::pair<std::string, std::string>>& members) {
   if (members.empty()) return "";
   OrderedJson object;

@@ -20,6 +20,9 @@ Json parse_json(std::string_view text);
 /// that is not finite becomes null, and bytes that are not UTF-8 become U+FFFD.
 std::string format_json(const OrderedJson& value, int open_levels = 2);
 
+/// With U+FFFD for any bytes that are not UTF-8.
+std::string valid_utf8(const std::string& text);
+
 /// The text of a JSON object of strings; "" if there are none.
 std::string json_object_of(const std::vector<std::pair<std::string, std::string>>& members);
 

@@ -9,6 +9,8 @@
 
 namespace opscope {
 
+struct ResolvedGraph;
+
 inline constexpr int kGraphJsonVersion = 1;
 
 struct ReadOptions {
@@ -25,6 +27,10 @@ GraphFile read_onnx(const Bytes& content, const ReadOptions& options);
 
 /// Writes graph JSON, and any weights to a .safetensors file beside it.
 void write_graph_json(const GraphFile& file, const std::filesystem::path& path);
+
+/// With its functions inlined and its nodes in order, as ONNX requires.
+void write_onnx(const ResolvedGraph& graph, const std::vector<TensorInfo>& outputs,
+                const std::filesystem::path& path);
 
 /// As JSON is, and an ONNX file is not.
 bool is_text(std::string_view content);

@@ -1,8 +1,5 @@
-// NumPy's .npz: a zip archive of .npy files.
+// Reads NumPy's .npz: a zip archive of .npy files.
 #include <zip.h>
-
-#include <array>
-#include <deque>
 
 #include "formats/tensor_formats.h"
 #include "runtime/errors.h"
@@ -20,11 +17,11 @@ using Source = std::unique_ptr<zip_source_t, Releases<zip_source_free>>;
 using Entry = std::unique_ptr<zip_file_t, Releases<zip_fclose>>;
 
 /// The archive takes a reference of its own to `source`.
-Archive open_archive(const Source& source, int flags) {
+Archive open_archive(const Source& source) {
   if (!source) throw std::bad_alloc();
   zip_error_t error;
   zip_error_init(&error);
-  Archive archive(zip_open_from_source(source.get(), flags, &error));
+  Archive archive(zip_open_from_source(source.get(), ZIP_RDONLY, &error));
   const std::string reason = zip_error_strerror(&error);
   zip_error_fini(&error);
   if (!archive)
@@ -56,7 +53,7 @@ Bytes read_entry(zip_t* archive, const zip_stat_t& entry, std::size_t archive_si
 TensorMap read_npz(const Bytes& content) {
   const Source source(
       zip_source_buffer_create(content.view.data(), content.view.size(), 0, nullptr));
-  const Archive archive = open_archive(source, ZIP_RDONLY);
+  const Archive archive = open_archive(source);
   TensorMap tensors;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t entry;
@@ -72,39 +69,6 @@ TensorMap read_npz(const Bytes& content) {
     });
   }
   return tensors;
-}
-
-void write_npz(OutputFile& file, const TensorMap& tensors) {
-  if (tensors.empty()) return file.write("PK\x05\x06" + std::string(18, '\0'));
-  const Source bytes(zip_source_buffer_create(nullptr, 0, 0, nullptr));
-  Archive archive = open_archive(bytes, ZIP_TRUNCATE);
-  const auto expect = [&](bool done) {
-    if (!done) throw Error(ErrorCode::kSystem, strf("cannot zip: {}", zip_strerror(archive.get())));
-  };
-  std::deque<NpyParts> arrays;
-  for (const auto& [name, tensor] : tensors) {
-    NpyParts& parts = arrays.emplace_back(npy_parts(tensor));
-    const std::array<zip_buffer_fragment_t, 2> fragments{
-        {{reinterpret_cast<zip_uint8_t*>(parts.header.data()), parts.header.size()},
-         {static_cast<zip_uint8_t*>(parts.elements.raw_data()), parts.elements.byte_size()}}};
-    zip_source_t* source = zip_source_buffer_fragment(archive.get(), fragments.data(), 2, 0);
-    const std::string entry = (name.empty() ? "arr_0" : name) + ".npy";
-    const zip_int64_t index = zip_file_add(archive.get(), entry.c_str(), source, ZIP_FL_ENC_GUESS);
-    if (index < 0) zip_source_free(source);
-    expect(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
-    // 1 January 1980, as NumPy writes, so that equal tensors give equal files.
-    expect(zip_file_set_dostime(archive.get(), index, 0, 0x21, 0) == 0);
-  }
-  expect(zip_close(archive.get()) == 0);
-  [[maybe_unused]] const zip_t* freed_by_close = archive.release();
-
-  if (zip_source_open(bytes.get()) != 0) throw std::bad_alloc();
-  std::string block(std::size_t{1} << 20, '\0');
-  for (zip_int64_t count = 1; count > 0;) {
-    count = zip_source_read(bytes.get(), block.data(), block.size());
-    if (count < 0) throw std::bad_alloc();
-    file.write(std::string_view(block).substr(0, count));
-  }
 }
 
 }  // namespace opscope

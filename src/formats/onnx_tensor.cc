@@ -125,17 +125,21 @@ TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& f
   });
 }
 
-void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor& tensor) {
-  if (tensor.byte_size() >= INT32_MAX) {
-    throw invalid("expected a tensor under 2 GiB for a .pb file, found {}", tensor.type());
-  }
+std::string tensor_proto(const std::string& name, const Tensor& tensor) {
   std::string message;
   protozero::pbf_writer out(message);
   for (const int64_t size : tensor.shape()) out.add_int64(kDims, size);
   out.add_int32(kDataType, onnx_code(tensor.dtype()));
   if (!name.empty()) out.add_string(kName, name);
   out.add_bytes(kRawData, static_cast<const char*>(tensor.raw_data()), tensor.byte_size());
-  file.write(message);
+  return message;
+}
+
+void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor& tensor) {
+  if (tensor.byte_size() >= INT32_MAX) {
+    throw invalid("expected a tensor under 2 GiB for a .pb file, found {}", tensor.type());
+  }
+  file.write(tensor_proto(name, tensor));
 }
 
 }  // namespace opscope

@@ -24,4 +24,7 @@ class OnnxTensorReader {
   std::map<std::string, Bytes> files_;
 };
 
+/// A TensorProto with raw data.
+std::string tensor_proto(const std::string& name, const Tensor& tensor);
+
 }  // namespace opscope

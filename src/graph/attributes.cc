@@ -66,6 +66,12 @@ std::string Attributes::text(std::string_view name, std::string fallback) const 
   return exactly(find(name), name, "a string", std::move(fallback));
 }
 
+std::vector<std::string> Attributes::texts(std::string_view name) const {
+  const Attribute* value = find(name);
+  if (const auto* list = std::get_if<Ints>(value); list && list->empty()) return {};
+  return exactly<std::vector<std::string>>(value, name, "a list of strings", {});
+}
+
 Ints Attributes::integers(std::string_view name, Ints fallback) const {
   const Attribute* value = find(name);
   if (const auto* list = std::get_if<std::vector<double>>(value)) {

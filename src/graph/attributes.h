@@ -44,7 +44,8 @@ class Attributes {
   std::string text(std::string_view name, std::string fallback = "") const;
   Ints integers(std::string_view name, Ints fallback = {}) const;
   std::vector<double> reals(std::string_view name, std::vector<double> fallback = {}) const;
-  Tensor tensor(std::string_view name) const;  ///< Undefined if missing.
+  std::vector<std::string> texts(std::string_view name) const;  ///< None if missing.
+  Tensor tensor(std::string_view name) const;                   ///< Undefined if missing.
   GraphPtr graph(std::string_view name) const;
 
   /// ONNX's number for a data type, or its name.

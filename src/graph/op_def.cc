@@ -41,6 +41,7 @@ void check_attribute(const Attributes& attrs, const Parameter& parameter) {
   if (kind == "string") attrs.text(name);
   if (kind == "ints") attrs.integers(name);
   if (kind == "floats") attrs.reals(name);
+  if (kind == "strings") attrs.texts(name);
   if (kind == "tensor") attrs.tensor(name);
   if (kind == "graph") attrs.graph(name);
   if (kind == "dtype") attrs.dtype(name);

@@ -41,7 +41,7 @@ struct OpDef {
   DTypeSet types = kAnyType;
 
   /// "axis:int perm?:ints", with ? for optional ones. The kinds are int, float, string, ints,
-  /// floats, tensor, graph and dtype. "*" accepts anything.
+  /// floats, strings, tensor, graph and dtype. "*" accepts anything.
   std::string attrs{};
 
   /// Checks the inputs and gives the output shapes. Unset for an op whose output shapes are known
@@ -66,6 +66,8 @@ struct OpDef {
   /// The dtypes of a subgraph's own inputs.
   DTypes (*subgraph_inputs)(const TypeContext&) = nullptr;
 
+  bool elementwise =
+      false;  ///< Each output element follows from the broadcast inputs at its place.
   bool has_side_effects = false;
   std::shared_ptr<const CustomOp> custom{};
 };

@@ -32,6 +32,7 @@ class Registry {
     define_window_ops(definitions);
     define_reduction_ops(definitions);
     define_control_flow_ops(definitions);
+    define_checkpoint_ops(definitions);
     for (OpDef& definition : definitions) add(std::move(definition));
   }
 

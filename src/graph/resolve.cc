@@ -68,7 +68,9 @@ class Resolver {
     for_each_node(all_nodes(), &Resolver::connect);
     sort_nodes();
     for_each_node(graph_.order, &Resolver::infer_dtypes);
-    if (source_.outputs.empty()) throw invalid("expected at least one output, found none");
+    const bool acts = std::any_of(graph_.nodes.begin(), graph_.nodes.end(),
+                                  [](const auto& node) { return node.has_side_effects; });
+    if (source_.outputs.empty() && !acts) throw invalid("expected at least one output, found none");
     for (const std::string& name : source_.outputs) graph_.outputs.push_back(find(name, "output"));
     return std::make_shared<const ResolvedGraph>(std::move(graph_));
   }
@@ -124,6 +126,9 @@ class Resolver {
     for (std::size_t i = 0; i < count; ++i) {
       node.outputs.push_back(define({source.outputs[i], DType::kFloat32, id}));
     }
+    // Every step writes something, so a node that is run only for its effect gets a nameless
+    // output.
+    if (count == 0) node.outputs.push_back(define({"", DType::kFloat32, id}));
   }
 
   void connect(ResolvedNode& node) {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/text.h"
+#include "opscope/graph_executor.h"
+#include "runtime/errors.h"
 
 namespace opscope {
 
@@ -57,6 +58,40 @@ std::vector<bool> ResolvedGraph::descendants(const std::vector<ValueId>& ids) co
     }
   }
   return found;
+}
+
+NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
+  if (which.index) {
+    if (*which.index >= 0 && *which.index < std::ssize(graph.nodes))
+      return static_cast<NodeId>(*which.index);
+    throw invalid("node {} is out of range; the model has {}", *which.index,
+                  count_of(graph.nodes.size(), "node"));
+  }
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    if (graph.nodes[id].name == which.name) return id;
+  }
+  std::vector<std::string> all;
+  std::vector<std::string> namesakes;
+  for (const ResolvedNode& node : graph.nodes) {
+    all.push_back(node.name);
+    if (node.source->name == which.name) namesakes.push_back(node.name);
+  }
+  if (!namesakes.empty()) {
+    throw invalid("'{}' names {} nodes; expected one of {}", which.name, namesakes.size(),
+                  quoted_list(namesakes));
+  }
+  const auto tensor = graph.by_name.find(which.name);
+  if (tensor != graph.by_name.end() && graph.values[tensor->second].producer != kNone) {
+    throw invalid("expected a node, found the tensor '{}', which node '{}' computes", which.name,
+                  graph.nodes[graph.values[tensor->second].producer].name);
+  }
+  throw invalid("the model has no node '{}'{}", which.name, did_you_mean(which.name, all));
+}
+
+ValueId find_tensor(const ResolvedGraph& graph, const std::string& name) {
+  const auto found = graph.by_name.find(name);
+  if (found != graph.by_name.end()) return found->second;
+  throw invalid("the model has no tensor '{}'{}", name, did_you_mean(name, graph.all_names()));
 }
 
 }  // namespace opscope

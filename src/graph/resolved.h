@@ -15,6 +15,7 @@ using ValueId = int;
 using NodeId = int;
 inline constexpr int kNone = -1;
 
+struct NameOrIndex;
 struct ResolvedGraph;
 
 struct Value {
@@ -52,6 +53,7 @@ struct ResolvedGraph {
   std::vector<ValueId> outputs;
   std::map<ValueId, Constant> constants;
   std::unordered_map<std::string, ValueId> by_name;
+  std::optional<DType> rounds_to;  ///< When emulating: what each float32 result is rounded to.
 
   ValueId add_value(Value value);
   std::vector<std::string> names_of(const std::vector<ValueId>& ids) const;
@@ -64,6 +66,10 @@ struct ResolvedGraph {
   /// Which values are computed from these, themselves included.
   std::vector<bool> descendants(const std::vector<ValueId>& ids) const;
 };
+
+/// By name or index. The error for a name suggests what may have been meant.
+NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which);
+ValueId find_tensor(const ResolvedGraph& graph, const std::string& name);
 
 /// Checks everything that does not depend on shapes.
 std::shared_ptr<const ResolvedGraph> resolve(const std::shared_ptr<const GraphFile>& file);

@@ -15,9 +15,14 @@
 
 namespace opscope {
 
-/// What the executor does for ops whose output shapes are known only as they run.
+class Checkpoints;
+
+/// What the executor does for ops that need more than their tensors.
 class KernelHost {
  public:
+  virtual Checkpoints& checkpoints() = 0;
+
+  /// For an op whose output shapes are known only as it runs.
   virtual void set_output(int index, Tensor value) = 0;
 
   /// Runs one of the node's subgraphs, and returns copies of its outputs. `trip` counts a loop's.

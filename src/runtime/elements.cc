@@ -121,6 +121,10 @@ void convert_elements(DType from, const void* source, DType to, void* destinatio
     std::memcpy(destination, source, count * size_of(from));
     return;
   }
+  if (from == DType::kFloat32 && to == DType::kFloat64) {
+    for (std::int64_t i = 0; i < count; ++i) write<double>(destination, i, read<float>(source, i));
+    return;
+  }
   with_wide_type(from, [&]<class T>(T) {
     for (std::int64_t i = 0; i < count; ++i) {
       store_element(to, destination, i, load_element<T>(from, source, i));

@@ -1,6 +1,7 @@
 #include "runtime/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -46,6 +47,10 @@ Bytes map_file(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) throw file_error("open", path, errno);
   const std::unique_ptr<const int, Close> closer(&descriptor);
+  return map_descriptor(descriptor, path);
+}
+
+Bytes map_descriptor(int descriptor, const std::filesystem::path& path) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) throw file_error("read", path, errno);
   if (S_ISDIR(status.st_mode)) throw invalid("expected a file at '{}', found a folder", path);
@@ -85,13 +90,7 @@ OutputFile::~OutputFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-void OutputFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) throw file_error("write", path_, errno);
-    if (count > 0) bytes.remove_prefix(count);
-  }
-}
+void OutputFile::write(std::string_view bytes) { write_all(descriptor_, bytes, path_); }
 
 void OutputFile::commit() {
   if (close(std::exchange(descriptor_, -1)) != 0 ||
@@ -105,6 +104,40 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
   OutputFile file(path);
   file.write(content);
   file.commit();
+}
+
+void write_all(int descriptor, std::string_view bytes, const std::filesystem::path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) throw file_error("write", path, errno);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void sync_to_disk(const std::filesystem::path& path, bool whole_system) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 && errno == EACCES) return;  // A folder that may be written but not listed.
+  if (descriptor < 0) throw file_error("open", path, errno);
+  const std::unique_ptr<const int, Close> closer(&descriptor);
+  if ((whole_system ? syncfs(descriptor) : fsync(descriptor)) != 0 && errno != EINVAL) {
+    throw file_error("write", path, errno);
+  }
+}
+
+FolderLock::FolderLock(const std::filesystem::path& folder, Kind kind)
+    : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  if (descriptor_ < 0) throw file_error("open the folder", folder, errno);
+  while (flock(descriptor_, kind == kShared ? LOCK_SH : LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+FolderLock::~FolderLock() { close(descriptor_); }
+
+bool FolderLock::is_free(const std::filesystem::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const std::unique_ptr<const int, Close> closer(&descriptor);
+  return flock(descriptor, LOCK_EX | LOCK_NB) == 0;
 }
 
 }  // namespace opscope

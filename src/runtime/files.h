@@ -18,6 +18,9 @@ struct Bytes {
 /// Maps a file, so that only the pages used are ever read. A pipe is read whole instead.
 Bytes map_file(const std::filesystem::path& path);
 
+/// The same for an open file; `path` is for messages.
+Bytes map_descriptor(int descriptor, const std::filesystem::path& path);
+
 /// If `owner` is a mapped file, lets go of the pages of this range, which are read again on demand.
 void release_pages(const std::shared_ptr<const void>& owner, const void* data, std::size_t bytes);
 
@@ -40,5 +43,28 @@ class OutputFile {
 };
 
 void write_file(const std::filesystem::path& path, std::string_view content);
+
+void write_all(int descriptor, std::string_view bytes, const std::filesystem::path& path);
+
+/// Waits until a file's content or a folder's names are on the disk; or those of its whole file
+/// system.
+void sync_to_disk(const std::filesystem::path& path, bool whole_system = false);
+
+/// An advisory lock, which a killed process gives up. Where a file system has none, it is a no-op.
+class FolderLock {
+ public:
+  enum Kind { kShared, kExclusive };
+
+  FolderLock(const std::filesystem::path& folder, Kind kind);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  /// Whether it is a folder, and certainly not locked.
+  static bool is_free(const std::filesystem::path& folder);
+
+ private:
+  int descriptor_;
+};
 
 }  // namespace opscope

@@ -31,6 +31,13 @@ int64_t product(const Shape& shape, int begin, int end) {
                          std::multiplies<>());
 }
 
+Shape position_of(int64_t index, const Shape& shape) {
+  Shape position(shape.size());
+  for (int axis = rank_of(shape) - 1; axis >= 0; index /= shape[axis--])
+    position[axis] = index % shape[axis];
+  return position;
+}
+
 Strides row_major(const Shape& shape) {
   Strides strides(shape.size());
   int64_t stride = 1;

@@ -33,6 +33,9 @@ std::size_t byte_count(const TensorType& type);
 /// The product of the sizes of axes [begin, end).
 int64_t product(const Shape& shape, int begin, int end);
 
+/// The index along each axis of the element that is `index`th in row-major order.
+Shape position_of(int64_t index, const Shape& shape);
+
 Strides row_major(const Shape& shape);
 
 /// Axis 1 innermost: NHWC storage for an NCHW tensor.

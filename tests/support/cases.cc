@@ -60,10 +60,6 @@ TensorMap capture_all(DebugExecutor& executor) {
   return tensors;
 }
 
-bool same_bits(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() && std::memcmp(a.raw_data(), b.raw_data(), a.byte_size()) == 0;
-}
-
 std::string difference(const Tensor& found, const Tensor& expected, double tolerance) {
   if (!found.defined() || found.type() != expected.type()) {
     return strf("expected {}, found {}", expected.type(), found.type());

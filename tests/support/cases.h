@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "debug/numerics/tensor_error.h"
 #include "opscope/opscope.h"
 
 namespace opscope::testing {
@@ -20,8 +21,6 @@ std::vector<Case> load_cases();
 
 /// Every node's outputs.
 TensorMap capture_all(DebugExecutor& executor);
-
-bool same_bits(const Tensor& a, const Tensor& b);
 
 /// The first difference, or "". Integers, NaN and the infinities must match exactly, and floats
 /// within `tolerance` of their own size plus the tensor's typical one.

@@ -55,3 +55,29 @@ def test_names_stay_text_and_a_missing_statistic_breaks_nothing(opscope, page, t
         opscope("report", "p.json", "-o", "p.html", *options)
         page.goto((tmp_path / "p.html").as_uri())
         assert sorted(first_column(page)) == (["Neg"] if options else sorted(NAMES))
+
+
+def test_diff_and_check_plot_their_findings_along_the_graph(opscope, page, tmp_path):
+    graph = write_chain(tmp_path / "g.json", NAMES, "Exp")
+    opscope("check", graph, "-o", "c.html", code=1)
+    page.goto((tmp_path / "c.html").as_uri())
+    assert first_column(page) == NAMES
+    assert (
+        page.locator(".card b").first.text_content()
+        == json.loads(opscope("check", graph, "--format", "json", code=1))["first_inf"]["node"]
+    )
+    assert page.locator("#ranges rect").count() > 0
+
+    opscope(
+        "diff",
+        write_chain(tmp_path / "h.json", NAMES, "Abs"),
+        "--against",
+        graph,
+        "-o",
+        "d.html",
+        code=1,
+    )
+    page.goto((tmp_path / "d.html").as_uri())
+    assert page.locator(".card b").first.text_content() == NAMES[0]
+    assert page.locator("#errors circle").count() > len(NAMES)
+    assert "NaN" not in page.inner_html("#errors")

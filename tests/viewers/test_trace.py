@@ -36,7 +36,9 @@ def query(page, trace, sql):
 
     def serve(route):
         name = route.request.url.rpartition("/")[2]
-        route.fulfill(path=ENGINE / name) if name else route.fulfill(body="", content_type="text/html")
+        route.fulfill(path=ENGINE / name) if name else route.fulfill(
+            body="", content_type="text/html"
+        )
 
     page.context.route("**/*", serve)
     page.goto("http://perfetto.test/")
@@ -44,7 +46,9 @@ def query(page, trace, sql):
     requests.msg.add(seq=0, request="TPM_APPEND_TRACE_DATA", append_trace_data=trace)
     requests.msg.add(seq=1, request="TPM_FINALIZE_TRACE_DATA")
     requests.msg.add(seq=2, request="TPM_QUERY_STREAMING", query_args={"sql_query": sql})
-    appended, _, answer = Stream.FromString(bytes(page.evaluate(ASK, list(requests.SerializeToString())))).msg
+    appended, _, answer = Stream.FromString(
+        bytes(page.evaluate(ASK, list(requests.SerializeToString())))
+    ).msg
     assert not appended.append_result.error
     assert not answer.query_result.error
     return json.loads(answer.query_result.batch[0].string_cells.rstrip("\0"))
@@ -63,7 +67,9 @@ def test_perfetto_sees_each_step_inside_the_run(opscope, page, tmp_path):
     )
     assert found["errors"] == 0
     names = ["run", *(step["name"] for step in profile["steps"])]
-    assert [(name, depth) for name, depth, _, _ in found["slices"]] == [(name, int(name != "run")) for name in names]
+    assert [(name, depth) for name, depth, _, _ in found["slices"]] == [
+        (name, int(name != "run")) for name in names
+    ]
     for (_, _, start, duration), span in zip(found["slices"], profile["timeline"], strict=True):
         assert abs(start - 1000 * span["start_us"]) <= 1
         assert abs(duration - 1000 * span["duration_us"]) <= 1

@@ -1,5 +1,6 @@
 // The reports on plans and times, to and from JSON.
-#include "debug/reports/json_io.h"
+#include "debug/reports/report_json.h"
+
 #include "opscope/profile.h"
 #include "opscope/timers.h"
 

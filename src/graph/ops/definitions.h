@@ -16,6 +16,9 @@ void define_linear_ops(OpDefs& ops);
 void define_window_ops(OpDefs& ops);
 void define_reduction_ops(OpDefs& ops);
 void define_control_flow_ops(OpDefs& ops);
+void define_checkpoint_ops(OpDefs& ops);
+
+inline constexpr const char* kOwnDomain = "opscope";
 
 /// Every output has the first input's shape.
 Shapes same_shape(const OpContext& op);

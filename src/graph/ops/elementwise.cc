@@ -17,7 +17,8 @@ void define_unary(OpDefs& ops) {
                    .signature = signature,
                    .types = types,
                    .attrs = attrs,
-                   .shapes = same_shape});
+                   .shapes = same_shape,
+                   .elementwise = true});
   };
   for (const std::string_view name : split("Abs Neg Sign Relu Erf", ' ')) add(name, kNumbers);
   for (const std::string_view name :
@@ -53,7 +54,8 @@ void define_broadcasting(OpDefs& ops) {
                      .signature = signature,
                      .types = types,
                      .attrs = attrs,
-                     .shapes = broadcast_all});
+                     .shapes = broadcast_all,
+                     .elementwise = true});
     }
   };
   add("Add Sub Mul Div", "A:T B:T -> C:T", kNumbers);
@@ -92,6 +94,7 @@ void define_elementwise_ops(OpDefs& ops) {
       .view = reshaped_view,
       .is_view = [](const OpContext& op) { return op.attrs().dtype("to") == op.dtype(0); },
       .flops = no_flops,
+      .elementwise = true,
   });
   ops.push_back({
       .name = "CastLike",

@@ -16,6 +16,7 @@ const ReferenceKernel& find_reference(const KernelRequest& request) {
     add_window_references(all);
     add_reduction_references(all);
     add_control_flow_references(all);
+    add_checkpoint_references(all);
     return all;
   }();
   static const ReferenceKernel custom = run_custom_op;

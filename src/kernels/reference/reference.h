@@ -68,6 +68,7 @@ void add_linear_references(ReferenceKernels& kernels);
 void add_window_references(ReferenceKernels& kernels);
 void add_reduction_references(ReferenceKernels& kernels);
 void add_control_flow_references(ReferenceKernels& kernels);
+void add_checkpoint_references(ReferenceKernels& kernels);
 
 void run_custom_op(const ReferenceCall& call);
 

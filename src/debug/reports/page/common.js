@@ -126,3 +126,20 @@ function sortableTable(rows, columns, sortedBy, detail) {
   draw();
   return [input, count, el("div", { class: "scroll" }, el("table", {}, el("thead", {}, el("tr", {}, heads)), body))];
 }
+
+const figure = (title, value, format) => ({ title, value, text: row => format(value(row)), number: true });
+
+// For the reports whose rows are tensors.
+const brief = value => (value == null ? "" : value === 0 || !Number.isFinite(value) ? String(value)
+  : Math.abs(value) < 1e-3 || Math.abs(value) >= 1e5 ? value.toExponential(2) : String(Number(value.toPrecision(4))));
+const labelOf = row => [row.node, ...(row.trips ?? [])].join("@");
+const describeTensor = row => `${row.name} ${row.dtype}[${row.shape}]${row.recomputed ? ", recomputed aside from its fused step" : ""}`;
+const tensorColumns = () => {
+  report.tensors.forEach((row, i) => { row.place = i; });
+  return [{ title: "node", value: labelOf }, figure("#", row => row.place, String), { title: "op", value: row => row.op }];
+};
+const alongGraph = () => {
+  const axis = linearAxis(Math.max(report.tensors.length, 5), String);
+  return { ...axis, at: place => axis.at(place + 0.5) };
+};
+const guide = (x1, y1, x2, y2, colour) => svg("line", { x1, y1, x2, y2, stroke: colour, "stroke-dasharray": "4 3" });

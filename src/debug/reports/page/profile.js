@@ -79,7 +79,6 @@ function memoryChart() {
 }
 
 const spread = step => (step.median_us ? (step.ci95_us[1] - step.ci95_us[0]) / 2 / step.median_us : null);
-const figure = (title, value, format) => ({ title, value, text: step => format(value(step)), number: true });
 const metricNames = [...new Set(steps.flatMap(step => Object.keys(step.metrics ?? {})))];
 const columns = [
   { title: report.grouped_by ?? "step", value: step => step.name },

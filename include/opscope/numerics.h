@@ -1,0 +1,151 @@
+// Finding the node that goes wrong: the options and results of `diff` and `check`.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opscope/reports.h"
+
+namespace opscope {
+
+struct TensorStats {
+  // Of the finite elements; NaN if there are none.
+  double min = kNotMeasured;
+  double max = kNotMeasured;
+  double mean = kNotMeasured;
+  double deviation = kNotMeasured;
+
+  std::int64_t zeros = 0;
+  std::int64_t subnormals = 0;
+  std::int64_t infs = 0;
+  std::int64_t nans = 0;
+  std::int64_t float16_overflows = 0;  ///< Finite, but too large for it. Masks are left out.
+
+  static TensorStats of(const Tensor& tensor);
+};
+
+/// One of a node's outputs.
+struct NodeOutput {
+  std::string name{};
+  std::string node{};
+  std::string op{};
+  DType dtype = DType::kFloat32;
+  Shape shape{};
+  bool recomputed = false;            ///< See `CapturedTensor`.
+  std::vector<std::int64_t> trips{};  ///< Likewise.
+};
+
+struct DiffOptions {
+  /// An element passes if |ours - theirs| <= atol + rtol * (|theirs| + the root mean square of
+  /// their tensor). By default both suit the dtype, and rtol is ten times wider for an error that
+  /// is only inherited.
+  std::optional<double> rtol{};
+  std::optional<double> atol{};
+
+  /// From our tensors' names to theirs. A * on both sides stands for the same text.
+  std::map<std::string, std::string> renames{};
+  Progress progress{};
+};
+
+/// How far a tensor is from the reference's. Masked and non-finite positions must agree, and are
+/// then left out; one that does not makes the error infinite.
+struct TensorError {
+  double max_abs = 0;
+  double max_rel = 0;          ///< |ours - theirs| / (|theirs| + their root mean square).
+  std::int64_t index = -1;     ///< Flat: where `max_abs` is. -1 if nothing differs.
+  double ours = kNotMeasured;  ///< The two values there.
+  double theirs = kNotMeasured;
+  double rel_l2 = 0;
+  double cosine = 1;
+  double sqnr_db = std::numeric_limits<double>::infinity();
+};
+
+struct TensorDiff : NodeOutput {
+  TensorError error{};
+
+  /// With the node run again on the reference's inputs. Empty where that cannot be done.
+  std::optional<TensorError> own{};
+
+  /// The largest change that our inputs make to the node's output, next to the reference's.
+  double inherited = kNotMeasured;
+
+  double rtol = 0;
+  std::string verdict{};  ///< "ok", "differs" (the node's own doing) or "inherited".
+  std::string note{};
+};
+
+struct DiffReport {
+  struct Divergence {
+    std::string node{};
+    std::string tensor{};
+    std::int64_t row = 0;  ///< In `tensors`.
+    std::string reason{};
+  };
+
+  std::string model{};
+  std::string against{};
+
+  /// The first node whose own error is over tolerance; else the first tensor whose whole error is.
+  std::optional<Divergence> first_divergence{};
+
+  std::vector<TensorDiff> tensors{};          ///< Those that matched, in the graph's order.
+  std::vector<std::string> unmatched{};       ///< Ours, that the reference lacks.
+  std::vector<std::string> only_reference{};  ///< Theirs, that we lack.
+  std::vector<std::string> warnings{};
+
+  std::string to_table(const TableOptions& options = {}) const;
+  std::string to_json() const;
+  std::string to_csv() const;
+  std::string to_html() const;
+  static DiffReport from_json(std::string_view text);
+};
+
+struct CheckOptions {
+  Progress progress{};
+};
+
+struct TensorCheck : NodeOutput {
+  TensorStats stats{};
+
+  /// Of its Infs or NaNs, if it has any: "created" here, "inherited" from such a node, "supplied"
+  /// by a mask or an input, or "guarded" by IsNaN and Where.
+  std::string origin{};
+};
+
+struct CheckReport {
+  struct Input {
+    std::string name{};
+    double value = kNotMeasured;  ///< At the same position, if the op is element-wise.
+    TensorStats stats{};
+  };
+
+  struct Finding {
+    std::string node{};
+    std::string op{};
+    std::string tensor{};
+    std::int64_t index = 0;  ///< Flat.
+    Shape position{};
+    std::vector<std::int64_t> trips{};
+    double value = kNotMeasured;
+    std::vector<Input> inputs{};
+    std::string note{};
+  };
+
+  std::string model{};
+  std::optional<Finding> first_inf{};
+  std::optional<Finding> first_nan{};
+  std::optional<Finding> first_nonfinite{};  ///< The earlier of the two.
+  std::vector<TensorCheck> tensors{};        ///< In the graph's order.
+  std::vector<std::string> warnings{};
+
+  std::string to_table(const TableOptions& options = {}) const;
+  std::string to_json() const;
+  std::string to_csv() const;
+  std::string to_html() const;
+  static CheckReport from_json(std::string_view text);
+};
+
+}  // namespace opscope

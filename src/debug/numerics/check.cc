@@ -1,0 +1,244 @@
+#include "debug/numerics/check.h"
+
+#include <cmath>
+#include <set>
+
+#include "debug/numerics/live_values.h"
+#include "runtime/files.h"
+#include "runtime/tensor_stats.h"
+
+namespace opscope {
+namespace {
+
+enum Kind { kInf, kNan };
+
+bool is_kind(double value, Kind kind) {
+  return kind == kInf ? std::isinf(value) : std::isnan(value);
+}
+int64_t count_kind(const TensorStats& stats, Kind kind) {
+  return kind == kInf ? stats.infs : stats.nans;
+}
+
+bool is_one_of(const std::string& op, std::string_view names) {
+  const std::vector<std::string_view> list = split(names, ' ');
+  return std::count(list.begin(), list.end(), op) > 0;
+}
+
+/// Whether a supplied infinity has a use in this op. Negative ones are masks, which only a product
+/// or a norm misuses; positive ones are bounds, which may only be moved about or compared.
+bool may_take(const Op& op, double infinity) {
+  if (infinity < 0)
+    return !is_one_of(op.name, "Conv MatMul Gemm BatchNormalization LayerNormalization");
+  return op.view || is_one_of(op.name,
+                              "Where Min Max Clip Neg Concat Tile Pad Trilu Gather GatherElements "
+                              "GatherND ReduceMin");
+}
+
+struct Checked {
+  std::string name;
+  Known known;
+  TensorStats stats;
+  std::array<bool, 2> tainted{};  ///< By kind: it goes back to a finding, and not just to a mask.
+};
+
+/// The inputs of the node that is being looked at.
+class Inputs {
+ public:
+  Inputs(std::vector<Checked> operands, const Seen& seen)
+      : operands_(std::move(operands)),
+        shape_(seen.known.shape()),
+        elementwise_(seen.node().op->elementwise) {
+    for (std::size_t i = 0; elementwise_ && i < operands_.size(); ++i) {
+      const Tensor& value = values_.emplace_back(operands_[i].known.value());
+      strides_.push_back(broadcast_strides(value.shape(), row_major(value.shape()), shape_));
+    }
+  }
+
+  const std::vector<Checked>& all() const { return operands_; }
+  bool elementwise() const { return elementwise_; }
+
+  /// For an element-wise op: an input's value at the output's flat index.
+  double at(std::size_t input, int64_t index) const {
+    int64_t offset = 0;
+    for (int axis = rank_of(shape_) - 1; axis >= 0; index /= shape_[axis--])
+      offset += index % shape_[axis] * strides_[input][axis];
+    return value_at(values_[input], offset);
+  }
+
+  /// The input that an output of this value comes from, if any. Two masks added make -Inf.
+  const Checked* source_of(double value, int64_t index, double masked) const {
+    const Kind kind = std::isnan(value) ? kNan : kInf;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const TensorStats& stats = operands_[i].stats;
+      const bool has = count_kind(stats, kind) > 0;
+      const bool has_mask = value < 0 && stats.min <= masked;
+      if (!has && !has_mask) continue;
+      if (!elementwise_ || is_kind(at(i, index), kind) || (has_mask && at(i, index) <= masked))
+        return &operands_[i];
+    }
+    return nullptr;
+  }
+
+ private:
+  std::vector<Checked> operands_;
+  Shape shape_;
+  bool elementwise_;
+  std::vector<Tensor> values_;
+  std::vector<Strides> strides_;
+};
+
+class Checker {
+ public:
+  explicit Checker(DebugSession& session) : session_(session) {}
+
+  CheckReport run(const CheckOptions& options) {
+    report_.model = session_.model().impl().source;
+    capture_tensors(session_, {.progress = options.progress}, true,
+                    [this](const Seen& seen) { visit(seen); });
+    std::erase_if(candidates_, [&](const Candidate& each) {
+      const bool guarded = each.kind == kNan && is_guarded(*each.graph, each.id);
+      if (guarded) report_.tensors[each.row].origin = "guarded";
+      return guarded;
+    });
+    const std::vector<std::size_t> places = sort_rows(report_.tensors, positions_);
+    std::stable_sort(candidates_.begin(), candidates_.end(),
+                     [&](const auto& a, const auto& b) { return places[a.row] < places[b.row]; });
+    for (const Candidate& each : candidates_) {
+      std::optional<CheckReport::Finding>& first =
+          each.kind == kInf ? report_.first_inf : report_.first_nan;
+      if (!first) first = each.finding;
+      if (!report_.first_nonfinite) report_.first_nonfinite = each.finding;
+    }
+    return std::move(report_);
+  }
+
+ private:
+  struct Candidate {
+    Kind kind;
+    const ResolvedGraph* graph;
+    ValueId id;
+    std::size_t row;
+    CheckReport::Finding finding;
+  };
+
+  Checked operand(const Seen& seen, ValueId id) {
+    if (const Checked* live = live_.find(seen.graph(), id)) return *live;
+    const Known known = given_value(seen.runner, id);
+    Checked result{seen.graph().values[id].name, known, {}};
+    if (!known.constant && !known.tensor.defined()) return result;
+    if (seen.runner.parent() && !known.constant) {  // A body's input, which changes with each trip.
+      result.stats = TensorStats::of(known.tensor);
+      result.tainted = any_tainted_;
+      return result;
+    }
+    const auto [entry, added] = given_.try_emplace({&seen.graph(), id});
+    if (added) entry->second = scan_given(result.name, known);
+    result.stats = entry->second;
+    return result;
+  }
+
+  TensorStats scan_given(const std::string& name, const Known& known) {
+    const TensorStats stats = TensorStats::of(known.value());
+    if (known.constant)
+      release_pages(known.constant->owner, known.constant->data,
+                    byte_count({known.constant->dtype, known.constant->shape}));
+    const std::string_view role = known.constant ? "weight" : "input";
+    if (stats.nans > 0)
+      report_.warnings.push_back(strf("{} '{}' holds {}", role, name, count_of(stats.nans, "NaN")));
+    if (stats.float16_overflows > 0)
+      report_.warnings.push_back(strf("{} '{}' would overflow float16", role, name));
+    return stats;
+  }
+
+  void visit(const Seen& seen) {
+    const Tensor value = seen.known.value();
+    TensorCheck row{seen.describe(), TensorStats::of(value)};
+    std::vector<Checked> operands;
+    for (const ValueId id : seen.node().inputs) {
+      if (id != kNone && !seen.node().op->value) operands.push_back(operand(seen, id));
+    }
+    Checked output{seen.name(), seen.known, row.stats};
+    if (row.stats.infs + row.stats.nans > 0) {
+      const Inputs inputs(std::move(operands), seen);
+      const std::size_t before = candidates_.size();
+      for (const Kind kind : {kInf, kNan}) {
+        output.tainted[kind] = count_kind(row.stats, kind) > 0 && trace(seen, value, inputs, kind);
+        any_tainted_[kind] |= output.tainted[kind];
+      }
+      row.origin = candidates_.size() > before                    ? "created"
+                   : output.tainted[kInf] || output.tainted[kNan] ? "inherited"
+                                                                  : "supplied";
+    }
+    if (row.stats.nans > 0) with_nans_.emplace(&seen.graph(), seen.id);
+    report_.tensors.push_back(std::move(row));
+    positions_.push_back(seen.position);
+    live_.add(seen, std::move(output));
+  }
+
+  /// Notes a candidate if the node is to blame for one of this kind. Returns whether it is tainted.
+  bool trace(const Seen& seen, const Tensor& value, const Inputs& inputs, Kind kind) {
+    const Op& op = *seen.node().op;
+    if (!seen.node().subgraphs.empty()) return any_tainted_[kind];
+    if (is_one_of(op.name, "Constant ConstantOfShape")) return false;
+    const bool half = seen.graph().rounds_to == DType::kFloat16 || value.dtype() == DType::kFloat16;
+    bool tainted = false;
+    for (int64_t index = 0; index < value.size(); ++index) {
+      const double element = value_at(value, index);
+      if (!is_kind(element, kind)) continue;
+      const Checked* source = inputs.source_of(element, index, half ? kMaskedInHalf : kMasked);
+      tainted |= source && source->tainted[kind];
+      if (source && (source->tainted[kind] || (kind == kInf && may_take(op, element)))) continue;
+      CheckReport::Finding finding{
+          seen.node().name, op.name, seen.name(), index, position_of(index, value.shape()),
+          seen.trips,       element};
+      for (std::size_t i = 0; i < inputs.all().size(); ++i) {
+        finding.inputs.push_back({inputs.all()[i].name,
+                                  inputs.elementwise() ? inputs.at(i, index) : kNotMeasured,
+                                  inputs.all()[i].stats});
+      }
+      if (source) finding.note = strf("'{}' already holds one, and no node made it", source->name);
+      candidates_.push_back(
+          {kind, &seen.graph(), seen.id, report_.tensors.size(), std::move(finding)});
+      return true;
+    }
+    return tainted;
+  }
+
+  /// Whether the graph tests a tensor for NaN, and nothing but that test and a Where takes them on.
+  bool is_guarded(const ResolvedGraph& graph, ValueId id) const {
+    std::set<ValueId> carriers{id};
+    bool tested = false;
+    for (const NodeId each : graph.order) {
+      const ResolvedNode& node = graph.nodes[each];
+      const auto reads = std::count_if(node.inputs.begin(), node.inputs.end(),
+                                       [&](ValueId v) { return carriers.contains(v); });
+      if (reads == 0 || node.op->value) continue;
+      if (node.op->view) {
+        carriers.insert(node.outputs.begin(), node.outputs.end());
+      } else if (node.op->name == "IsNaN" || (node.op->name == "Equal" && reads == 2)) {
+        tested = true;
+      } else if (node.op->name != "Where" || with_nans_.contains({&graph, node.outputs[0]})) {
+        return false;
+      }
+    }
+    return tested && std::none_of(graph.outputs.begin(), graph.outputs.end(),
+                                  [&](ValueId v) { return carriers.contains(v); });
+  }
+
+  DebugSession& session_;
+  LiveValues<Checked> live_;
+  std::map<std::pair<const ResolvedGraph*, ValueId>, TensorStats> given_;
+  std::set<std::pair<const ResolvedGraph*, ValueId>> with_nans_;
+  std::array<bool, 2> any_tainted_{};
+  std::vector<Candidate> candidates_;
+  CheckReport report_;
+  std::vector<int64_t> positions_;
+};
+
+}  // namespace
+
+CheckReport check_tensors(DebugSession& session, const CheckOptions& options) {
+  return Checker(session).run(options);
+}
+
+}  // namespace opscope

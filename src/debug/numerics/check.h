@@ -1,0 +1,10 @@
+#pragma once
+
+#include "debug/debug_session.h"
+#include "opscope/numerics.h"
+
+namespace opscope {
+
+CheckReport check_tensors(DebugSession& session, const CheckOptions& options);
+
+}  // namespace opscope

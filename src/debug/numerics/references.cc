@@ -1,0 +1,180 @@
+// The kinds of reference that `diff` takes.
+#include <set>
+#include <unordered_set>
+
+#include "debug/capture.h"
+#include "debug/numerics/diff.h"
+#include "formats/checkpoint_series.h"
+#include "formats/tensor_formats.h"
+
+namespace opscope {
+namespace {
+
+using Key = std::pair<std::string, std::vector<int64_t>>;
+
+class RunningReference final : public Reference {
+ public:
+  explicit RunningReference(DebugSession& session)
+      : session_(session), cursor_(session, [this](const Seen& seen) { keep(seen); }) {
+    for_each_output(session.runner().graph(),
+                    [&](const ResolvedGraph& graph, ValueId id, NodeId outer) {
+                      names_.push_back(graph.values[id].name);
+                      outer_nodes_.emplace(names_.back(), outer);
+                    });
+  }
+
+  std::string description() const override {
+    const ExecutorOptions& options = session_.target().options();
+    const std::string& source = session_.model().impl().source;
+    std::string text =
+        options.kernels == Kernels::kReference ? "reference kernels" : options.device;
+    if (precision() != DType::kFloat32) text += strf(" in about {}", precision());
+    return source.empty() ? text : strf("{} on {}", source, text);
+  }
+
+  std::vector<std::string> names() const override { return names_; }
+  void expect(const std::vector<std::string>& names) override {
+    expected_ = {names.begin(), names.end()};
+  }
+
+  Tensor take(const std::string& name, const std::vector<int64_t>& trips) override {
+    const Key key{name, trips};
+    const auto [first, last] = outer_nodes_.equal_range(name);
+    const auto may_come = [&](const auto& entry) { return !finished_.contains(entry.second); };
+    while (!waiting_.contains(key) && std::any_of(first, last, may_come) &&
+           within("the reference", [&] { return cursor_.advance(); })) {
+    }
+    const auto found = waiting_.lower_bound(key);
+    if (found == waiting_.end() || found->first != key) return {};
+    return waiting_.extract(found).mapped().value();
+  }
+
+  Tensor input(const std::string& name) override {
+    const auto found = session_.graph().by_name.find(name);
+    const bool is_input = found != session_.graph().by_name.end() &&
+                          session_.graph().values[found->second].producer == kNone;
+    return is_input ? session_.runner().boundary(found->second) : Tensor();
+  }
+
+  DType precision() const override { return precision_of(session_.target().options()); }
+
+ private:
+  void keep(const Seen& seen) {
+    if (!seen.runner.parent() && !seen.node().subgraphs.empty()) finished_.insert(seen.outer);
+    if (expected_.contains(seen.name())) waiting_.emplace(Key{seen.name(), seen.trips}, seen.known);
+  }
+
+  DebugSession& session_;
+  CaptureCursor cursor_;
+  std::vector<std::string> names_;
+  std::multimap<std::string, NodeId> outer_nodes_;
+  std::set<NodeId> finished_;  // The Ifs and Loops that have given all that they will.
+  std::unordered_set<std::string> expected_;
+  std::multimap<Key, Known> waiting_;
+};
+
+class TensorsReference final : public Reference {
+ public:
+  TensorsReference(TensorMap tensors, std::string description)
+      : tensors_(std::move(tensors)), description_(std::move(description)) {}
+
+  std::string description() const override { return description_; }
+  std::vector<std::string> names() const override { return keys_of(tensors_); }
+
+  Tensor take(const std::string& name, const std::vector<int64_t>& trips) override {
+    release_pages(latest_.owner(), latest_.raw_data(), latest_.byte_size());
+    latest_ = input(name_with_trips(name, trips));
+    return latest_.defined() ? Strided::of(latest_).dense() : Tensor();
+  }
+
+  Tensor input(const std::string& name) override {
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? Tensor() : found->second;
+  }
+
+ private:
+  TensorMap tensors_;
+  std::string description_;
+  Tensor latest_;
+};
+
+class FolderReference final : public Reference {
+ public:
+  explicit FolderReference(const std::filesystem::path& folder)
+      : folder_(folder), reader_(open_newest(folder)) {
+    for (const FolderEntry& entry : reader_->manifest().tensors)
+      entries_.emplace(Key{entry.name, entry.trips}, &entry);
+  }
+
+  std::string description() const override { return folder_.string(); }
+
+  std::vector<std::string> names() const override {
+    std::vector<std::string> all;
+    for (const FolderEntry& entry : reader_->manifest().tensors) {
+      if (entry.trips == std::vector<int64_t>(entry.trips.size())) all.push_back(entry.name);
+    }
+    return all;
+  }
+
+  Tensor take(const std::string& name, const std::vector<int64_t>& trips) override {
+    const auto found = entries_.lower_bound({name, trips});
+    if (found == entries_.end() || found->first != Key{name, trips}) return {};
+    return reader_->read(*entries_.extract(found).mapped());
+  }
+
+  Tensor input(const std::string& name) override { return take(name, {}); }
+
+ private:
+  std::filesystem::path folder_;
+  std::unique_ptr<FolderReader> reader_;
+  std::multimap<Key, const FolderEntry*> entries_;
+};
+
+}  // namespace
+
+std::string renamed(const std::string& name, const DiffOptions& options) {
+  if (const auto exact = options.renames.find(name); exact != options.renames.end())
+    return exact->second;
+  // Backwards, so that "enc/*" is tried before "*".
+  for (auto rule = options.renames.rbegin(); rule != options.renames.rend(); ++rule) {
+    const auto& [ours, theirs] = *rule;
+    const std::size_t star = ours.find('*');
+    if (star == std::string::npos || name.size() + 1 < ours.size() ||
+        !name.starts_with(ours.substr(0, star)) || !name.ends_with(ours.substr(star + 1))) {
+      continue;
+    }
+    const std::size_t place = theirs.find('*');
+    if (place != std::string::npos)
+      return std::string(theirs).replace(place, 1,
+                                         name.substr(star, name.size() + 1 - ours.size()));
+  }
+  return name;
+}
+
+DType precision_of(const ExecutorOptions& options) {
+  if (options.precision == Precision::kBf16 || options.emulate == Precision::kBf16)
+    return DType::kBFloat16;
+  const bool exact = options.precision == Precision::kFp32 && options.emulate == Precision::kFp32;
+  return exact ? DType::kFloat32 : DType::kFloat16;  // TF32 has as many digits as float16.
+}
+
+std::unique_ptr<Reference> running_reference(const DebugSession& ours, DebugSession& theirs,
+                                             const DiffOptions& options) {
+  within("the reference", [&] {
+    theirs.take_inputs(ours, [&](const std::string& name) { return renamed(name, options); });
+    theirs.take_inputs(ours, [](const std::string& name) { return name; });
+    theirs.check_inputs();
+  });
+  return std::make_unique<RunningReference>(theirs);
+}
+
+std::unique_ptr<Reference> stored_reference(TensorMap tensors, std::string description) {
+  return std::make_unique<TensorsReference>(std::move(tensors), std::move(description));
+}
+
+std::unique_ptr<Reference> stored_reference(const std::filesystem::path& path) {
+  if (std::filesystem::is_directory(path)) return std::make_unique<FolderReference>(path);
+  return stored_reference(map_tensors(path), path.string());
+}
+
+}  // namespace opscope

@@ -1,0 +1,92 @@
+#include "debug/numerics/tensor_error.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "runtime/tensor_stats.h"
+
+namespace opscope {
+namespace {
+
+bool is_ordinary(double value) { return value > kMasked && value < INFINITY; }
+
+/// For a pair of which one, at least, is not ordinary.
+bool agree(double a, double b, bool half) {
+  if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
+  if (half) return a == b || std::max(a, b) <= kMaskedInHalf;
+  return a == b || std::abs(a / b - 1) < 1e-3;
+}
+
+}  // namespace
+
+bool same_bits(const Tensor& a, const Tensor& b) {
+  return a.type() == b.type() && std::memcmp(a.raw_data(), b.raw_data(), a.byte_size()) == 0;
+}
+
+double root_mean_square(const Tensor& tensor) {
+  double squares = 0;
+  double count = 0;
+  for_each_value(tensor, [&](double x) {
+    if (!is_ordinary(x)) return;
+    squares += x * x;
+    ++count;
+  });
+  return count > 0 ? std::sqrt(squares / count) : 0;
+}
+
+Measured measure_error(const Tensor& ours, const Tensor& theirs, double atol, bool half) {
+  Measured result;
+  if (same_bits(ours, theirs)) return result;
+  TensorError& error = result.error;
+  const double typical = root_mean_square(theirs);
+  double noise = 0;
+  double signal = 0;
+  double own_signal = 0;
+  double product = 0;
+  Chunk our_chunk;
+  Chunk their_chunk;
+  for (std::int64_t first = 0; first < ours.size(); first += Chunk::kSize) {
+    const std::span<const double> a = our_chunk.read(ours, first);
+    const std::span<const double> b = their_chunk.read(theirs, first);
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      const bool ordinary = is_ordinary(a[i]) && is_ordinary(b[i]);
+      if (!ordinary && agree(a[i], b[i], half)) continue;
+      const double gap = ordinary ? std::abs(a[i] - b[i]) : INFINITY;
+      const double scale = ordinary ? std::abs(b[i]) + typical : 1;
+      if (gap > error.max_abs) {
+        error.max_abs = gap;
+        error.index = first + static_cast<std::int64_t>(i);
+      }
+      if (gap > error.max_rel * scale) error.max_rel = gap / scale;
+      if (gap - atol > result.needed_rtol * scale) result.needed_rtol = (gap - atol) / scale;
+      if (!ordinary) continue;
+      noise += gap * gap;
+      signal += b[i] * b[i];
+      own_signal += a[i] * a[i];
+      product += a[i] * b[i];
+    }
+  }
+  if (!is_float(ours.dtype()) && !is_float(theirs.dtype())) {
+    // Two integers past 2^53 may differ and yet be one double.
+    for (std::int64_t i = 0; error.index < 0 && i < ours.size(); ++i) {
+      if (load_element<std::uint64_t>(ours.dtype(), ours.raw_data(), i) ==
+          load_element<std::uint64_t>(theirs.dtype(), theirs.raw_data(), i))
+        continue;
+      error.index = i;
+      error.max_abs = 1;
+    }
+    if (error.max_abs > atol)
+      result.needed_rtol = std::max(result.needed_rtol, std::numeric_limits<double>::min());
+  }
+  if (error.index < 0) return result;
+  error.ours = value_at(ours, error.index);
+  error.theirs = value_at(theirs, error.index);
+  if (noise == 0) return result;
+  error.rel_l2 = std::sqrt(noise / signal);
+  error.cosine =
+      signal > 0 && own_signal > 0 ? product / std::sqrt(signal) / std::sqrt(own_signal) : 0;
+  error.sqnr_db = 10 * std::log10(signal / noise);
+  return result;
+}
+
+}  // namespace opscope

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "opscope/numerics.h"
+
+namespace opscope {
+
+struct Measured {
+  TensorError error;
+
+  /// The least rtol at which every element would pass. Infinite if masks differ.
+  double needed_rtol = 0;
+};
+
+/// The tensors have one shape, and any dtypes. `half` says that either side may have been float16,
+/// where a mask is -65504.
+Measured measure_error(const Tensor& ours, const Tensor& theirs, double atol, bool half);
+
+/// Of the elements that are finite and not masked.
+double root_mean_square(const Tensor& tensor);
+
+bool same_bits(const Tensor& a, const Tensor& b);
+
+}  // namespace opscope

@@ -1,0 +1,62 @@
+// The reports of diff and check, to and from JSON.
+#include "debug/reports/report_json.h"
+
+namespace opscope {
+
+template <class Io>
+void fields(Io& io, NodeOutput& it) {
+  FIELD(name), FIELD(node), FIELD(op), FIELD(dtype), FIELD(shape), FIELD(recomputed);
+  io.if_any("trips", it.trips);
+}
+
+template <class Io>
+void fields(Io& io, TensorError& it) {
+  FIELD(max_abs), FIELD(max_rel), FIELD(index), FIELD(ours), FIELD(theirs);
+  FIELD(rel_l2), FIELD(cosine), FIELD(sqnr_db);
+}
+
+template <class Io>
+void fields(Io& io, TensorDiff& it) {
+  fields(io, static_cast<NodeOutput&>(it));
+  FIELD(verdict), FIELD(rtol), FIELD(error), FIELD(own), FIELD(inherited), FIELD(note);
+}
+
+template <class Io>
+void fields(Io& io, DiffReport::Divergence& it) {
+  FIELD(node), FIELD(tensor), FIELD(row), FIELD(reason);
+}
+
+template <class Io>
+void fields(Io& io, DiffReport& it) {
+  FIELD(model), FIELD(against), FIELD(first_divergence), FIELD(warnings);
+  FIELD(unmatched), FIELD(only_reference), FIELD(tensors);
+}
+
+template <class Io>
+void fields(Io& io, TensorCheck& it) {
+  fields(io, static_cast<NodeOutput&>(it));
+  FIELD(stats), FIELD(origin);
+}
+
+template <class Io>
+void fields(Io& io, CheckReport::Input& it) {
+  FIELD(name), FIELD(value), FIELD(stats);
+}
+
+template <class Io>
+void fields(Io& io, CheckReport::Finding& it) {
+  FIELD(node), FIELD(op), FIELD(tensor), FIELD(index), FIELD(position);
+  io.if_any("trips", it.trips);
+  FIELD(value), FIELD(inputs), FIELD(note);
+}
+
+template <class Io>
+void fields(Io& io, CheckReport& it) {
+  FIELD(model), FIELD(first_inf), FIELD(first_nan), FIELD(first_nonfinite), FIELD(warnings),
+      FIELD(tensors);
+}
+
+OPSCOPE_JSON_REPORT(DiffReport, "diff", "tensors")
+OPSCOPE_JSON_REPORT(CheckReport, "check", "tensors")
+
+}  // namespace opscope

@@ -1,0 +1,19 @@
+// What a DebugExecutor writes to the disk, and reads back.
+#pragma once
+
+#include "debug/debug_session.h"
+#include "opscope/debug_executor.h"
+
+namespace opscope {
+
+int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
+                     const CaptureOptions& options);
+
+std::vector<std::filesystem::path> extract_nodes(DebugSession& session,
+                                                 const std::filesystem::path& path,
+                                                 const ExtractOptions& options);
+
+void save_live_tensors(DebugSession& session, const std::filesystem::path& folder, NodeId node);
+void restore_live_tensors(DebugSession& session, const std::filesystem::path& folder);
+
+}  // namespace opscope

@@ -1,0 +1,113 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json_field.h"
+#include "formats/tensor_formats.h"
+#include "terminal.h"
+
+namespace opscope::command {
+namespace {
+
+/// Each is OURS=THEIRS, or a JSON file of such pairs.
+std::map<std::string, std::string> read_renames(const std::vector<std::string>& options) {
+  std::map<std::string, std::string> renames;
+  for (const std::string& option : options) {
+    const std::size_t equals = option.find('=');
+    if (equals != std::string::npos && !std::filesystem::exists(option)) {
+      renames[option.substr(0, equals)] = option.substr(equals + 1);
+      continue;
+    }
+    within("--map " + option, [&] {
+      const Json json = parse_json(map_file(option).view);
+      for (const auto& [ours, theirs] : JsonField(json).members()) renames[ours] = theirs.text();
+    });
+  }
+  return renames;
+}
+
+bool holds_tensors(const std::string& path) {
+  if (std::filesystem::is_directory(path)) return true;
+
+  const Bytes content = map_file(path);
+  return is_npy(content.view) || is_npz(content.view) || is_safetensors(content.view) ||
+         lower_case(path).ends_with(".pb");
+}
+
+/// The same model on another device or in another precision; empty if `word` names neither.
+std::optional<ExecutorOptions> variant_of(ExecutorOptions options, const std::string& word) {
+  const std::vector<std::string> precisions{"fp32", "tf32", "fp16", "bf16"};
+  const auto precision = std::find(precisions.begin(), precisions.end(), word);
+  const bool is_device = word == "cpu" || word == "cuda" || word.starts_with("cuda:");
+  if (!is_device && precision == precisions.end()) return std::nullopt;
+  options.precision = options.emulate = Precision::kFp32;
+  if (is_device) {
+    options.device = word;
+  } else {
+    (options.device == "cpu" ? options.emulate : options.precision) =
+        static_cast<Precision>(precision - precisions.begin());
+  }
+  return options;
+}
+
+}  // namespace
+
+int diff(CommandLine& line) {
+  Setup setup;
+  Output output;
+  DiffOptions options;
+  std::string against = "reference";
+  std::string versus;
+  std::vector<std::string> renames;
+  double rtol = -1;
+  double atol = -1;
+  line.text("--against", "X",
+            "reference (the default), a device, a precision, a model, a dump or a tensor file",
+            against);
+  line.text("--vs", "OPTIONS",
+            "What else differs for a reference that runs, such as --vs=--no-fuse", versus);
+  line.list("--map", "OURS=THEIRS",
+            "A tensor's name in the reference; may hold a *, repeat, or be a JSON file", renames);
+  line.number("--rtol", "Relative tolerance; by default it suits the dtype", rtol);
+  line.number("--atol", "Absolute tolerance; likewise", atol);
+  output.declare(line, {"html"});
+  setup.declare(line);
+  line.parse();
+  output.format();
+  if (rtol >= 0) options.rtol = rtol;
+  if (atol >= 0) options.atol = atol;
+  options.renames = read_renames(renames);
+
+  DebugExecutor executor = setup.prepare();
+  const std::optional<ExecutorOptions> variant = variant_of(setup.executor, against);
+  const bool same_model = variant || against == "reference";
+  if (!same_model && !std::filesystem::exists(against)) {
+    throw invalid(
+        "--against: expected reference, a device, a precision or a file, found '{}', which does "
+        "not exist",
+        against);
+  }
+  std::optional<DebugExecutor> reference;
+  if (same_model ? variant || !versus.empty() : !holds_tensors(against)) {
+    Setup other = setup;
+    other.executor = variant.value_or(setup.executor);
+    if (against == "reference") other.executor = {.kernels = Kernels::kReference};
+    if (!same_model) {
+      other.model = against;
+      other.load = {.allow_native = setup.load.allow_native};
+    }
+    other = within("--vs", [&] { return other.with("diff", versus); });
+    reference.emplace(same_model && other.load.params == setup.load.params ? executor.model()
+                                                                           : other.load_model(),
+                      other.executor);
+  } else if (!versus.empty()) {
+    throw invalid("--vs: expected a reference that runs, found stored tensors");
+  }
+  const DiffReport report = with_progress(setup.model, "comparing", options.progress, [&] {
+    if (reference) return executor.diff(*reference, options);
+    return same_model ? executor.diff_reference_kernels(options)
+                      : executor.diff(std::filesystem::path(against), options);
+  });
+  output.write_report(report);
+  return report.first_divergence ? kFoundSomething : 0;
+}
+
+}  // namespace opscope::command
