@@ -7,6 +7,7 @@ set_target_properties(opscope_command PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to
 add_custom_target(opscope_installed DEPENDS opscope_command)  # All that is installed.
 install(TARGETS opscope EXPORT opscope INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS opscope_command)
+install(TARGETS opscope_tvm LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 if(OPSCOPE_HAS_CUDA)
   add_dependencies(opscope_installed opscope_cuda)
   install(TARGETS opscope_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

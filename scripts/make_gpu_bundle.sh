@@ -14,7 +14,7 @@ programs=(opscope opscope-run-cases opscope-same-bits)
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,libexec,lib}
 cp -r tests/cases LICENSE benchmarks/{catalog,networks,turns,gpu_model,gpu_check}.py "$bundle"
-cp build/release/lib/libopscope_cuda.so "$bundle/lib"
+cp build/release/lib/libopscope_{cuda,tvm}.so "$bundle/lib"
 for program in "${programs[@]}"; do
   cp "build/release/bin/$program" "$bundle/libexec"
   # Only our programs see the bundled libraries; PyTorch must keep its own.
@@ -25,7 +25,8 @@ LD_LIBRARY_PATH=${OPSCOPE_LIBRARY_PATH:-$top/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_
   exec "$top/libexec/$(basename "$0")" "$@"
 END
   chmod +x "$bundle/bin/$program"
-  ldd "build/release/bin/$program" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread)\.so/ {print $1, $3}' |
+  ldd "build/release/bin/$program" build/release/lib/libopscope_tvm.so |
+    awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread)\.so/ {print $1, $3}' |
     while read -r soname path; do cp -L "$path" "$bundle/lib/$soname"; done
 done
 strip "$bundle"/libexec/* "$bundle"/lib/libopscope*

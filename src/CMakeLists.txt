@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
-  runtime/*.cc graph/*.cc graph/ops/*.cc formats/*.cc
-  kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/cpu/simd/*.cc
+  runtime/*.cc graph/*.cc graph/ops/*.cc formats/*.cc formats/tvm/*.cc
+  kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/cpu/simd/*.cc kernels/tvm/*.cc
   executor/*.cc executor/fusions/*.cc debug/*.cc debug/*/*.cc)
 
 add_library(opscope SHARED ${sources})
@@ -43,5 +43,13 @@ if(OPSCOPE_HAS_ONEDNN)
   set_source_files_properties(kernels/cpu/cpu_kernels.cc PROPERTIES
     COMPILE_DEFINITIONS OPSCOPE_HAS_ONEDNN)
 endif()
+
+# A module, loaded with the first of TVM's libraries or archives.
+add_library(opscope_tvm MODULE kernels/tvm/module/module.cc)
+opscope_configure(opscope_tvm)
+target_include_directories(opscope_tvm PRIVATE .)
+target_include_directories(opscope_tvm SYSTEM PRIVATE ${OPSCOPE_DLPACK_INCLUDE})
+target_link_libraries(opscope_tvm PRIVATE PkgConfig::OPSCOPE_ARCHIVE)
+add_dependencies(opscope opscope_tvm)
 
 add_subdirectory(kernels/cuda)

@@ -16,12 +16,22 @@ add_executable(opscope-run-cases run_cases.cc)
 opscope_configure(opscope-run-cases)
 target_link_libraries(opscope-run-cases PRIVATE opscope_test_support)
 
+# Stand-ins for libraries that TVM compiles, one for each way of reaching the host.
+foreach(kind llvm c system)
+  add_library(tvm_test_${kind} MODULE tvm/library.cc)
+  opscope_configure(tvm_test_${kind})
+endforeach()
+target_compile_definitions(tvm_test_c PRIVATE PLAIN_NAMES)
+target_compile_definitions(tvm_test_system PRIVATE PLAIN_NAMES SYSTEM_LIB)
+
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(opscope-tests ${test_sources})
 opscope_configure(opscope-tests)
 target_compile_options(opscope-tests PRIVATE -O0)  # Optimising assertions only costs build time.
 target_link_libraries(opscope-tests PRIVATE
   opscope_test_support GTest::gmock GTest::gtest_main PkgConfig::OPSCOPE_HWY)
+
+add_dependencies(opscope-tests tvm_test_llvm)
 
 include(GoogleTest)
 gtest_discover_tests(opscope-tests DISCOVERY_MODE PRE_TEST)

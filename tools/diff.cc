@@ -29,7 +29,7 @@ bool holds_tensors(const std::string& path) {
 
   const Bytes content = map_file(path);
   return is_npy(content.view) || is_npz(content.view) || is_safetensors(content.view) ||
-         lower_case(path).ends_with(".pb");
+         is_tvm_params(content.view) || lower_case(path).ends_with(".pb");
 }
 
 /// The same model on another device or in another precision; empty if `word` names neither.
@@ -95,9 +95,11 @@ int diff(CommandLine& line) {
       other.load = {.allow_native = setup.load.allow_native};
     }
     other = within("--vs", [&] { return other.with("diff", versus); });
-    reference.emplace(same_model && other.load.params == setup.load.params ? executor.model()
-                                                                           : other.load_model(),
-                      other.executor);
+    reference.emplace(
+        same_model && other.load.params == setup.load.params && other.load.lib == setup.load.lib
+            ? executor.model()
+            : other.load_model(),
+        other.executor);
   } else if (!versus.empty()) {
     throw invalid("--vs: expected a reference that runs, found stored tensors");
   }

@@ -8,17 +8,26 @@ int dump(CommandLine& line) {
   CaptureOptions options;
   std::string path;
   bool as_json = false;
+  bool as_tvm = false;
   line.text("-o,--output", "PATH",
             "A new or empty folder, an earlier dump, or a .npz or .safetensors file", path, true);
   line.list("--only", "GLOB", "Only tensors or nodes that match; may repeat", options.only);
   line.list("--op", "TYPE", "Only the outputs of this op; may repeat", options.ops);
   line.flag("--stats-only", "Statistics in the manifest, and no values", options.stats_only);
   declare_node(line, "--until", "Run and save only what this node needs", options.until);
-  line.choice("--format", {"table", "json"}, "json prints the manifest",
-              [&](int index) { as_json = index == 1; });
+  line.choice("--format", {"table", "json", "tvm"},
+              "json prints the manifest; tvm writes TVM's debugger's folder", [&](int index) {
+                as_json = index == 1;
+                as_tvm = index == 2;
+              });
   setup.declare(line);
   line.parse();
   DebugExecutor executor = setup.prepare();
+  if (as_tvm) {
+    print(strf("Saved {}\n", with_progress(setup.model, "dumping", options.progress,
+                                           [&] { return tvm::dump(executor, path, options); })));
+    return 0;
+  }
   const std::int64_t count = with_progress(setup.model, "dumping", options.progress, [&] {
     const std::int64_t saved = executor.dump(path, options);
     executor.flush_checkpoints();

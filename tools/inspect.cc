@@ -20,9 +20,8 @@ Table node_table(const Model& model) {
                {"op"},
                {"inputs", false, 18},
                {"outputs", false, 14}});
-  int index = 0;
   for (const NodeInfo& node : model.nodes()) {
-    table.add_row({std::to_string(index++), node.name, node.op, join(node.inputs, ", "),
+    table.add_row({std::to_string(node.index), node.name, node.op, join(node.inputs, ", "),
                    join(node.outputs, ", ")});
   }
   return table;
@@ -71,7 +70,8 @@ OrderedJson model_json(const Model& model) {
                      {"op", node.op},
                      {"domain", node.domain},
                      {"inputs", node.inputs},
-                     {"outputs", node.outputs}});
+                     {"outputs", node.outputs},
+                     {"index", node.index}});
   }
   return {{"inputs", list(model.inputs())},
           {"outputs", list(model.outputs())},

@@ -14,10 +14,10 @@ struct View {
   Output output;
   std::optional<GroupBy> group_by;
 
-  void declare(CommandLine& line) {
+  void declare(CommandLine& line, const std::vector<std::string>& formats) {
     line.choice("--group-by", {"op", "shape", "module"}, "A row for each group of steps",
                 [this](int index) { group_by = static_cast<GroupBy>(index); });
-    output.declare(line, {"trace", "html"});
+    output.declare(line, formats);
   }
 
   Profile apply(const Profile& profile) const {
@@ -58,7 +58,7 @@ int profile(CommandLine& line) {
             "Count these for each step: all, cycles, page_faults and so on", metrics);
   line.flag("--device-kernels", "Also list each step's GPU kernels", options.device_kernels);
   line.flag("--samples", "Keep every sample in JSON and CSV", samples);
-  view.declare(line);
+  view.declare(line, {"trace", "html", "tvm-json", "tvm-csv"});
   setup.declare(line);
   line.parse();
   view.output.format();  // A wrong one is refused before the work.
@@ -75,7 +75,7 @@ int profile(CommandLine& line) {
     result.run.plain_samples_us.clear();
     result.run.profiled_samples_us.clear();
   }
-  view.output.write_report(result);
+  if (!view.output.write_for_tvm(executor.model(), result)) view.output.write_report(result);
   return 0;
 }
 
@@ -83,7 +83,7 @@ int report(CommandLine& line) {
   View view;
   std::string path;
   line.text("PROFILE", "", "JSON from `opscope profile`", path, true);
-  view.declare(line);
+  view.declare(line, {"trace", "html"});
   declare_log_level(line);
   line.parse();
   view.output.write_report(view.apply(load_profile(path)));

@@ -10,20 +10,23 @@ void Setup::declare(CommandLine& line) {
 }
 
 void Setup::declare_model(CommandLine& line) {
-  line.text("MODEL", "", "Graph JSON or an ONNX file", model, true);
+  line.text("MODEL", "", "Graph JSON, ONNX, or a TVM graph, library or package", model, true);
 }
 
 void Setup::declare_loading(CommandLine& line) {
   line.group("Loading");
   line.text("--params", "FILE", "Weights that complete or replace the model's",
             [this](const std::string& path) { load.params = path; });
-  line.flag("--allow-native", "Permit a model to bring native code", load.allow_native);
+  line.text("--lib", "FILE", "A TVM graph's compiled library; loading it runs its code",
+            [this](const std::string& path) { load.lib = path; });
+  line.flag("--allow-native", "Permit MODEL to be such a library, or to hold one",
+            load.allow_native);
   declare_log_level(line);
 }
 
 void Setup::declare_running(CommandLine& line) {
   line.group("Inputs (those not given are generated)");
-  line.list("-i,--input", "[NAME=]FILE", "A .npy, .npz, .safetensors or .pb file", inputs);
+  line.list("-i,--input", "[NAME=]FILE", "A .npy, .npz, .safetensors, .params or .pb file", inputs);
   line.list("--shape", "NAME=1x3x8x8", "The shape of an input to generate", shapes);
   line.list("--dim", "NAME=N", "The size of a symbolic dimension", dims);
   line.number("--seed", "For generated inputs (0)", seed);

@@ -16,12 +16,13 @@ int time(CommandLine& line) {
   line.number("--cooldown-ms", "Pause after each repeat", options.cooldown_ms);
   line.flag("--cold-cache", "Evict the caches before each call", options.cold_cache);
   line.number("--deadline-ms", "Stop after about this long", options.deadline_ms);
-  output.declare(line);
+  output.declare(line, {"tvm-json", "tvm-csv"});
   setup.declare(line);
   line.parse();
   DebugExecutor executor = setup.prepare();
-  output.write_report(with_progress(setup.model, "timing", options.progress,
-                                    [&] { return executor.run_individual(options); }));
+  const TimingReport report = with_progress(setup.model, "timing", options.progress,
+                                            [&] { return executor.run_individual(options); });
+  if (!output.write_for_tvm(executor.model(), tvm::as_profile(report))) output.write_report(report);
   return 0;
 }
 

@@ -27,6 +27,7 @@ struct TimingOptions {
   double cooldown_ms = 0;             ///< A pause after each repeat.
   bool cold_cache = false;            ///< Evict the caches before each call.
   double deadline_ms = 0;             ///< Stop after about this long; 0 for no limit.
+  int cooldown_every = 1;             ///< Pause only after the first repeat of every so many.
   Progress progress{};
 };
 

@@ -36,6 +36,7 @@ struct NodeInfo {
   std::string domain{};
   std::vector<std::string> inputs{};
   std::vector<std::string> outputs{};
+  std::int64_t index = 0;  ///< Its position in the file. In a TVM graph, placeholders count too.
 };
 
 struct LoadOptions {
@@ -46,15 +47,19 @@ struct LoadOptions {
   /// returns `Tensor()` for those it does not have. Its tensors are used in place.
   std::function<Tensor(const std::string& name)> weights{};
 
-  /// Permits a model to bring native code. Graph JSON and ONNX never do.
+  /// Permits the model's file to be native code: a library that TVM compiled, or a package that
+  /// holds one. Loading such a library runs it.
   bool allow_native = false;
+
+  /// The compiled library of a TVM graph. Naming it permits loading it.
+  std::filesystem::path lib{};
 };
 
 /// A checked graph and its weights. Immutable, cheap to copy, and safe to share between threads.
 /// Its files are mapped, so they must not be rewritten in place while it lives.
 class Model {
  public:
-  /// Reads graph JSON or ONNX, telling which from the content.
+  /// Reads graph JSON, ONNX or a TVM model, telling which from the content.
   static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
   /// The same from memory. Files that the model names are relative to the working directory.

@@ -18,3 +18,4 @@
 #include "opscope/tensor_files.h"
 #include "opscope/timeline.h"
 #include "opscope/timers.h"
+#include "opscope/tvm.h"

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,10 +37,12 @@ struct StepInfo {
   std::vector<StepTensor> inputs{};
   std::vector<StepTensor> outputs{};
   std::int64_t flops = 0;
-  std::int64_t kernel_flops = 0;        ///< What this kernel does of them: Winograd needs fewer.
-  std::int64_t bytes = 0;               ///< The least that it must read and write.
-  std::int64_t weight_bytes = 0;        ///< The part of those that is constant.
-  std::int64_t live_bytes = 0;          ///< All the tensors alive while it runs, weights aside.
+  std::int64_t kernel_flops = 0;  ///< What this kernel does of them: Winograd needs fewer.
+  std::int64_t bytes = 0;         ///< The least that it must read and write.
+  std::int64_t weight_bytes = 0;  ///< The part of those that is constant.
+  std::int64_t live_bytes = 0;    ///< All the tensors alive while it runs, weights aside.
+  std::map<std::string, std::string>
+      attributes{};                     ///< Of a compiled function: its hash and layouts.
   std::vector<std::string> declined{};  ///< Why each kernel tried before this one was not used.
 };
 

@@ -1,5 +1,6 @@
-// Tensor files: .npy, .npz, .safetensors and ONNX's .pb. Reading tells the format from the
-// content; writing takes it from the extension, and replaces a file only once the new one is whole.
+// Tensor files: .npy, .npz, .safetensors, ONNX's .pb and TVM's .params. Reading tells the format
+// from the content; writing takes it from the extension, and replaces a file only once the new one
+// is whole.
 #pragma once
 
 #include <filesystem>

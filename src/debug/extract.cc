@@ -100,6 +100,10 @@ class Reproducer {
 std::vector<fs::path> extract_nodes(DebugSession& session, const fs::path& path,
                                     const ExtractOptions& options) {
   const ResolvedGraph& graph = session.graph();
+  if (session.model().impl().file->tvm)
+    throw unsupported(
+        "a compiled function cannot be extracted from its library; dump saves its inputs and "
+        "outputs");
   const NodeId to = find_node(graph, options.to);
   const std::vector<NodeId> nodes =
       nodes_between(graph, options.from ? find_node(graph, *options.from) : to, to);

@@ -12,7 +12,7 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
   check_capture(session.graph(), options);
   int64_t count = 0;
   const std::string extension = lower_case(path.extension().string());
-  if (extension == ".npz" || extension == ".safetensors") {
+  if (extension == ".npz" || extension == ".safetensors" || extension == ".params") {
     if (options.stats_only)
       throw invalid("statistics go in a manifest; expected a folder, found '{}'", path);
     TensorSpool spool(path);

@@ -64,6 +64,11 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   info.flops = step.flops;
   info.kernel_flops = step.kernel_flops;
   count_traffic(plan, step, info);
+  if (step.main != kNone && graph.nodes[step.main].op->compiled) {
+    const Attributes& attrs = graph.nodes[step.main].source->attrs;
+    for (const auto& entry : attrs.entries())
+      info.attributes[entry.first] = attrs.text(entry.first);
+  }
   info.declined = step.declined;
   return info;
 }

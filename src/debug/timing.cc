@@ -22,6 +22,8 @@ constexpr const char* kHasBody = "its time is in the rows of its body";
 void check(const TimingOptions& options) {
   if (options.number < 1) throw invalid("number: expected 1 or more, found {}", options.number);
   if (options.repeat < 1) throw invalid("repeat: expected 1 or more, found {}", options.repeat);
+  if (options.cooldown_every < 1)
+    throw invalid("cooldown_every: expected 1 or more, found {}", options.cooldown_every);
   for (const auto& [name, value] : {std::pair{"min_repeat_ms", options.min_repeat_ms},
                                     {"cooldown_ms", options.cooldown_ms},
                                     {"deadline_ms", options.deadline_ms}}) {
@@ -68,7 +70,8 @@ class Sampler {
       if (cut_short) return kPastDeadline;
       ++repeat;
       const double pause_us = std::min(options_.cooldown_ms * 1000, remaining_us());
-      if (pause_us > 0) Clock::current().sleep_ns(static_cast<int64_t>(pause_us * 1000));
+      if (pause_us > 0 && (repeat - 1) % options_.cooldown_every == 0)
+        Clock::current().sleep_ns(static_cast<int64_t>(pause_us * 1000));
     }
     return "";
   }

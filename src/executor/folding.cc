@@ -78,7 +78,8 @@ Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op) 
 }
 
 bool is_foldable(const ResolvedNode& node) {
-  return !node.has_side_effects && (node.op->shapes || node.op->value);
+  const bool needs_library = node.op->compiled && !node.op->view;
+  return !node.has_side_effects && !needs_library && (node.op->shapes || node.op->value);
 }
 
 std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "executor/model_impl.h"
+#include "executor/tvm_loading.h"
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
@@ -43,14 +44,20 @@ void apply_params(Graph& graph, TensorMap params) {
     graph.constants[name] = tensor;
 }
 
-void apply_callback(Graph& graph, const std::function<Tensor(const std::string&)>& supply) {
+/// In a TVM graph, any placeholder may be a weight.
+void apply_callback(Graph& graph, const std::function<Tensor(const std::string&)>& supply,
+                    bool inputs_too) {
   for (auto& [name, stored] : graph.constants) {
     const Tensor linked = supply(name);
     if (!linked.defined()) continue;
     check_fits(info_of(name, stored.type()), linked.type(), "weight");
     stored = linked;
   }
-  for (const std::string& name : free_names(graph)) {
+  std::vector<std::string> open = free_names(graph);
+  for (const Declaration& input : graph.inputs) {
+    if (inputs_too && !graph.constants.contains(input.name)) open.push_back(input.name);
+  }
+  for (const std::string& name : open) {
     if (const Tensor linked = supply(name); linked.defined()) graph.constants[name] = linked;
   }
 }
@@ -64,12 +71,14 @@ std::shared_ptr<const Model::Impl> build(const Bytes& content, const std::filesy
   };
   auto file = std::make_shared<GraphFile>();
   in_model([&] {
-    *file = read_graph(content, {path.parent_path(), !options.params.empty() || options.weights});
-    if (options.weights) apply_callback(file->graph, options.weights);
+    *file = read_model(content, path, options);
+    if (options.weights) apply_callback(file->graph, options.weights, file->tvm != nullptr);
   });
   if (!options.params.empty()) {
     TensorMap params = map_tensors(options.params);
-    within(options.params.string(), [&] { apply_params(file->graph, std::move(params)); });
+    within(options.params.string(), [&] {
+      file->tvm ? apply_tvm_params(*file, params) : apply_params(file->graph, std::move(params));
+    });
   }
   in_model([&] {
     for (const Declaration& input : file->graph.inputs) {
@@ -132,6 +141,8 @@ Model Model::parse(std::string_view content, const LoadOptions& options) {
 
 void Model::save(const std::filesystem::path& path) const {
   guarded([&] {
+    if (impl_->file->tvm)
+      throw unsupported("a TVM graph is only calls into its library, so it cannot be converted");
     if (lower_case(path.extension().string()) == ".onnx")
       return write_onnx(impl_->graph(), outputs(), path);
     write_graph_json(*impl_->file, path);
@@ -145,8 +156,9 @@ std::vector<TensorInfo> Model::weights() const { return weights_of(impl_->file->
 std::vector<NodeInfo> Model::nodes() const {
   std::vector<NodeInfo> infos;
   for (const ResolvedNode& node : impl_->graph().nodes) {
-    infos.push_back(
-        {node.name, node.op->name, node.op->domain, node.source->inputs, node.source->outputs});
+    infos.push_back({node.name, node.op->name, node.op->domain, node.source->inputs,
+                     node.source->outputs,
+                     node.source->position < 0 ? std::ssize(infos) : node.source->position});
   }
   return infos;
 }

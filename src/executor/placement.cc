@@ -5,6 +5,7 @@
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/reference/reference.h"
+#include "kernels/tvm/library.h"
 #include "kernels/weight_cache.h"
 #include "runtime/errors.h"
 
@@ -22,6 +23,10 @@ std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Tar
   request.threads = target.options().threads;
   request.device = side == kDevice ? target.device() : nullptr;
   step.side = side;
+  if (request.resolved && request.resolved->op->compiled) {
+    step.kernel = "tvm";
+    return prepare_compiled(request);
+  }
   if (target.options().kernels == Kernels::kFast) {
     const auto& entries =
         (side == kDevice ? target.device_kernels() : cpu_kernels()).find(request.op);

@@ -182,7 +182,7 @@ class Planner {
 
   int64_t flops_of(NodeId id) const {
     const ResolvedNode& node = graph_.nodes[id];
-    if (!node.op->shapes || node.op->custom) return 0;
+    if (!node.op->shapes || node.op->custom || node.op->compiled) return 0;
     if (node.op->flops) return node.op->flops(stage_.context(id), {stage_[node.outputs[0]].shape});
     return std::max(element_count(stage_[node.inputs[0]].shape),
                     element_count(stage_[node.outputs[0]].shape));

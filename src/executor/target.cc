@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "executor/fusion.h"
+#include "formats/tvm/graph.h"
 #include "kernels/checkpoints.h"
+#include "kernels/tvm/library.h"
 #include "runtime/errors.h"
 #include "runtime/threads.h"
 
@@ -24,6 +26,34 @@ void find_accelerator(const ResolvedGraph& graph, DeviceName& accelerator) {
     throw unsupported("{}: an executor uses one accelerator; expected {}:{}, found {}",
                       node.label(), accelerator.kind, accelerator.index, text);
   }
+}
+
+/// Compiled functions run where they were compiled for. Returns whether any needs an accelerator.
+bool check_compiled(const ResolvedGraph& graph, const ExecutorOptions& options) {
+  bool any = false;
+  bool on_device = false;
+  for (const ResolvedNode& node : graph.nodes) {
+    const CompiledFunction* compiled = node.op->compiled.get();
+    if (!compiled) continue;
+    if (options.kernels == Kernels::kReference) {
+      throw unsupported(
+          "{} is a compiled function, which has no reference kernel; compare it with a dump, saved "
+          "tensors or another build",
+          node.label());
+    }
+    if (compiled->device != CompiledFunction::kCpu && compiled->device != CompiledFunction::kCuda) {
+      throw unsupported("{}: expected the CPU (1) or CUDA (2), found TVM's device type {}",
+                        node.label(), compiled->device);
+    }
+    any = true;
+    on_device |= compiled->device == CompiledFunction::kCuda;
+  }
+  if (any) check_functions_exist(*graph.source);
+  if (any && !on_device && !DeviceName::parse(options.device).is_cpu()) {
+    throw invalid("this graph was compiled for the CPU; expected device cpu, found {}",
+                  options.device);
+  }
+  return on_device;
 }
 
 void check(const ExecutorOptions& options) {
@@ -49,6 +79,8 @@ Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoice
   check(options_);
   if (options_.threads == 0) options_.threads = default_thread_count();
   if (choices_.empty()) choices_ = load_choices(options_);
+  if (check_compiled(graph, options_) && DeviceName::parse(options_.device).is_cpu())
+    options_.device = "cuda";
   DeviceName accelerator = DeviceName::parse(options_.device);
   default_on_device_ = !accelerator.is_cpu();
   if (options_.emulate != Precision::kFp32) {
@@ -72,6 +104,10 @@ Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoice
 
 bool Target::wants_device(const ResolvedNode& node) const {
   if (!device()) return false;
+  if (const CompiledFunction* compiled = node.op->compiled.get()) {
+    return compiled->device == CompiledFunction::kCuda &&
+           (node.op->view || !compiled->is_built_in());
+  }
   const std::string& named = node.source->device;
   return named.empty() ? default_on_device_ : !DeviceName::parse(named).is_cpu();
 }

@@ -5,6 +5,7 @@
 #include "formats/json_tensor.h"
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
+#include "formats/tvm/graph.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -74,9 +75,6 @@ class Reader {
 
  private:
   static void check_header(const JsonField& root) {
-    if (root.find("arg_nodes") && root.find("heads")) {
-      throw unsupported("expected opscope's graph JSON, found a graph compiled by TVM");
-    }
     const std::optional<JsonField> format = root.find("format");
     if (!format)
       throw invalid(R"(expected graph JSON, with "format": "opscope", found no 'format')");
@@ -191,8 +189,12 @@ class Reader {
 }  // namespace
 
 GraphFile read_graph_json(std::string_view text, const ReadOptions& options) {
-  const Json root = parse_json(text);
-  return Reader().read(JsonField(root), options);
+  // TVM writes a name's bytes as they are, UTF-8 or not.
+  const bool may_be_raw = text.find("\"arg_nodes\"") != std::string_view::npos;
+  const Json json = may_be_raw ? parse_json(valid_utf8(std::string(text))) : parse_json(text);
+  const JsonField root(json);
+  return is_tvm_graph(root) ? read_tvm_graph(root, options.library, options.for_cuda)
+                            : Reader().read(root, options);
 }
 
 }  // namespace opscope

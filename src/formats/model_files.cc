@@ -27,6 +27,7 @@ std::optional<std::string> recognize_content(std::string_view content) {
   }
   if (content.size() >= 8 && content.substr(4, 4) == "TFL3") return "a TFLite model";
   if (content.starts_with("\x89HDF")) return "an HDF5 file";
+  if (content.starts_with(std::string_view("\x12\x01\0\0\0\0\0\0", 8))) return "MXNet's .params";
   if (content.starts_with("GGUF")) return "a GGUF file";
   if (content.starts_with("\x1F\x8B")) return "a gzip archive";
   if (content.starts_with("\177ELF")) return "a program or shared library";
@@ -40,6 +41,7 @@ std::optional<std::string> recognize_content(std::string_view content) {
 GraphFile read_graph(const Bytes& content, const ReadOptions& options) {
   std::optional<std::string> other = recognize_content(content.view);
   if (!other && is_npy(content.view)) other = "a NumPy array";
+  if (!other && is_tvm_params(content.view)) other = "TVM's .params, which has no graph";
   if (!other && is_npz(content.view)) other = "a zip or .npz archive";
   if (!other && is_safetensors(content.view)) other = "a safetensors file, which has no graph";
   if (other) throw invalid("expected graph JSON or an ONNX model, found {}", *other);

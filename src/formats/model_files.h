@@ -9,6 +9,7 @@
 
 namespace opscope {
 
+class TvmLibrary;
 struct ResolvedGraph;
 
 inline constexpr int kGraphJsonVersion = 1;
@@ -17,6 +18,10 @@ struct ReadOptions {
   std::filesystem::path folder;  ///< What the names of weight files are relative to.
   bool params_optional =
       false;  ///< The caller has weights, so a missing `params` file is no error.
+
+  // For a TVM graph.
+  std::shared_ptr<const TvmLibrary> library{};
+  bool for_cuda = false;
 };
 
 /// Tells the format from the content.

@@ -21,6 +21,7 @@ TensorMap map_tensors(const std::filesystem::path& path) {
       throw invalid("expected {}, found {}", kTensorFormats, *other);
     }
     if (is_npy(content.view)) return {{"", read_npy(content)}};
+    if (is_tvm_params(content.view)) return read_tvm_params(content);
     if (is_npz(content.view)) return read_npz(content);
     return read_tensor_proto(content, path.parent_path());
   });
@@ -43,8 +44,9 @@ Tensor load_tensor(const std::filesystem::path& path) {
 void save_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
   const std::string extension = lower_case(path.extension().string());
   const bool single = extension == ".npy" || extension == ".pb";
-  if (!single && extension != ".npz" && extension != ".safetensors") {
-    throw invalid("expected a name ending in .npz, .npy, .safetensors or .pb, found '{}'", path);
+  if (!single && extension != ".npz" && extension != ".safetensors" && extension != ".params") {
+    throw invalid("expected a name ending in .npz, .npy, .safetensors, .params or .pb, found '{}'",
+                  path);
   }
   if (single && tensors.size() != 1) {
     throw invalid("{}: this format holds one tensor, but there are {}; use .npz or .safetensors",
@@ -55,6 +57,7 @@ void save_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
   }
   guarded([&] {
     OutputFile file(path);
+    if (extension == ".params") write_tvm_params(file, tensors);
     if (extension == ".npz") write_npz(file, tensors);
     if (extension == ".safetensors") write_safetensors(file, tensors);
     if (extension == ".pb")

@@ -11,7 +11,8 @@
 
 namespace opscope {
 
-inline constexpr std::string_view kTensorFormats = "a .npy, .npz, .safetensors or ONNX .pb tensor";
+inline constexpr std::string_view kTensorFormats =
+    "a .npy, .npz, .safetensors, TVM .params or ONNX .pb tensor";
 
 /// Reads any of them.
 TensorMap map_tensors(const std::filesystem::path& path);
@@ -44,6 +45,10 @@ inline bool is_safetensors(std::string_view content) {
 }
 TensorMap read_safetensors(const Bytes& content);
 void write_safetensors(OutputFile& file, const TensorMap& tensors);
+
+bool is_tvm_params(std::string_view content);
+TensorMap read_tvm_params(const Bytes& content);
+void write_tvm_params(OutputFile& file, const TensorMap& tensors);
 
 TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& folder);
 void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor& tensor);

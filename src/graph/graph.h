@@ -20,6 +20,9 @@ inline constexpr int kMaxNesting = 64;
 /// JSON text, or empty.
 using Metadata = std::string;
 
+struct Op;
+struct TvmGraph;
+
 struct Node {
   std::string name;
   std::string op;
@@ -29,6 +32,8 @@ struct Node {
   std::vector<std::string> outputs;
   Attributes attrs;
   Metadata metadata;
+  std::shared_ptr<const Op> definition{};  ///< Of an op that the file brings with it.
+  int position = -1;  ///< Its index, where the file's nodes are not just the graph's.
 };
 
 struct Declaration : TensorInfo {
@@ -63,6 +68,7 @@ struct GraphFile {
   Graph graph;
   std::vector<Function> functions;
   Opsets opsets;
+  std::shared_ptr<const TvmGraph> tvm{};  ///< If TVM compiled it.
 };
 
 /// The names that a graph's nodes and outputs read, in its subgraphs too, and that it does not

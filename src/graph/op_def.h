@@ -12,6 +12,7 @@
 
 namespace opscope {
 
+struct CompiledFunction;
 struct CustomOp;
 using Shapes = std::vector<Shape>;
 using DTypes = std::vector<DType>;
@@ -70,6 +71,7 @@ struct OpDef {
       false;  ///< Each output element follows from the broadcast inputs at its place.
   bool has_side_effects = false;
   std::shared_ptr<const CustomOp> custom{};
+  std::shared_ptr<const CompiledFunction> compiled{};  ///< Such an op has no other kernel.
 };
 
 /// One entry of a signature or of an attribute list.
@@ -81,7 +83,7 @@ struct Parameter {
   bool decides_shape = false;
 };
 
-/// A registered op. It lives as long as the process.
+/// A definition with its signature parsed. A registered one lives as long as the process.
 struct Op : OpDef {
   std::vector<Parameter> input_list;
   std::vector<Parameter> output_list;
@@ -99,6 +101,7 @@ struct Op : OpDef {
   DTypes infer_dtypes(const Node& node, const TypeContext& context) const;
 };
 
+Op make_op(OpDef definition);
 void add_op(OpDef definition);
 
 /// Null if there is none. A name in another letter case is accepted.

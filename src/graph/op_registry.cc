@@ -37,13 +37,7 @@ class Registry {
   }
 
   void add(OpDef definition) {
-    Op op;
-    static_cast<OpDef&>(op) = std::move(definition);
-    const std::string_view signature = op.signature;
-    const std::size_t arrow = signature.find("->");
-    op.input_list = parse_parameters(signature.substr(0, arrow));
-    op.output_list = parse_parameters(signature.substr(arrow));
-    op.attr_list = parse_parameters(op.attrs);
+    const Op op = make_op(std::move(definition));
     const std::lock_guard lock(mutex_);
     if (!ops_.try_emplace({op.domain, lower_case(op.name)}, op).second) {
       throw invalid("op '{}' already exists in domain '{}'; expected a new name", op.name,
@@ -76,6 +70,17 @@ Registry& registry() {
 }
 
 }  // namespace
+
+Op make_op(OpDef definition) {
+  Op op;
+  static_cast<OpDef&>(op) = std::move(definition);
+  const std::string_view signature = op.signature;
+  const std::size_t arrow = signature.find("->");
+  op.input_list = parse_parameters(signature.substr(0, arrow));
+  op.output_list = parse_parameters(signature.substr(arrow));
+  op.attr_list = parse_parameters(op.attrs);
+  return op;
+}
 
 void add_op(OpDef definition) { registry().add(std::move(definition)); }
 

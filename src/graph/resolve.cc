@@ -16,7 +16,7 @@ struct MissingOp {
 
 void find_missing_ops(const Graph& graph, std::map<std::string, MissingOp>& missing) {
   for (const Node& node : graph.nodes) {
-    if (!find_op(node.domain, node.op)) {
+    if (!node.definition && !find_op(node.domain, node.op)) {
       MissingOp& entry = missing[node.domain.empty() ? node.op : node.domain + "." + node.op];
       if (entry.count++ == 0) {
         entry.first_node = unique_node_names(graph.nodes)[&node - graph.nodes.data()];
@@ -116,7 +116,7 @@ class Resolver {
     ResolvedNode& node = graph_.nodes.emplace_back();
     node.name = prefix_ + name;
     node.source = &source;
-    node.op = find_op(source.domain, source.op);
+    node.op = source.definition ? source.definition.get() : find_op(source.domain, source.op);
     node.has_side_effects = node.op->has_side_effects;
     const auto opset = opsets_.find(source.domain);
     node.opset = opset == opsets_.end() ? 1 : opset->second;

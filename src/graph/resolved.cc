@@ -61,6 +61,14 @@ std::vector<bool> ResolvedGraph::descendants(const std::vector<ValueId>& ids) co
 }
 
 NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
+  if (which.index && !graph.nodes.empty() && graph.nodes[0].source->position >= 0) {
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      if (graph.nodes[id].source->position == *which.index) return id;
+    }
+    throw invalid(
+        "expected the index of an operator, found {}, which is a placeholder's or out of range",
+        *which.index);
+  }
   if (which.index) {
     if (*which.index >= 0 && *which.index < std::ssize(graph.nodes))
       return static_cast<NodeId>(*which.index);
@@ -74,7 +82,9 @@ NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
   std::vector<std::string> namesakes;
   for (const ResolvedNode& node : graph.nodes) {
     all.push_back(node.name);
-    if (node.source->name == which.name) namesakes.push_back(node.name);
+    if (node.source->name == which.name ||
+        node.name == strf("{}#{}", which.name, node.source->position))
+      namesakes.push_back(node.name);
   }
   if (!namesakes.empty()) {
     throw invalid("'{}' names {} nodes; expected one of {}", which.name, namesakes.size(),

@@ -17,10 +17,7 @@ Error load_error(std::string_view what) {
 // The driver is looked for first: that takes no time, and is what is most often missing.
 Backend open_cuda(int index, const ExecutorOptions& options) {
   if (!dlopen("libcuda.so.1", RTLD_NOW)) throw load_error("no NVIDIA driver was found");
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&open_backend), &self);
-  const auto path =
-      std::filesystem::canonical(self.dli_fname).replace_filename("libopscope_cuda.so");
+  const std::filesystem::path path = module_path("libopscope_cuda.so");
   if (!std::filesystem::exists(path)) {
     throw Error(ErrorCode::kDevice, strf("opscope was built without CUDA: there is no '{}'", path));
   }
@@ -38,6 +35,12 @@ std::map<std::string, OpenBackend>& backends() {
 }
 
 }  // namespace
+
+std::filesystem::path module_path(const char* name) {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&open_backend), &self);
+  return std::filesystem::canonical(self.dli_fname).replace_filename(name);
+}
 
 DeviceName DeviceName::parse(const std::string& text) {
   const std::size_t colon = std::min(text.find(':'), text.size());

@@ -27,6 +27,9 @@ struct DeviceName {
   bool operator==(const DeviceName&) const = default;
 };
 
+/// Where a module that is loaded on first use lies: beside the library.
+std::filesystem::path module_path(const char* name);
+
 using OpenBackend = std::function<Backend(int index, const ExecutorOptions&)>;
 
 void register_backend(const std::string& kind, OpenBackend open);

@@ -13,6 +13,16 @@ namespace opscope {
 /// Queues, in one call, the kernels and marks that were recorded.
 using Recording = std::function<void()>;
 
+/// A kernel that another compiler made. Its code must stay where it is for the process's life.
+struct ForeignLaunch {
+  std::string_view code{};  ///< PTX, a cubin or a fatbin.
+  std::string name{};
+  std::array<unsigned, 3> grid{1, 1, 1};
+  std::array<unsigned, 3> block{1, 1, 1};
+  int shared_bytes = 0;
+  std::vector<void*> arguments{};  ///< The address of each parameter's value.
+};
+
 /// An accelerator as one executor sees it: its own address space, and one queue that runs work in
 /// order while the host goes on.
 class Device {
@@ -37,6 +47,9 @@ class Device {
   // Both are queued, so the host's side must stay as it is until `synchronize`.
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;
+
+  /// Queued. Only its first launch loads its code.
+  virtual void launch_foreign(const ForeignLaunch& launch) = 0;
 
   /// Waits for the queue, and throws if any of its work failed.
   virtual void synchronize() = 0;

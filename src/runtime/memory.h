@@ -8,8 +8,9 @@
 
 namespace opscope {
 
-/// Of every allocation and arena offset: a cache line on the CPU, and what CUDA's libraries prefer.
-inline constexpr std::size_t kHostAlignment = 64;
+/// Of every allocation and arena offset: what code from TVM assumes, and what CUDA's libraries
+/// prefer.
+inline constexpr std::size_t kHostAlignment = 128;
 inline constexpr std::size_t kDeviceAlignment = 256;
 
 /// What a device's kernels may count on, unless they say that they need no alignment.

@@ -36,6 +36,7 @@ class SimulatedGpu final : public cuda::Gpu {
   bool libraries_fuse = true;      ///< Whether they take on any of an epilogue.
   bool threads_backwards = false;  ///< A body must not care in which order its threads run.
   std::string failing_step;        ///< Its kernels fail as they run.
+  std::function<std::function<void()>(const ForeignLaunch&)> foreign;  ///< Gives a launch's work.
   std::map<std::string, int> counts;
   std::vector<std::string> ranges;  ///< Every one that was pushed.
 
@@ -47,6 +48,9 @@ class SimulatedGpu final : public cuda::Gpu {
   Memory allocate_pinned(std::size_t bytes) override;
   void upload(void* device, const void* host, std::size_t bytes) override;
   void download(void* host, const void* device, std::size_t bytes) override;
+  void launch_foreign(const ForeignLaunch& launch) override {
+    submit({launch.name, kKernelNs, foreign(launch)});
+  }
   Recording record(const std::function<void()>& queue) override;
   void reserve_events(int count) override;
   void mark(int event) override;

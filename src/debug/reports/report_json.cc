@@ -22,6 +22,7 @@ void fields(Io& io, StepInfo& it) {
   FIELD(name), FIELD(op), FIELD(kernel), FIELD(device), FIELD(nodes), FIELD(ops);
   io.if_any("parent", it.parent);
   io.if_any("module", it.module);
+  io.if_any("attributes", it.attributes);
   FIELD(flops), FIELD(kernel_flops), FIELD(bytes), FIELD(weight_bytes), FIELD(live_bytes);
   FIELD(inputs), FIELD(outputs), FIELD(declined);
 }

@@ -29,15 +29,15 @@ std::string fitted(const std::string& cell, int width, bool right_aligned) {
   return "…" + text.substr(starts[1 - spare]);
 }
 
-std::string csv_cell(std::string text, bool is_number) {
+}  // namespace
+
+std::string csv_cell(std::string text, bool is_number, bool always_quoted) {
   if (!is_number && text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
-  if (text.find_first_of("\",\r\n") == std::string::npos) return text;
+  if (!always_quoted && text.find_first_of("\",\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
   return quoted + '"';
 }
-
-}  // namespace
 
 std::vector<int> Table::fit(int width, std::size_t rows) const {
   std::vector<int> widths;

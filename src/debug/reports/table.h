@@ -50,6 +50,9 @@ std::string wrapped(const std::string& line, int width);
 
 std::string warning_lines(const std::vector<std::string>& warnings, int width);
 
+/// Quoted if need be. Unless it is a number, a spreadsheet will not take it for a formula.
+std::string csv_cell(std::string text, bool is_number, bool always_quoted = false);
+
 // For CSV: in full, and empty for NaN.
 std::string number_cell(double value);
 std::string numbers_cell(const std::vector<double>& values);

@@ -99,6 +99,7 @@ const detail = step => [
   `median ${time(step.median_us)} (95%: ${step.ci95_us.map(time).join(" to ")}), mean ${time(step.mean_us)}, min ${time(step.min_us)}, ` +
     `p90 ${time(step.p90_us)}, max ${time(step.max_us)}, ${step.outliers} outliers of ${step.count}; first run ${time(step.first_us)}`,
   step.outputs.length && `${step.inputs.map(typeOf).join(", ")} → ${step.outputs.map(each => `${typeOf(each)} ${each.layout}`).join(", ")}`,
+  Object.entries(step.attributes ?? {}).map(pair => pair.join(" ")).join(", "),
   step.module && `module ${step.module}`,
   step.nodes.length && `nodes: ${step.nodes.join(", ")}`,
   ...step.declined.map(reason => `declined, ${reason}`),

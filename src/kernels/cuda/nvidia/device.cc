@@ -126,6 +126,36 @@ class NvidiaGpu final : public Gpu {
     check(launch_body(body, stream()), "launch a kernel");
   }
 
+  void launch_foreign(const ForeignLaunch& launch) override {
+    constexpr int kPlainSharedBytes = 48 << 10;
+    const Current current(index_);
+    Foreign& module = foreign_[launch.code.data()];
+    if (!module.library) {
+      module.code = launch.code;  // With the zero that must end PTX.
+      cudaLibrary_t loaded = nullptr;
+      check(cudaLibraryLoadData(&loaded, module.code.c_str(), nullptr, nullptr, 0, nullptr, nullptr,
+                                0),
+            "load a compiled module");
+      module.library.reset(loaded, cudaLibraryUnload);
+    }
+    cudaKernel_t& kernel = module.kernels[launch.name];
+    if (!kernel)
+      check(cudaLibraryGetKernel(&kernel, module.library.get(), launch.name.c_str()),
+            "find the kernel");
+    if (launch.shared_bytes >= kPlainSharedBytes) {
+      check(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                            launch.shared_bytes, index_),
+            "give it shared memory");
+    }
+    const auto extent = [](const std::array<unsigned, 3>& sizes) {
+      return dim3(sizes[0], sizes[1], sizes[2]);
+    };
+    check(cudaLaunchKernel(kernel, extent(launch.grid), extent(launch.block),
+                           const_cast<void**>(launch.arguments.data()), launch.shared_bytes,
+                           stream()),
+          "launch it");
+  }
+
   std::optional<LibraryCall> prepare(const BlasProblem& problem) override {
     const Current current(index_);
     if (!blas_) blas_ = std::make_unique<Blas>(stream());
@@ -211,6 +241,12 @@ class NvidiaGpu final : public Gpu {
   }
 
  private:
+  struct Foreign {
+    std::string code;
+    std::shared_ptr<CUlib_st> library;
+    std::map<std::string, cudaKernel_t> kernels;
+  };
+
   cudaStream_t stream() const { return stream_.get(); }
 
   void wait() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
@@ -236,6 +272,7 @@ class NvidiaGpu final : public Gpu {
   std::unique_ptr<Blas> blas_;
   std::unique_ptr<Dnn> dnn_;
   std::vector<std::shared_ptr<CUevent_st>> events_;
+  std::map<const char*, Foreign> foreign_;
   Memory sweep_;
   bool capturing_ = false;
 };
