@@ -6,6 +6,7 @@ int check(CommandLine& line) {
   Setup setup;
   Output output;
   CheckOptions options;
+  line.list("--ignore", "GLOB", "Nodes whose Infs and NaNs are meant; may repeat", options.ignore);
   output.declare(line, {"html"});
   setup.declare(line);
   line.parse();
@@ -14,7 +15,7 @@ int check(CommandLine& line) {
   const CheckReport report = with_progress(setup.model, "checking", options.progress,
                                            [&] { return executor.check(options); });
   output.write_report(report);
-  return report.first_nonfinite ? kFoundSomething : 0;
+  return report.first_nonfinite || report.first_bad_scale ? kFoundSomething : 0;
 }
 
 }  // namespace opscope::command

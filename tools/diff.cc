@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "debug/numerics/sensitivity.h"
 #include "formats/json_field.h"
 #include "formats/tensor_formats.h"
 #include "terminal.h"
@@ -48,6 +49,22 @@ std::optional<ExecutorOptions> variant_of(ExecutorOptions options, const std::st
   return options;
 }
 
+/// Either model may be the quantized one, and the other is what runs.
+SensitivityReport sensitivity_of(Setup setup, const std::string& other) {
+  SensitivityOptions options;
+  Model original = setup.load_model();
+  if (other != "reference") {
+    options.quantized = Model::load(other);
+    if (is_quantized(original)) {
+      std::swap(original, *options.quantized);
+      setup.model = other;
+    }
+  }
+  DebugExecutor executor = setup.prepare(original);
+  return with_progress(setup.model, "quantizing", options.progress,
+                       [&] { return executor.sensitivity(options); });
+}
+
 }  // namespace
 
 int diff(CommandLine& line) {
@@ -57,6 +74,7 @@ int diff(CommandLine& line) {
   std::string against = "reference";
   std::string versus;
   std::vector<std::string> renames;
+  bool sensitivity = false;
   double rtol = -1;
   double atol = -1;
   line.text("--against", "X",
@@ -68,10 +86,19 @@ int diff(CommandLine& line) {
             "A tensor's name in the reference; may hold a *, repeat, or be a JSON file", renames);
   line.number("--rtol", "Relative tolerance; by default it suits the dtype", rtol);
   line.number("--atol", "Absolute tolerance; likewise", atol);
+  line.flag("--sensitivity",
+            "Instead, quantize one tensor at a time, and rank them by harm to the output",
+            sensitivity);
   output.declare(line, {"html"});
   setup.declare(line);
   line.parse();
   output.format();
+  if (sensitivity) {
+    if (output.format() == "html")
+      throw invalid("--sensitivity: expected the format table, json or csv, found html");
+    output.write_report(sensitivity_of(setup, against));
+    return 0;
+  }
   if (rtol >= 0) options.rtol = rtol;
   if (atol >= 0) options.atol = atol;
   options.renames = read_renames(renames);

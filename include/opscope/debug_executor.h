@@ -108,6 +108,9 @@ class DebugExecutor : public GraphExecutor {
                   const DiffOptions& options = {});
   DiffReport diff_reference_kernels(const DiffOptions& options = {});
 
+  /// Quantizes one tensor of this float model at a time, and ranks them by harm to the outputs.
+  SensitivityReport sensitivity(const SensitivityOptions& options = {});
+
   /// Finds the nodes that create the first Inf and the first NaN.
   CheckReport check(const CheckOptions& options = {});
 

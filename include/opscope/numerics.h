@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "opscope/model.h"
 #include "opscope/reports.h"
 
 namespace opscope {
@@ -64,6 +65,7 @@ struct TensorError {
 };
 
 struct TensorDiff : NodeOutput {
+  std::string reference{};  ///< The name of the tensor that it is compared with.
   TensorError error{};
 
   /// With the node run again on the reference's inputs. Empty where that cannot be done.
@@ -103,7 +105,38 @@ struct DiffReport {
   static DiffReport from_json(std::string_view text);
 };
 
+struct SensitivityOptions {
+  /// The same model, quantized, which says what to round and how. Without it, both factors of every
+  /// convolution and matrix product get 8 bits over their range.
+  std::optional<Model> quantized{};
+  Progress progress{};
+};
+
+struct TensorSensitivity {
+  std::string name{};
+  std::string node{};  ///< That computes it; for a weight or an input, the first that reads it.
+  std::string op{};
+  std::string kind{};    ///< "weight" or "activation".
+  double scale = 0;      ///< The largest, if it has several.
+  double sqnr_db = 0;    ///< Of the tensor itself.
+  std::string output{};  ///< The model's output that suffers most,
+  TensorError harm{};    ///< and by how much.
+};
+
+struct SensitivityReport {
+  std::string model{};
+  std::string quantized{};
+  std::vector<TensorSensitivity> tensors{};  ///< The most harmful first.
+
+  std::string to_table(const TableOptions& options = {}) const;
+  std::string to_json() const;
+  std::string to_csv() const;
+  static SensitivityReport from_json(std::string_view text);
+};
+
 struct CheckOptions {
+  /// Patterns with * and ?, for nodes whose Infs and NaNs are meant, and count as supplied.
+  std::vector<std::string> ignore{};
   Progress progress{};
 };
 
@@ -138,6 +171,7 @@ struct CheckReport {
   std::optional<Finding> first_inf{};
   std::optional<Finding> first_nan{};
   std::optional<Finding> first_nonfinite{};  ///< The earlier of the two.
+  std::optional<Finding> first_bad_scale{};  ///< A quantization scale that is 0, Inf or NaN.
   std::vector<TensorCheck> tensors{};        ///< In the graph's order.
   std::vector<std::string> warnings{};
 

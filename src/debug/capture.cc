@@ -61,7 +61,7 @@ class Capturer final : public Observer {
   void before(Runner& runner, const Plan& plan, int index) override {
     const Step& step = plan.steps[index];
     if (!runner.parent() && step.main != kNone) outer_node_ = step.main;
-    std::vector<NodeId> hidden;
+    std::vector<NodeId> hidden = step.bypassed;
     std::vector<ValueId> wanted;
     for (const NodeId node : step.nodes) {
       const ValueId id = runner.graph().nodes[node].outputs[0];

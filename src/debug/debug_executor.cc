@@ -3,6 +3,7 @@
 #include "debug/capture.h"
 #include "debug/numerics/check.h"
 #include "debug/numerics/diff.h"
+#include "debug/numerics/sensitivity.h"
 #include "debug/saving.h"
 #include "debug/timing.h"
 
@@ -130,6 +131,11 @@ DiffReport DebugExecutor::diff_reference_kernels(const DiffOptions& options) {
                                     .checkpoint_root = this->options().checkpoint_root});
   reference.impl().call([&] { reference.impl().take_weights(impl()); });
   return diff(reference, options);
+}
+
+SensitivityReport DebugExecutor::sensitivity(const SensitivityOptions& options) {
+  return with_session(impl(),
+                      [&](DebugSession& session) { return rank_by_harm(session, options); });
 }
 
 CheckReport DebugExecutor::check(const CheckOptions& options) {

@@ -17,6 +17,7 @@ class BoundStage {
   const Program& program() const { return program_; }
   const ResolvedGraph& graph() const { return *program_.graph; }
   const Stage& stage() const { return stage_; }
+  int index() const { return static_cast<int>(&stage_ - program_.stages.data()); }
 
   /// The nodes that must run, producers first.
   const std::vector<NodeId>& pending() const { return pending_; }

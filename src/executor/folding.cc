@@ -1,5 +1,6 @@
 #include "executor/folding.h"
 
+#include "executor/composite.h"
 #include "executor/emulation.h"
 #include "kernels/reference/reference.h"
 #include "runtime/errors.h"
@@ -33,8 +34,11 @@ std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedN
                                      OpContext op, const Shapes& shapes) {
   KernelRequest request;
   static_cast<OpContext&>(request) = std::move(op);
-  request.op = node.op->name;
+  request.op = node.op->qualified_name();
   request.resolved = &node;
+  for (int i = 0; i < request.output_count; ++i)
+    request.outputs.push_back({graph.values[node.outputs[i]].dtype, shapes[i]});
+  if (node.op->expand) return fold_composite(request);
   std::vector<void*> pointers;
   for (Operand& input : request.inputs) {
     if (input.present &&
@@ -44,14 +48,15 @@ std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedN
     pointers.push_back(input.present ? const_cast<std::byte*>(input.constant->data) : nullptr);
   }
   std::vector<Constant> results;
-  for (int i = 0; i < request.output_count; ++i) {
-    request.outputs.push_back({graph.values[node.outputs[i]].dtype, shapes[i]});
-    const Tensor output = uninitialized(request.outputs.back());
+  for (const TensorType& type : request.outputs) {
+    const Tensor output = uninitialized(type);
     pointers.push_back(output.raw_data());
     results.push_back(make_constant(output));
   }
-  run_reference(
-      {request, {.inputs = pointers.data(), .outputs = pointers.data() + request.input_count()}});
+  if (std::any_of(shapes.begin(), shapes.end(),
+                  [](const Shape& shape) { return element_count(shape) > 0; }))
+    run_reference(
+        {request, {.inputs = pointers.data(), .outputs = pointers.data() + request.input_count()}});
   return results;
 }
 
@@ -61,6 +66,7 @@ Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op) 
   const ResolvedNode& node = graph.nodes[id];
   try {
     Shapes shapes = node.op->shapes(op);
+    shapes.resize(node.outputs.size());
     for (const Shape& shape : shapes) element_count(shape);
     return shapes;
   } catch (const std::exception&) {

@@ -8,16 +8,13 @@ namespace opscope {
 
 Group Group::of(const ResolvedGraph& graph, NodeId id) {
   const ResolvedNode& node = graph.nodes[id];
-  const std::string& domain = node.op->domain;
-  return {{},          {id},
-          id,          domain.empty() ? node.op->name : domain + "." + node.op->name,
-          node.inputs, node.outputs};
+  return {{}, {id}, id, node.op->qualified_name(), node.inputs, node.outputs};
 }
 
 const std::vector<std::string>& fusion_names() {
   static const std::vector<std::string> names{"batch_norm", "bias",  "residual",   "activation",
                                               "gelu",       "swish", "layer_norm", "attention",
-                                              "bottleneck", "chain"};
+                                              "bottleneck", "chain", "int8"};
   return names;
 }
 
@@ -29,8 +26,8 @@ std::vector<Group> fuse(BoundStage& stage, const Target& target) {
   // A group runs in its last node's place, by when all its inputs exist. An earlier pattern has the
   // first pick of the nodes.
   std::unordered_map<NodeId, Group> ending_at;
-  for (const auto pattern :
-       {match_attention, match_layer_norm, match_product, match_split_activation, match_chain}) {
+  for (const auto pattern : {match_integer_op, match_attention, match_layer_norm, match_product,
+                             match_split_activation, match_chain}) {
     for (const NodeId id : stage.pending()) {
       if (!target.options().fuse || !matcher.start_at(id)) continue;
       std::optional<Group> group = pattern(matcher, id);
@@ -52,6 +49,7 @@ std::vector<Group> fuse(BoundStage& stage, const Target& target) {
       groups.push_back(std::move(fused->second));
     }
   }
+  absorb_dequantizers(stage, groups);
   join_bottlenecks(stage, target, groups);
   return groups;
 }

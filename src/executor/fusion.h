@@ -19,6 +19,8 @@ struct Group : Fused {
   std::string spells{};  ///< The one op that the nodes amount to, if there is one.
 
   std::vector<Group> parts{};  ///< The groups that it joins, which can also run one by one.
+  /// DequantizeLinear nodes that it reads past, and that belong to another group.
+  std::vector<NodeId> bypassed{};
 
   static Group of(const ResolvedGraph& graph, NodeId id);
 };

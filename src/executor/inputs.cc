@@ -1,14 +1,12 @@
 #include "opscope/inputs.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
-#include <random>
 
 #include "executor/bound_stage.h"
 #include "executor/model_impl.h"
 #include "graph/dims.h"
 #include "runtime/elements.h"
+#include "runtime/random.h"
 
 namespace opscope {
 namespace {
@@ -106,8 +104,16 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
   };
   for (auto id = graph.order.rbegin(); id != graph.order.rend(); ++id) {
     const ResolvedNode& node = graph.nodes[*id];
-    const std::string& op = node.op->name;
-    const bool gathers = !node.op->custom && op.starts_with("Gather");
+    const std::string op = node.op->custom ? "" : node.op->name;
+    const bool gathers = op.starts_with("Gather");
+    if (op == "EmbedLayerNormalization") {
+      for (const auto& [indices, table] : {std::pair(0, 2), std::pair(1, 4)}) {
+        const Operand* rows =
+            node.inputs[table] == kNone ? nullptr : stage.find(node.inputs[table]);
+        if (rows && !rows->shape.empty()) limit(node.inputs[indices], rows->shape[0]);
+      }
+    }
+    if (op.starts_with("Scatter") || op.ends_with("Loss")) limit(node.inputs[1], 1);
     if (gathers) {
       const Operand* data = stage.find(node.inputs[0]);
       int64_t size = 1;
@@ -121,7 +127,7 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
     for (const ValueId output : node.outputs) {
       if (!bounds.contains(output) || node.op->value) continue;
       const int64_t bound = bounds[output];
-      if (node.op->view || gathers) {
+      if (node.op->view || gathers || op == "Cast") {
         limit(node.inputs[0], bound);
         continue;
       }
@@ -131,31 +137,6 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
   }
   return bounds;
 }
-
-/// The same numbers on every platform, which the standard library's distributions do not promise.
-class Random {
- public:
-  Random(std::uint64_t seed, const std::string& name) {
-    std::vector<std::uint32_t> words{static_cast<std::uint32_t>(seed),
-                                     static_cast<std::uint32_t>(seed >> 32)};
-    for (const char c : name) words.push_back(static_cast<unsigned char>(c));
-    std::seed_seq sequence(words.begin(), words.end());
-    engine_.seed(sequence);
-  }
-
-  double below(int64_t bound) {
-    return static_cast<double>(engine_() % std::max<int64_t>(bound, 1));
-  }
-  double normal() {
-    const double radius = std::sqrt(-2 * std::log(1 - uniform()));
-    return radius * std::cos(2 * std::numbers::pi * uniform());
-  }
-
- private:
-  double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
-
-  std::mt19937_64 engine_;
-};
 
 Tensor generate(const TensorInfo& input, const Shape& shape, std::optional<int64_t> bound,
                 std::uint64_t seed) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "executor/composite.h"
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/reference/reference.h"
@@ -46,12 +47,25 @@ std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Tar
       const std::string& reason = std::get<std::string>(answer);
       if (!reason.empty()) step.declined.push_back(entry.name + ": " + reason);
     }
+    if (std::optional<NamedKernel> widened =
+            side == kHost ? prepare_widened(request) : std::nullopt) {
+      step.kernel = widened->name;
+      step.declined.clear();
+      return std::move(widened->kernel);
+    }
     if (side == kDevice && entries.empty()) {
       step.declined.push_back(strf("{}: no kernel for {}", target.device()->name(), request.op));
     }
   }
   if (side == kDevice || (request.op.starts_with('<') && request.op != fused::kCopy)) {
     return std::nullopt;
+  }
+  if (request.resolved && request.resolved->op->expand) {
+    Kernel kernel = prepare_composite(request, target);
+    const bool plain = target.options().kernels == Kernels::kReference;
+    step.kernel =
+        plain ? "reference" : "composite/" + (kernel.variant.empty() ? "copy" : kernel.variant);
+    return kernel;
   }
   step.kernel = request.resolved && request.resolved->op->custom ? "custom" : "reference";
   return prepare_reference(request);

@@ -70,7 +70,8 @@ class Planner {
   }
 
   void add_group(const Group& group) {
-    if (group.nodes.size() > 1 && try_step(group, preferred_side(group))) return;
+    if (group.nodes.size() + group.bypassed.size() > 1 && try_step(group, preferred_side(group)))
+      return;
     for (const Group& part : group.parts) add_group(part);
     if (!group.parts.empty()) return;
     for (const NodeId id : group.nodes) add_node(id);
@@ -139,6 +140,7 @@ class Planner {
     step.main = group.main;
     step.op = group.spells.empty() ? request.resolved->op->name : group.spells;
     step.nodes = group.nodes;
+    step.bypassed = group.bypassed;
     step.costliest = group.main;
     int64_t most = flops_of(group.main);
     for (const NodeId id : group.nodes) {
@@ -182,10 +184,8 @@ class Planner {
 
   int64_t flops_of(NodeId id) const {
     const ResolvedNode& node = graph_.nodes[id];
-    if (!node.op->shapes || node.op->custom || node.op->compiled) return 0;
-    if (node.op->flops) return node.op->flops(stage_.context(id), {stage_[node.outputs[0]].shape});
-    return std::max(element_count(stage_[node.inputs[0]].shape),
-                    element_count(stage_[node.outputs[0]].shape));
+    return node.op->shapes ? node.op->flops_of(stage_.context(id), {stage_[node.outputs[0]].shape})
+                           : 0;
   }
 
   Plan& plan_;

@@ -59,6 +59,8 @@ struct Step {
   NodeId main = kNone;
   NodeId costliest = kNone;  ///< The node with the most arithmetic.
   std::vector<NodeId> nodes;
+  std::vector<NodeId>
+      bypassed;    ///< Other steps' nodes, whose inputs it reads in place of their outputs.
   std::string op;  ///< For an inserted step: "Copy", "Upload" or "Download".
   std::string kernel;
   std::vector<std::string> declined;

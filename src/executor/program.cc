@@ -1,6 +1,7 @@
 #include "executor/program.h"
 
 #include <algorithm>
+#include <set>
 
 #include "executor/folding.h"
 #include "runtime/errors.h"
@@ -21,8 +22,10 @@ class Compiler {
   }
 
   Program finish() && {
-    for (const NodeId id : live_nodes()) {
-      if (!try_fold(id)) pending_.push_back(id);
+    const std::vector<NodeId> live = live_nodes();
+    find_integer_weights(live);
+    for (const NodeId id : live) {
+      if (!integer_weights_.contains(id) && !try_fold(id)) pending_.push_back(id);
     }
     assign_stages();
     mark_shape_deciders();
@@ -49,6 +52,29 @@ class Compiler {
   }
 
   bool is_variable(ValueId id) const { return id != kNone && !program_.constants[id]; }
+
+  /// Weights that are dequantized for a product with a quantized input stay as they are, so that
+  /// the product can be one of integers.
+  void find_integer_weights(const std::vector<NodeId>& live) {
+    std::vector<int> readers(graph_.values.size());
+    for (const ValueId id : graph_.outputs) ++readers[id];
+    for (const NodeId id : live) {
+      for (const ValueId input : graph_.nodes[id].inputs) {
+        if (input != kNone) ++readers[input];
+      }
+    }
+    const auto variable = [&](ValueId id) { return is_variable(id); };
+    for (const NodeId id : live) {
+      const ResolvedNode& node = graph_.nodes[id];
+      const std::string op = node.op->qualified_name();
+      if (op != "Conv" && op != "MatMul" && op != "Gemm") continue;
+      const NodeId input = dequantizer_of(graph_, node.inputs[0]);
+      const NodeId weights = dequantizer_of(graph_, node.inputs[1]);
+      if (input == kNone || weights == kNone || readers[node.inputs[1]] > 1) continue;
+      const std::vector<ValueId>& sources = graph_.nodes[weights].inputs;
+      if (std::none_of(sources.begin(), sources.end(), variable)) integer_weights_.insert(weights);
+    }
+  }
 
   bool try_fold(NodeId id) {
     const ResolvedNode& node = graph_.nodes[id];
@@ -95,6 +121,12 @@ class Compiler {
       }
       program_.stage_of[id] = stage;
       if (stage >= std::ssize(program_.stages)) program_.stages.resize(stage + 1);
+      if (const NodeId weights =
+              node.inputs.size() > 1 ? dequantizer_of(graph_, node.inputs[1]) : kNone;
+          integer_weights_.contains(weights)) {
+        program_.stage_of[weights] = stage;
+        program_.stages[stage].nodes.push_back(weights);
+      }
       program_.stages[stage].nodes.push_back(id);
     }
   }
@@ -157,6 +189,7 @@ class Compiler {
   const ResolvedGraph& graph_;
   Program program_;
   std::vector<NodeId> pending_;
+  std::set<NodeId> integer_weights_;  // Each joins the stage of its one reader.
   std::vector<bool> is_static_;
 };
 

@@ -97,6 +97,20 @@ void Runner::reserve(Block& block, Side side, std::size_t bytes) const {
            bytes};
 }
 
+void Runner::share_memory(Runner& other) {
+  if (target_.device() || other.target_.device()) return;
+  for (const auto blocks : {&Runner::arena_, &Runner::scratch_}) {
+    Block& ours = (this->*blocks)[kHost];
+    Block& theirs = (other.*blocks)[kHost];
+    ours = theirs = ours.bytes >= theirs.bytes ? ours : theirs;
+  }
+}
+
+void Runner::own_memory() {
+  arena_[kHost] = scratch_[kHost] = {};
+  active_ = nullptr;
+}
+
 void* Runner::address_of(const Plan& plan, int slot) const {
   if (slot == kNone || plan.slots[slot].buffer == kNone || plan.slots[slot].dynamic) return nullptr;
   const Buffer& buffer = plan.buffers[plan.slots[slot].buffer];

@@ -79,6 +79,11 @@ class Runner final : private KernelHost {
   /// The stage's plan for its fresh inputs, with memory in place. It leaves out what needs others.
   Plan& bind(int stage);
 
+  /// Makes both runners use the same host memory, where it is large enough; `own_memory` ends that.
+  /// Neither keeps its intermediate tensors across the other's runs.
+  void share_memory(Runner& other);
+  void own_memory();
+
   /// The plan bound last, whose tensors the arena holds.
   const Plan* active_plan() const { return active_; }
 

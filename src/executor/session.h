@@ -51,6 +51,12 @@ class GraphExecutor::Impl {
 
   void run(RunContext context);
 
+  /// Lets go of the intermediate tensors. The outputs stay.
+  void release_memory() {
+    runner_->own_memory();
+    running(outputs_current_);
+  }
+
   /// In place, and up to date.
   virtual Tensor output(int index);
 

@@ -31,6 +31,9 @@ class Attributes {
  public:
   using Entry = std::pair<std::string, Attribute>;
 
+  Attributes() = default;
+  Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+
   void set(std::string name, Attribute value);
   const Attribute* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }

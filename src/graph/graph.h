@@ -11,8 +11,9 @@
 namespace opscope {
 
 inline constexpr int kDefaultOpset = 17;
-inline constexpr int kOldestOpset = 7;
+inline constexpr int kOldestOpset = 6;
 inline constexpr int kNewestOpset = 29;
+inline constexpr int kPartsOpset = 23;  ///< Of the nodes inside a composite op.
 
 /// How deep subgraphs and function calls may nest.
 inline constexpr int kMaxNesting = 64;
@@ -24,14 +25,14 @@ struct Op;
 struct TvmGraph;
 
 struct Node {
-  std::string name;
-  std::string op;
-  std::string domain;  ///< Empty for ONNX's own ops.
-  std::string device;
-  std::vector<std::string> inputs;  ///< "" for an omitted optional one.
-  std::vector<std::string> outputs;
-  Attributes attrs;
-  Metadata metadata;
+  std::string name{};
+  std::string op{};
+  std::string domain{};  ///< Empty for ONNX's own ops.
+  std::string device{};
+  std::vector<std::string> inputs{};  ///< "" for an omitted optional one.
+  std::vector<std::string> outputs{};
+  Attributes attrs{};
+  Metadata metadata{};
   std::shared_ptr<const Op> definition{};  ///< Of an op that the file brings with it.
   int position = -1;  ///< Its index, where the file's nodes are not just the graph's.
 };

@@ -5,18 +5,24 @@
 
 namespace opscope {
 
-Ints OpContext::ints(int input) const {
-  const Constant& value = inputs[input].constant;
+namespace {
+
+template <class T>
+std::vector<T> values_of(const OpContext& op, int input) {
+  const Constant& value = op.inputs[input].constant;
   if (!value) throw internal_error("the value of input {} is needed before the run", input);
-  expect_rank(input, 0, 1);
+  op.expect_rank(input, 0, 1);
   const bool scalar = value->shape.empty();
-  Ints result(scalar ? 1 : value->shape[0]);
-  for (int64_t i = 0; i < std::ssize(result); ++i) {
-    result[i] =
-        load_element<int64_t>(value->dtype, value->data, scalar ? 0 : i * value->strides[0]);
-  }
+  std::vector<T> result(scalar ? 1 : value->shape[0]);
+  for (int64_t i = 0; i < std::ssize(result); ++i)
+    result[i] = load_element<T>(value->dtype, value->data, scalar ? 0 : i * value->strides[0]);
   return result;
 }
+
+}  // namespace
+
+Ints OpContext::ints(int input) const { return values_of<int64_t>(*this, input); }
+std::vector<double> OpContext::reals(int input) const { return values_of<double>(*this, input); }
 
 double OpContext::scalar(int input) const {
   expect_one_element(input);
@@ -39,6 +45,12 @@ void OpContext::expect_rank(int input, int at_least, int at_most) const {
                                : at_most == at_least ? strf("{}", at_least)
                                                      : strf("{} to {}", at_least, at_most);
   throw invalid("input '{}' has rank {}; expected {}", node->inputs[input], rank(input), expected);
+}
+
+void OpContext::expect_shape(int input, const Shape& expected) const {
+  if (shape(input) == expected) return;
+  throw invalid("input '{}' has shape {}; expected {}", node->inputs[input], shape(input),
+                expected);
 }
 
 void OpContext::expect_one_element(int input) const {

@@ -34,6 +34,7 @@ struct OpContext {
 
   /// The values of an input that the op's signature marks with "!".
   Ints ints(int input) const;
+  std::vector<double> reals(int input) const;
 
   /// The single value of a constant input.
   double scalar(int input) const;
@@ -45,6 +46,7 @@ struct OpContext {
   int axis(int64_t fallback) const;
 
   void expect_rank(int input, int at_least, int at_most = kAnyRank) const;
+  void expect_shape(int input, const Shape& expected) const;
   void expect_one_element(int input) const;
 
   static constexpr int kAnyRank = 1 << 20;

@@ -51,12 +51,19 @@ DTypeSet allowed_dtypes(const std::string& type, DTypeSet shared) {
   if (type == "T") return shared;
   if (type == "any") return kAnyType;
   if (type == "index") return kIndices;
+  if (type == "byte") return kBytes;
   if (type == "float") return kFloats;
   if (type == "number") return kNumbers;
   return only(parse_dtype(type));
 }
 
 }  // namespace
+
+int64_t Op::flops_of(const OpContext& op, const Shapes& outputs) const {
+  if (custom || compiled) return 0;
+  if (flops) return flops(op, outputs);
+  return std::max(op.has(0) ? element_count(op.shape(0)) : 0, element_count(outputs[0]));
+}
 
 void Op::check(const Node& node) const {
   check_count(input_list, node.inputs, "input");

@@ -12,7 +12,9 @@
 
 namespace opscope {
 
+class Composite;
 struct CompiledFunction;
+struct Part;
 struct CustomOp;
 using Shapes = std::vector<Shape>;
 using DTypes = std::vector<DType>;
@@ -23,6 +25,11 @@ struct TypeContext {
   std::vector<std::optional<DType>> inputs;
   int output_count = 0;
   std::vector<DTypes> subgraph_outputs;  ///< For each graph attribute, in the order of `attrs`.
+
+  bool has(std::size_t input) const { return input < inputs.size() && inputs[input]; }
+  DType dtype(std::size_t input, DType if_omitted = DType::kFloat32) const {
+    return input < inputs.size() ? inputs[input].value_or(if_omitted) : if_omitted;
+  }
 };
 
 /// Output `index` of a view op, as a layout of one input's storage.
@@ -37,7 +44,7 @@ struct OpDef {
 
   /// "A:T B?:T shape!:int64 more*:any -> Y:T". After a name, ? marks it optional, * repeated, and !
   /// an input whose values decide output shapes. A type is T (one dtype out of `types`), any,
-  /// index (int32 or int64), float, number, or a dtype.
+  /// index (int32 or int64), byte (int8 or uint8), float, number, or a dtype.
   std::string signature{};
   DTypeSet types = kAnyType;
 
@@ -62,7 +69,10 @@ struct OpDef {
   Tensor (*value)(const OpContext&) = nullptr;
 
   /// Unset: one for each element of the largest input or output.
-  int64_t (*flops)(const OpContext&, const Shapes& outputs) = nullptr;
+  std::function<int64_t(const OpContext&, const Shapes& outputs)> flops{};
+
+  /// For a composite op; see composite.h.
+  std::function<std::vector<Part>(Composite&)> expand{};
 
   /// The dtypes of a subgraph's own inputs.
   DTypes (*subgraph_inputs)(const TypeContext&) = nullptr;
@@ -89,10 +99,15 @@ struct Op : OpDef {
   std::vector<Parameter> output_list;
   std::vector<Parameter> attr_list;
 
+  /// What kernels know it by.
+  std::string qualified_name() const { return domain.empty() ? name : domain + "." + name; }
+
   bool acts_as_view(const OpContext& op) const { return view && (!is_view || is_view(op)); }
   bool decides_shape(std::size_t input) const {
     return input < input_list.size() && input_list[input].decides_shape;
   }
+
+  int64_t flops_of(const OpContext& op, const Shapes& outputs) const;
 
   /// Checks a node's attributes, and its numbers of inputs and outputs.
   void check(const Node& node) const;

@@ -33,6 +33,16 @@ class Registry {
     define_reduction_ops(definitions);
     define_control_flow_ops(definitions);
     define_checkpoint_ops(definitions);
+    define_einsum_op(definitions);
+    define_normalization_ops(definitions);
+    define_attention_ops(definitions);
+    define_quantized_ops(definitions);
+    define_microsoft_ops(definitions);
+    define_microsoft_quantized_ops(definitions);
+    define_indexing_ops(definitions);
+    define_sampling_ops(definitions);
+    define_signal_ops(definitions);
+    define_recurrent_ops(definitions);
     for (OpDef& definition : definitions) add(std::move(definition));
   }
 
@@ -70,6 +80,18 @@ Registry& registry() {
 }
 
 }  // namespace
+
+OpDef& Adder::operator()(std::string name, std::string signature, std::string attrs,
+                         std::function<Shapes(const OpContext&)> shapes) const {
+  return ops.emplace_back(OpDef{std::move(name), domain, std::move(signature), types,
+                                std::move(attrs), std::move(shapes)});
+}
+
+OpDef& Adder::operator()(std::string name, std::string signature, std::string attrs,
+                         std::function<Parts(Composite&)> expand) const {
+  return ops.emplace_back(composite(
+      {std::move(name), domain, std::move(signature), types, std::move(attrs)}, std::move(expand)));
+}
 
 Op make_op(OpDef definition) {
   Op op;

@@ -2,6 +2,7 @@
 #include <queue>
 
 #include "graph/functions.h"
+#include "graph/opset6.h"
 #include "graph/resolved.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
@@ -247,9 +248,9 @@ std::shared_ptr<const ResolvedGraph> resolve(const std::shared_ptr<const GraphFi
     log_at(LogLevel::kWarn, "opset {} is newer than this release; its ops are read as in opset {}",
            opset, kNewestOpset);
   }
-  const GraphPtr graph = file->functions.empty()
-                             ? GraphPtr(file, &file->graph)
-                             : std::make_shared<const Graph>(inline_functions(*file));
+  GraphPtr graph = file->functions.empty() ? GraphPtr(file, &file->graph)
+                                           : std::make_shared<const Graph>(inline_functions(*file));
+  if (opset == 6) graph = std::make_shared<const Graph>(upgrade_opset6(*graph));
   check_ops_exist(*graph);
   Resolver resolver(graph, opsets, "");
   for (const Declaration& input : graph->inputs) {

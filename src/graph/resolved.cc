@@ -98,6 +98,13 @@ NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
   throw invalid("the model has no node '{}'{}", which.name, did_you_mean(which.name, all));
 }
 
+NodeId dequantizer_of(const ResolvedGraph& graph, ValueId id) {
+  const NodeId producer = id == kNone ? kNone : graph.values[id].producer;
+  if (producer == kNone) return kNone;
+  const Op& op = *graph.nodes[producer].op;
+  return op.name == "DequantizeLinear" && !op.custom ? producer : kNone;
+}
+
 ValueId find_tensor(const ResolvedGraph& graph, const std::string& name) {
   const auto found = graph.by_name.find(name);
   if (found != graph.by_name.end()) return found->second;

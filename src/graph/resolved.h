@@ -71,6 +71,9 @@ struct ResolvedGraph {
 NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which);
 ValueId find_tensor(const ResolvedGraph& graph, const std::string& name);
 
+/// The DequantizeLinear node that computes a value, or kNone.
+NodeId dequantizer_of(const ResolvedGraph& graph, ValueId id);
+
 /// Checks everything that does not depend on shapes.
 std::shared_ptr<const ResolvedGraph> resolve(const std::shared_ptr<const GraphFile>& file);
 

@@ -9,6 +9,7 @@
 namespace opscope {
 
 std::optional<ChannelAffine> batch_norm_affine(const OpContext& op, const Constant& bias) {
+  if (op.attrs().flag("training_mode")) return std::nullopt;
   enum { kBias, kGamma, kBeta, kMean, kVariance };
   std::vector<Constant> sources{bias};
   for (int input = kGamma; input <= kVariance; ++input) {

@@ -36,6 +36,16 @@ To convert(From value) {
   }
 }
 
+/// Calls `work` with a zero of the dtype's own type, if it is one that graphs often convert.
+template <class Work>
+void with_common_type(DType dtype, const Work& work) {
+  if (dtype == DType::kUInt8) work(std::uint8_t{});
+  if (dtype == DType::kInt32) work(std::int32_t{});
+  if (dtype == DType::kInt64) work(std::int64_t{});
+  if (dtype == DType::kFloat32) work(float{});
+  if (dtype == DType::kFloat64) work(double{});
+}
+
 // Rounds once, straight from the double, to a 16-bit float with this many mantissa bits.
 std::uint16_t to_16_bits(double value, int mantissa_bits) {
   const int bias = (1 << (14 - mantissa_bits)) - 1;
@@ -54,11 +64,10 @@ std::uint16_t to_16_bits(double value, int mantissa_bits) {
 }  // namespace
 
 float float16_to_float(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 0x1F;
-  const int mantissa = bits & 0x3FF;
-  float magnitude = std::ldexp(static_cast<float>(exponent == 0 ? 2 * mantissa : mantissa + 0x400),
-                               exponent - 25);
-  if (exponent == 0x1F) magnitude = mantissa == 0 ? INFINITY : NAN;
+  const std::uint32_t rest = bits & 0x7FFFU;
+  float magnitude = std::bit_cast<float>((rest << 13) + (112U << 23));
+  if (rest < 0x400) magnitude = static_cast<float>(rest) * 0x1p-24F;
+  if (rest >= 0x7C00) magnitude = rest == 0x7C00 ? INFINITY : NAN;
   return (bits & 0x8000) ? -magnitude : magnitude;
 }
 
@@ -121,10 +130,28 @@ void convert_elements(DType from, const void* source, DType to, void* destinatio
     std::memcpy(destination, source, count * size_of(from));
     return;
   }
-  if (from == DType::kFloat32 && to == DType::kFloat64) {
-    for (std::int64_t i = 0; i < count; ++i) write<double>(destination, i, read<float>(source, i));
-    return;
+  const auto each = [&]<class From, class To>(From, To, const auto& function) {
+    for (std::int64_t i = 0; i < count; ++i)
+      write<To>(destination, i, function(read<From>(source, i)));
+  };
+  if (from == DType::kFloat16 && to == DType::kFloat32)
+    return each(std::uint16_t{}, float{}, float16_to_float);
+  if (from == DType::kBFloat16 && to == DType::kFloat32)
+    return each(std::uint16_t{}, float{}, bfloat16_to_float);
+  if (from == DType::kFloat32 && to == DType::kBFloat16) {
+    return each(std::uint32_t{}, std::uint16_t{}, [](std::uint32_t bits) {
+      const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+      return (is_nan ? (bits & 0x80000000) | 0x7FC00000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    });
   }
+  bool done = false;
+  with_common_type(from, [&]<class From>(From) {
+    with_common_type(to, [&]<class To>(To) {
+      each(From{}, To{}, [](From x) { return convert<To>(x); });
+      done = true;
+    });
+  });
+  if (done) return;
   with_wide_type(from, [&]<class T>(T) {
     for (std::int64_t i = 0; i < count; ++i) {
       store_element(to, destination, i, load_element<T>(from, source, i));

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "debug/numerics/live_values.h"
+#include "debug/numerics/quantizer.h"
 #include "runtime/files.h"
 #include "runtime/tensor_stats.h"
 
@@ -31,7 +32,7 @@ bool may_take(const Op& op, double infinity) {
     return !is_one_of(op.name, "Conv MatMul Gemm BatchNormalization LayerNormalization");
   return op.view || is_one_of(op.name,
                               "Where Min Max Clip Neg Concat Tile Pad Trilu Gather GatherElements "
-                              "GatherND ReduceMin");
+                              "GatherND ReduceMin ScatterElements ScatterND TopK");
 }
 
 struct Checked {
@@ -89,11 +90,13 @@ class Inputs {
 
 class Checker {
  public:
-  explicit Checker(DebugSession& session) : session_(session) {}
+  Checker(DebugSession& session, const CheckOptions& options)
+      : session_(session), options_(options) {}
 
-  CheckReport run(const CheckOptions& options) {
+  CheckReport run() {
+    check_capture(session_.graph(), {.only = options_.ignore});
     report_.model = session_.model().impl().source;
-    capture_tensors(session_, {.progress = options.progress}, true,
+    capture_tensors(session_, {.progress = options_.progress}, true,
                     [this](const Seen& seen) { visit(seen); });
     std::erase_if(candidates_, [&](const Candidate& each) {
       const bool guarded = each.kind == kNan && is_guarded(*each.graph, each.id);
@@ -157,6 +160,7 @@ class Checker {
     for (const ValueId id : seen.node().inputs) {
       if (id != kNone && !seen.node().op->value) operands.push_back(operand(seen, id));
     }
+    check_scales(seen);
     Checked output{seen.name(), seen.known, row.stats};
     if (row.stats.infs + row.stats.nans > 0) {
       const Inputs inputs(std::move(operands), seen);
@@ -175,11 +179,42 @@ class Checker {
     live_.add(seen, std::move(output));
   }
 
+  void check_scales(const Seen& seen) {
+    const ResolvedNode& node = seen.node();
+    if (report_.first_bad_scale && bad_scale_position_ <= seen.position) return;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == kNone || !is_scale(node, i)) continue;
+      const Checked scale = operand(seen, node.inputs[i]);
+      if (scale.stats.zeros + scale.stats.infs + scale.stats.nans == 0) continue;
+      const Tensor values = scale.known.value();
+      int64_t index = 0;
+      while (value_at(values, index) != 0 && std::isfinite(value_at(values, index))) ++index;
+      const double value = value_at(values, index);
+      report_.first_bad_scale = {
+          node.name,
+          node.op->name,
+          scale.name,
+          index,
+          position_of(index, values.shape()),
+          seen.trips,
+          value,
+          {},
+          strf("the scale is {}, so every value that it quantizes is lost", value)};
+      bad_scale_position_ = seen.position;
+      return;
+    }
+  }
+
   /// Notes a candidate if the node is to blame for one of this kind. Returns whether it is tainted.
   bool trace(const Seen& seen, const Tensor& value, const Inputs& inputs, Kind kind) {
     const Op& op = *seen.node().op;
     if (!seen.node().subgraphs.empty()) return any_tainted_[kind];
-    if (is_one_of(op.name, "Constant ConstantOfShape")) return false;
+    const auto names_it = [&](const std::string& pattern) {
+      return glob_matches(pattern, seen.node().name) || glob_matches(pattern, seen.name());
+    };
+    if (is_one_of(op.name, "Constant ConstantOfShape") ||
+        std::any_of(options_.ignore.begin(), options_.ignore.end(), names_it))
+      return false;
     const bool half = seen.graph().rounds_to == DType::kFloat16 || value.dtype() == DType::kFloat16;
     bool tainted = false;
     for (int64_t index = 0; index < value.size(); ++index) {
@@ -226,11 +261,13 @@ class Checker {
   }
 
   DebugSession& session_;
+  const CheckOptions& options_;
   LiveValues<Checked> live_;
   std::map<std::pair<const ResolvedGraph*, ValueId>, TensorStats> given_;
   std::set<std::pair<const ResolvedGraph*, ValueId>> with_nans_;
   std::array<bool, 2> any_tainted_{};
   std::vector<Candidate> candidates_;
+  int64_t bad_scale_position_ = 0;
   CheckReport report_;
   std::vector<int64_t> positions_;
 };
@@ -238,7 +275,7 @@ class Checker {
 }  // namespace
 
 CheckReport check_tensors(DebugSession& session, const CheckOptions& options) {
-  return Checker(session).run(options);
+  return Checker(session, options).run();
 }
 
 }  // namespace opscope

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "debug/numerics/live_values.h"
+#include "debug/numerics/pairing.h"
 #include "debug/numerics/tensor_error.h"
 #include "formats/tensor_folder.h"
 
@@ -29,6 +30,9 @@ Defaults defaults_for(DType dtype) {
   }
 }
 
+/// For a float tensor next to its counterpart in a model with 8-bit weights and activations.
+constexpr double kQuantizedRtol = 0.25;
+
 DType coarser(DType a, DType b) { return defaults_for(a).rtol >= defaults_for(b).rtol ? a : b; }
 
 /// Ops whose result may be all rounding error, because their inputs cancel.
@@ -51,6 +55,7 @@ class Differ {
       : session_(session),
         reference_(reference),
         options_(options),
+        pairing_(session, reference, options),
         precision_(coarser(precision_of(session.target().options()), reference.precision())) {}
 
   DiffReport run() {
@@ -59,7 +64,8 @@ class Differ {
     session_.check_inputs();
     std::vector<std::string> names;
     for_each_output(session_.runner().graph(), [&](const ResolvedGraph& graph, ValueId id, NodeId) {
-      names.push_back(renamed(graph.values[id].name, options_));
+      std::string name = pairing_.of(graph.values[id].name).name;
+      if (!name.empty()) names.push_back(std::move(name));
     });
     reference_.expect(names);
     compare_inputs();
@@ -67,7 +73,8 @@ class Differ {
                     [this](const Seen& seen) { visit(seen); });
     for (std::string& name : reference_.names()) {
       const bool is_weight = session_.graph().source->constants.contains(name);
-      if (!matched_.contains(name) && !is_weight) report_.only_reference.push_back(std::move(name));
+      if (!matched_.contains(name) && !is_weight && !pairing_.is_added_there(name))
+        report_.only_reference.push_back(std::move(name));
     }
     if (report_.tensors.empty()) {
       throw invalid(
@@ -134,20 +141,26 @@ class Differ {
 
   void visit(const Seen& seen) {
     const Tensor ours = seen.known.value();
-    const std::string their_name = renamed(seen.name(), options_);
-    const Tensor theirs = reference_.take(their_name, seen.trips);
+    const Pairing::Pair pair = pairing_.of(seen.name());
+    Tensor theirs = pair.name.empty() ? Tensor() : reference_.take(pair.name, seen.trips);
+    if (theirs.defined()) theirs = decoded(theirs, pair);
     StandIn next = inputs_of(seen);
     Tensor value;
+    rounded_ |= rounds_to_levels(seen.node());
     if (!theirs.defined()) {
-      report_.unmatched.push_back(name_with_trips(seen.name(), seen.trips));
+      if (!pair.name.empty()) report_.unmatched.push_back(name_with_trips(seen.name(), seen.trips));
       if (!next.is_ours) value = run_again(seen, &StandIn::known);
-      if (next.unchecked.empty() && !seen.known.constant) next.unchecked = seen.node().name;
+      if (next.unchecked.empty() && !seen.known.constant && !pair.name.empty())
+        next.unchecked = seen.node().name;
     } else {
-      matched_.insert({their_name, name_with_trips(their_name, seen.trips)});
-      report_.tensors.push_back(compare(seen, ours, theirs, next));
+      matched_.insert({pair.name, name_with_trips(pair.name, seen.trips)});
+      report_.tensors.push_back(compare(seen, decoded(ours, pair), theirs, next, pair));
       positions_.push_back(seen.position);
-      if (theirs.shape() == ours.shape())
-        value = theirs.dtype() == ours.dtype() ? theirs : theirs.cast(ours.dtype());
+      if (theirs.shape() == ours.shape()) {
+        value = pair.coding && !is_float(ours.dtype()) ? pair.coding->encode(theirs)
+                : theirs.dtype() == ours.dtype()       ? theirs
+                                                       : theirs.cast(ours.dtype());
+      }
       next.unchecked.clear();
     }
     next.ours = seen.known;
@@ -160,9 +173,47 @@ class Differ {
     live_.add(seen, std::move(next));
   }
 
+  static Tensor decoded(const Tensor& tensor, const Pairing::Pair& pair) {
+    return pair.coding && tensor.defined() && !is_float(tensor.dtype())
+               ? pair.coding->decode(tensor)
+               : tensor;
+  }
+
+  struct Tolerance {
+    double atol = 0;
+    double own_rtol = 0;
+    double wide_rtol = 0;  ///< For what is only inherited.
+  };
+
+  Tolerance tolerance_for(const Seen& seen, DType precision, const StandIn& inputs,
+                          const Coding* coding) {
+    if (is_float(precision))
+      precision = coarser(precision, precision_ == DType::kFloat32 ? precision : precision_);
+    coarsest_ = coarser(coarsest_, precision);
+    const double scale =
+        may_cancel(seen.node().op->name) ? inputs.size : std::min(inputs.size, 1.0);
+    Tolerance fitting{defaults_for(precision).atol * scale, defaults_for(precision).rtol,
+                      is_float(precision) ? kInheritedWidening * defaults_for(coarsest_).rtol : 0};
+    // One value that rounds the other way moves many later ones by a level.
+    const bool is_levels = !is_float(precision) && rounds_to_levels(seen.node());
+    if (is_levels) fitting.atol = 1;
+    if (rounded_ || pairing_.across_quantization())
+      fitting.wide_rtol = kInheritedWidening * kQuantizedRtol;
+    if (pairing_.across_quantization() && is_float(precision)) {
+      fitting.own_rtol = kQuantizedRtol;
+      if (coding && std::isfinite(coding->level())) fitting.atol += coding->level();
+    }
+    return {options_.atol.value_or(fitting.atol), options_.rtol.value_or(fitting.own_rtol),
+            options_.rtol.value_or(fitting.wide_rtol)};
+  }
+
   TensorDiff compare(const Seen& seen, const Tensor& ours, const Tensor& theirs,
-                     const StandIn& inputs) {
-    TensorDiff row{seen.describe()};
+                     const StandIn& inputs, const Pairing::Pair& pair) {
+    TensorDiff row{seen.describe(), pair.name};
+    if (pair.maker != kNone) {
+      row.node = seen.graph().nodes[pair.maker].name;
+      row.op = seen.graph().nodes[pair.maker].op->name;
+    }
     row.verdict = "differs";
     culprits_.push_back(row.node);
     if (ours.shape() != theirs.shape()) {
@@ -172,20 +223,16 @@ class Differ {
       if (std::exchange(diverged_, true)) row.verdict = "inherited";
       return row;
     }
-    DType precision = coarser(ours.dtype(), theirs.dtype());
-    if (is_float(precision))
-      precision = coarser(precision, precision_ == DType::kFloat32 ? precision : precision_);
-    coarsest_ = coarser(coarsest_, precision);
-    const double scale = may_cancel(row.op) ? inputs.size : std::min(inputs.size, 1.0);
-    const double atol = options_.atol.value_or(defaults_for(precision).atol * scale);
-    const double wide_rtol = options_.rtol.value_or(
-        is_float(precision) ? kInheritedWidening * defaults_for(coarsest_).rtol : 0);
+    const Tolerance tolerance =
+        tolerance_for(seen, coarser(ours.dtype(), theirs.dtype()), inputs, pair.coding);
+    const double atol = tolerance.atol;
+    const double wide_rtol = tolerance.wide_rtol;
     const bool half = defaults_for(coarsest_).rtol >= defaults_for(DType::kFloat16).rtol;
     const auto measure = [&](const Tensor& tensor) {
       return measure_error(tensor, theirs, atol, half);
     };
     row.rtol =
-        inputs.unchecked.empty() ? options_.rtol.value_or(defaults_for(precision).rtol) : wide_rtol;
+        inputs.unchecked.empty() || pairing_.across_quantization() ? tolerance.own_rtol : wide_rtol;
 
     const Measured whole = measure(ours);
     row.error = whole.error;
@@ -195,14 +242,15 @@ class Differ {
     } else if (inputs.is_ours) {
       own = whole;
       row.inherited = 0;
-    } else if (const Tensor again = run_again(seen, &StandIn::known); again.defined()) {
+    } else if (const Tensor again = decoded(run_again(seen, &StandIn::known), pair);
+               again.defined()) {
       own = measure(again);
       row.inherited = measure_error(ours, again, 0, half).error.max_abs;
     }
     // A kernel may go wrong only as it runs in the plan: fused, in place or in another layout.
     if (own && seen.step && whole.needed_rtol > row.rtol &&
         (inputs.is_ours || own->needed_rtol <= row.rtol)) {
-      const Tensor alone = run_again(seen, &StandIn::ours);
+      const Tensor alone = decoded(run_again(seen, &StandIn::ours), pair);
       const Measured in_plan =
           alone.defined() ? measure_error(ours, alone, atol, half) : Measured{};
       if (in_plan.needed_rtol > row.rtol) {
@@ -257,6 +305,8 @@ class Differ {
   DebugSession& session_;
   Reference& reference_;
   const DiffOptions& options_;
+  Pairing pairing_;
+  bool rounded_ = false;              // A quantized tensor has gone by.
   DType precision_;                   // That which either side computes float32 tensors in.
   DType coarsest_ = DType::kFloat64;  // Of any tensor so far, whose rounding later ones inherit.
   LiveValues<StandIn> live_;

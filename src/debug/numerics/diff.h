@@ -26,6 +26,9 @@ class Reference {
   /// The value that it was computed from for one of its inputs, if it knows.
   virtual Tensor input(const std::string& name) = 0;
 
+  /// Null for stored tensors.
+  virtual const Program* program() const { return nullptr; }
+
   /// The coarsest type that it computes float32 tensors in.
   virtual DType precision() const { return DType::kFloat32; }
 };

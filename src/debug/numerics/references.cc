@@ -56,6 +56,7 @@ class RunningReference final : public Reference {
     return is_input ? session_.runner().boundary(found->second) : Tensor();
   }
 
+  const Program* program() const override { return session_.model().impl().program.get(); }
   DType precision() const override { return precision_of(session_.target().options()); }
 
  private:

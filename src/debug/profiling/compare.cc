@@ -134,6 +134,23 @@ std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& afte
   return {std::move(result), judge.undecided()};
 }
 
+/// Where a tensor happens to lie in the caches can move a step's time by a tenth, for as long as
+/// the memory lasts. So both sides work in the same memory.
+class SharedMemory {
+ public:
+  SharedMemory(GraphExecutor::Impl& a, GraphExecutor::Impl& b) : sides_{&a, &b} {
+    a.runner().share_memory(b.runner());
+  }
+  SharedMemory(const SharedMemory&) = delete;
+  SharedMemory& operator=(const SharedMemory&) = delete;
+  ~SharedMemory() {
+    for (GraphExecutor::Impl* side : sides_) side->release_memory();
+  }
+
+ private:
+  std::array<GraphExecutor::Impl*, 2> sides_;
+};
+
 void check(const CompareOptions& options) {
   check_not_negative("threshold", options.threshold);
   check_not_negative("min_share", options.min_share);
@@ -165,6 +182,7 @@ Comparison compare(DebugExecutor& before, DebugExecutor& after, const CompareOpt
   Profiler second(after.impl());
   before.impl().call([&] { first.warm_up(budget_us / 20); });
   after.impl().call([&] { second.warm_up(budget_us / 20); });
+  const SharedMemory shared(before.impl(), after.impl());
   const Stopwatch& watch = first.timer().watch();
   const int64_t start = watch.now();
   // Strictly by turns, so that each side always finds the caches as the other left them.

@@ -18,7 +18,8 @@ void fields(Io& io, TensorError& it) {
 template <class Io>
 void fields(Io& io, TensorDiff& it) {
   fields(io, static_cast<NodeOutput&>(it));
-  FIELD(verdict), FIELD(rtol), FIELD(error), FIELD(own), FIELD(inherited), FIELD(note);
+  FIELD(reference), FIELD(verdict), FIELD(rtol), FIELD(error), FIELD(own), FIELD(inherited),
+      FIELD(note);
 }
 
 template <class Io>
@@ -30,6 +31,17 @@ template <class Io>
 void fields(Io& io, DiffReport& it) {
   FIELD(model), FIELD(against), FIELD(first_divergence), FIELD(warnings);
   FIELD(unmatched), FIELD(only_reference), FIELD(tensors);
+}
+
+template <class Io>
+void fields(Io& io, TensorSensitivity& it) {
+  FIELD(name), FIELD(node), FIELD(op), FIELD(kind), FIELD(scale), FIELD(sqnr_db);
+  FIELD(output), FIELD(harm);
+}
+
+template <class Io>
+void fields(Io& io, SensitivityReport& it) {
+  FIELD(model), FIELD(quantized), FIELD(tensors);
 }
 
 template <class Io>
@@ -52,11 +64,12 @@ void fields(Io& io, CheckReport::Finding& it) {
 
 template <class Io>
 void fields(Io& io, CheckReport& it) {
-  FIELD(model), FIELD(first_inf), FIELD(first_nan), FIELD(first_nonfinite), FIELD(warnings),
-      FIELD(tensors);
+  FIELD(model), FIELD(first_inf), FIELD(first_nan), FIELD(first_nonfinite);
+  FIELD(first_bad_scale), FIELD(warnings), FIELD(tensors);
 }
 
 OPSCOPE_JSON_REPORT(DiffReport, "diff", "tensors")
+OPSCOPE_JSON_REPORT(SensitivityReport, "sensitivity", "tensors")
 OPSCOPE_JSON_REPORT(CheckReport, "check", "tensors")
 
 }  // namespace opscope

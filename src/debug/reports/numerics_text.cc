@@ -137,14 +137,14 @@ std::string DiffReport::to_table(const TableOptions& options) const {
 }
 
 std::string DiffReport::to_csv() const {
-  Columns columns = joined(output_columns(), {{"verdict"}, {"note"}});
+  Columns columns = joined(output_columns(), {{"reference"}, {"verdict"}, {"note"}});
   for (const char* title : {"rtol", "max_abs", "max_rel", "index", "rel_l2", "cosine", "sqnr_db",
                             "own_max_abs", "own_max_rel", "inherited"}) {
     columns.push_back({title, true});
   }
   Table table(columns);
   for (const TensorDiff& row : tensors) {
-    Cells cells = joined(output_cells(row), {row.verdict, row.note});
+    Cells cells = joined(output_cells(row), {row.reference, row.verdict, row.note});
     const TensorError& error = row.error;
     for (const double value :
          {row.rtol, error.max_abs, error.max_rel, static_cast<double>(error.index), error.rel_l2,
@@ -158,6 +158,43 @@ std::string DiffReport::to_csv() const {
 }
 
 std::string DiffReport::to_html() const { return html_page("diff.js", to_json()); }
+
+std::string SensitivityReport::to_table(const TableOptions& options) const {
+  Table table({{"tensor", false, 30},
+               {"kind"},
+               {"op", false, 10, 2},
+               {"scale", true, 0, 1},
+               {"own SQNR dB", true},
+               {"output SQNR dB", true},
+               {"output max abs", true, 0, 3}});
+  for (const TensorSensitivity& row : tensors) {
+    table.add_row({row.name, row.kind, row.op, brief(row.scale), strf("{:.1f}", row.sqnr_db),
+                   strf("{:.1f}", row.harm.sqnr_db), brief(row.harm.max_abs)});
+  }
+  return wrapped(strf("{} quantized one at a time, {}; the most harmful first",
+                      count_of(tensors.size(), "tensor"),
+                      quantized.empty() ? "to 8 bits" : "as in " + quantized),
+                 options.width) +
+         "\n" + table.to_text(options.width, options.max_rows);
+}
+
+std::string SensitivityReport::to_csv() const {
+  Table table({{"name"},
+               {"node"},
+               {"op"},
+               {"kind"},
+               {"output"},
+               {"scale", true},
+               {"sqnr_db", true},
+               {"output_sqnr_db", true},
+               {"output_max_abs", true}});
+  for (const TensorSensitivity& row : tensors) {
+    table.add_row({row.name, row.node, row.op, row.kind, row.output, number_cell(row.scale),
+                   number_cell(row.sqnr_db), number_cell(row.harm.sqnr_db),
+                   number_cell(row.harm.max_abs)});
+  }
+  return table.to_csv();
+}
 
 std::string CheckReport::to_table(const TableOptions& options) const {
   std::size_t focus = SIZE_MAX;
@@ -207,6 +244,7 @@ std::string CheckReport::to_table(const TableOptions& options) const {
          listed("NaNs that are guarded by IsNaN and Where", by_origin["guarded"], options.width) +
          listed("Would overflow float16", too_large, options.width) +
          warning_lines(warnings, options.width) +
+         (first_bad_scale ? describe_finding("bad scale", first_bad_scale, options.width) : "") +
          describe_finding("Inf", first_inf, options.width) +
          describe_finding("NaN", first_nan, options.width);
 }

@@ -15,8 +15,8 @@ bool Matcher::start_at(NodeId id) {
 bool Matcher::is_free(NodeId id) const {
   if (id == kNone || is_claimed(id)) return false;
   const ResolvedNode& candidate = node(id);
-  return !candidate.op->custom && candidate.op->shapes && candidate.outputs.size() == 1 &&
-         target_.wants_device(candidate) == on_device_;
+  return candidate.op->domain.empty() && !candidate.op->custom && candidate.op->shapes &&
+         candidate.outputs.size() == 1 && target_.wants_device(candidate) == on_device_;
 }
 
 NodeId Matcher::sole_reader(const Chain& chain) const {
@@ -28,9 +28,7 @@ NodeId Matcher::sole_reader(const Chain& chain) const {
 NodeId Matcher::sole_source(ValueId id) const {
   if (id == kNone || stage_[id].constant || stage_.readers(id).size() != 1) return kNone;
   const NodeId producer = stage_.graph().values[id].producer;
-  const std::vector<int>& stage_of = stage_.program().stage_of;
-  return is_free(producer) && stage_of[producer] == stage_of[stage_.readers(id)[0]] ? producer
-                                                                                    : kNone;
+  return is_free(producer) && is_in_stage(producer) ? producer : kNone;
 }
 
 ValueId Matcher::other_input(NodeId id, ValueId known) const {

@@ -24,6 +24,7 @@ class Matcher {
 
   BoundStage& stage() const { return stage_; }
   const ResolvedNode& node(NodeId id) const { return stage_.graph().nodes[id]; }
+  bool is_in_stage(NodeId id) const { return stage_.program().stage_of[id] == stage_.index(); }
   bool enabled(std::string_view fusion) const { return target_.fuses(fusion); }
 
   /// Whether a pattern may start at this node. If so, only nodes on its device are matched.
@@ -85,6 +86,17 @@ std::optional<Group> match_split_activation(Matcher& matcher, NodeId id);
 
 /// Conv, MatMul or Gemm, with the batch norm, bias, residual and activation that follow it.
 std::optional<Group> match_product(Matcher& matcher, NodeId id);
+
+/// Adds those to a group whose inputs are as for `fused::kConv`, and whose nodes so far are
+/// `chain`. Fails for a Gemm whose C is not a plain bias.
+Chain take_epilogue(Matcher& matcher, Group& group, Chain chain, bool is_conv);
+
+/// A product, an Add or a MaxPool of dequantized tensors, with any QuantizeLinear after it; or a
+/// product of integers, with the scaling after it.
+std::optional<Group> match_integer_op(Matcher& matcher, NodeId id);
+
+/// Moves a DequantizeLinear that all its readers bypass into the first of them.
+void absorb_dequantizers(const BoundStage& stage, std::vector<Group>& groups);
 
 /// From the product of q and k to the product with v.
 std::optional<Group> match_attention(Matcher& matcher, NodeId id);

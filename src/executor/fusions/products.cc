@@ -7,27 +7,21 @@ namespace {
 
 class Epilogue {
  public:
-  Epilogue(Matcher& matcher, NodeId product)
+  Epilogue(Matcher& matcher, Group& group, Chain chain, bool is_conv)
       : m_(matcher),
         stage_(matcher.stage()),
-        group_(Group::of(stage_.graph(), product)),
-        chain_(matcher.extend({}, product)),
-        is_conv_(group_.op == "Conv"),
-        shape_(stage_[chain_.value].shape) {
-    group_.op = is_conv_ ? fused::kConv : fused::kMatMul;
-    group_.inputs.resize(fused::kScale + 1, kNone);
-  }
+        group_(group),
+        chain_(std::move(chain)),
+        is_conv_(is_conv),
+        shape_(stage_[chain_.value].shape) {}
 
-  std::optional<Group> grow() && {
-    if (!is_conv_ && !has_plain_bias()) return std::nullopt;
+  Chain grow() && {
+    if (!is_conv_ && !has_plain_bias()) return {};
     attempt("bias", &Epilogue::take_bias);
-    attempt("batch_norm", &Epilogue::take_batch_norm);
+    if (group_.op == fused::kConv) attempt("batch_norm", &Epilogue::take_batch_norm);
     attempt("residual", &Epilogue::take_residual);
     attempt("activation", &Epilogue::take_activation);
-    if (chain_.nodes.size() == 1) return std::nullopt;
-    group_.nodes = chain_.nodes;
-    group_.outputs = {chain_.value};
-    return std::move(group_);
+    return std::move(chain_);
   }
 
  private:
@@ -72,7 +66,7 @@ class Epilogue {
   Chain take_batch_norm(const Chain& from) {
     Chain longer = m_.then(from, "BatchNormalization");
     const ValueId bias = group_.inputs[fused::kBias];
-    if (!longer || !is_conv_ || !stage_[group_.inputs[1]].constant ||
+    if (!longer || !stage_[group_.inputs[1]].constant ||
         (bias != kNone && !stage_[bias].constant)) {
       return {};
     }
@@ -116,7 +110,7 @@ class Epilogue {
 
   Matcher& m_;
   BoundStage& stage_;
-  Group group_;
+  Group& group_;
   Chain chain_;
   bool is_conv_;
   Shape shape_;
@@ -124,12 +118,24 @@ class Epilogue {
 
 }  // namespace
 
+Chain take_epilogue(Matcher& matcher, Group& group, Chain chain, bool is_conv) {
+  return Epilogue(matcher, group, std::move(chain), is_conv).grow();
+}
+
 std::optional<Group> match_product(Matcher& matcher, NodeId id) {
   if (!matcher.is(id, "Conv") && !matcher.is(id, "MatMul") && !matcher.is(id, "Gemm")) {
     return std::nullopt;
   }
   if (matcher.stage()[matcher.node(id).outputs[0]].dtype != DType::kFloat32) return std::nullopt;
-  return Epilogue(matcher, id).grow();
+  Group group = Group::of(matcher.stage().graph(), id);
+  const bool is_conv = group.op == "Conv";
+  group.op = is_conv ? fused::kConv : fused::kMatMul;
+  group.inputs.resize(fused::kConvInputs, kNone);
+  const Chain chain = take_epilogue(matcher, group, matcher.extend({}, id), is_conv);
+  if (chain.nodes.size() < 2) return std::nullopt;
+  group.nodes = chain.nodes;
+  group.outputs = {chain.value};
+  return group;
 }
 
 }  // namespace opscope

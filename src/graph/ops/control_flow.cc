@@ -38,6 +38,26 @@ DTypes loop_dtypes(const TypeContext& op) {
   return {found.begin() + 1, found.end()};
 }
 
+DTypes scan_body_inputs(const TypeContext& op) {
+  const int64_t scanned = op.attrs.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > std::ssize(op.inputs))
+    throw invalid("num_scan_inputs is {}; expected 1 to {}", scanned, op.inputs.size());
+  DTypes dtypes(op.inputs.size());
+  for (std::size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = op.dtype(i);
+  return dtypes;
+}
+
+DTypes scan_dtypes(const TypeContext& op) {
+  DTypes expected = scan_body_inputs(op);
+  expected.resize(expected.size() - op.attrs.integer("num_scan_inputs"));
+  const DTypes& found = op.subgraph_outputs[0];
+  if (found.size() < expected.size() ||
+      !std::equal(expected.begin(), expected.end(), found.begin()))
+    throw invalid("the body gives {}; expected the state {} first", describe(found),
+                  describe(expected));
+  return found;
+}
+
 }  // namespace
 
 void define_control_flow_ops(OpDefs& ops) {
@@ -53,6 +73,14 @@ void define_control_flow_ops(OpDefs& ops) {
                  .dtypes = loop_dtypes,
                  .flops = no_flops,
                  .subgraph_inputs = loop_body_inputs});
+  ops.push_back(
+      {.name = "Scan",
+       .signature = "inputs*:any -> outputs*:any",
+       .attrs = "body:graph num_scan_inputs:int scan_input_axes?:ints scan_input_directions?:ints "
+                "scan_output_axes?:ints scan_output_directions?:ints",
+       .dtypes = scan_dtypes,
+       .flops = no_flops,
+       .subgraph_inputs = scan_body_inputs});
 }
 
 }  // namespace opscope

@@ -79,36 +79,6 @@ Shapes gather_shapes(const OpContext& op) {
   return {result};
 }
 
-Shapes gather_elements_shapes(const OpContext& op) {
-  const int axis = op.axis(0);
-  op.expect_rank(1, op.rank(0), op.rank(0));
-  for (int d = 0; d < op.rank(0); ++d) {
-    if (d != axis && op.shape(1)[d] > op.shape(0)[d]) {
-      throw invalid("the indices have size {} on axis {}; expected at most {}", op.shape(1)[d], d,
-                    op.shape(0)[d]);
-    }
-  }
-  return {op.shape(1)};
-}
-
-Shapes gather_nd_shapes(const OpContext& op) {
-  op.expect_rank(0, 1);
-  op.expect_rank(1, 1);
-  const Shape& data = op.shape(0);
-  const Shape& indices = op.shape(1);
-  const int64_t batch = op.attrs().integer("batch_dims");
-  if (batch < 0 || batch >= std::min(op.rank(0), op.rank(1)) ||
-      !std::equal(data.begin(), data.begin() + batch, indices.begin())) {
-    throw invalid("expected both inputs to share {} leading sizes, and to have more", batch);
-  }
-  if (indices.back() < 1 || indices.back() > op.rank(0) - batch) {
-    throw invalid("each index has {} parts; expected 1 to {}", indices.back(), op.rank(0) - batch);
-  }
-  Shape result(indices.begin(), indices.end() - 1);
-  result.insert(result.end(), data.begin() + batch + indices.back(), data.end());
-  return {result};
-}
-
 Shapes tile_shapes(const OpContext& op) {
   Shape result = op.ints(1);
   if (rank_of(result) != op.rank(0)) {
@@ -138,6 +108,36 @@ Shapes pad_shapes(const OpContext& op) {
 }
 
 }  // namespace
+
+Shapes gather_elements_shapes(const OpContext& op) {
+  const int axis = op.axis(0);
+  op.expect_rank(1, op.rank(0), op.rank(0));
+  for (int d = 0; d < op.rank(0); ++d) {
+    if (d != axis && op.shape(1)[d] > op.shape(0)[d]) {
+      throw invalid("the indices have size {} on axis {}; expected at most {}", op.shape(1)[d], d,
+                    op.shape(0)[d]);
+    }
+  }
+  return {op.shape(1)};
+}
+
+Shapes gather_nd_shapes(const OpContext& op) {
+  op.expect_rank(0, 1);
+  op.expect_rank(1, 1);
+  const Shape& data = op.shape(0);
+  const Shape& indices = op.shape(1);
+  const int64_t batch = op.attrs().integer("batch_dims");
+  if (batch < 0 || batch >= std::min(op.rank(0), op.rank(1)) ||
+      !std::equal(data.begin(), data.begin() + batch, indices.begin())) {
+    throw invalid("expected both inputs to share {} leading sizes, and to have more", batch);
+  }
+  if (indices.back() < 1 || indices.back() > op.rank(0) - batch) {
+    throw invalid("each index has {} parts; expected 1 to {}", indices.back(), op.rank(0) - batch);
+  }
+  Shape result(indices.begin(), indices.end() - 1);
+  result.insert(result.end(), data.begin() + batch + indices.back(), data.end());
+  return {result};
+}
 
 Ints pad_amounts(const OpContext& op) {
   const std::optional<Ints> given = op.ints("pads", 1);
@@ -202,6 +202,11 @@ void define_data_ops(OpDefs& ops) {
     if (op.has(1)) op.expect_one_element(1);
     return same_shape(op);
   });
+  // Every value here is a tensor, so an optional one is there unless its input is omitted.
+  ops.push_back({.name = "OptionalHasElement",
+                 .signature = "input?:any -> output:bool",
+                 .value = [](const OpContext& op) { return Tensor::from({}, {op.has(0)}); }});
+  add("OptionalGetElement", "input:T -> output:T", "", same_shape).view = reshaped_view;
   add("NonZero", "X:any -> Y:int64", "", nullptr);
 }
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "graph/op_def.h"
+#include "graph/composite.h"
 
 namespace opscope {
 
@@ -17,8 +17,39 @@ void define_window_ops(OpDefs& ops);
 void define_reduction_ops(OpDefs& ops);
 void define_control_flow_ops(OpDefs& ops);
 void define_checkpoint_ops(OpDefs& ops);
+void define_einsum_op(OpDefs& ops);
+void define_normalization_ops(OpDefs& ops);
+void define_attention_ops(OpDefs& ops);
+void define_quantized_ops(OpDefs& ops);
+void define_microsoft_ops(OpDefs& ops);
+void define_microsoft_quantized_ops(OpDefs& ops);
+void define_indexing_ops(OpDefs& ops);
+void define_sampling_ops(OpDefs& ops);
+void define_signal_ops(OpDefs& ops);
+void define_recurrent_ops(OpDefs& ops);
 
 inline constexpr const char* kOwnDomain = "opscope";
+inline constexpr const char* kMicrosoftDomain = "com.microsoft";
+inline constexpr const char* kConvAttrs =
+    "kernel_shape?:ints group?:int auto_pad?:string dilations?:ints pads?:ints strides?:ints";
+
+/// Adds ops with the same `types` and domain, each by its shape function or as a composite.
+struct Adder {
+  OpDefs& ops;
+  DTypeSet types;
+  const char* domain;
+
+  OpDef& operator()(std::string name, std::string signature, std::string attrs,
+                    std::function<Shapes(const OpContext&)> shapes) const;
+  OpDef& operator()(std::string name, std::string signature, std::string attrs,
+                    std::function<Parts(Composite&)> expand) const;
+};
+inline Adder adder(OpDefs& ops, DTypeSet types, const char* domain = "") {
+  return {ops, types, domain};
+}
+
+/// The attribute `dtype`; else the first input's, or float32.
+DTypes stated_or_first_dtype(const TypeContext& op);
 
 /// Every output has the first input's shape.
 Shapes same_shape(const OpContext& op);
@@ -60,8 +91,16 @@ struct Window {
 
   int rank() const { return rank_of(input); }
 };
-Window conv_window(const OpContext& op);
 Window pool_window(const OpContext& op);
+
+/// For ConvTranspose, MaxUnpool and Col2Im: the window of the op that they undo. Its input is their
+/// output, and its output their input.
+Window transposed_window(const OpContext& op);
+Window unpool_window(const OpContext& op);
+Window column_window(const OpContext& op);
+
+/// A convolution whose filters are this input.
+Window conv_window(const OpContext& op, int filters = 1);
 
 /// The axes that a Reduce op, ArgMax, ArgMin or a global pool reduces.
 std::vector<bool> reduced_axes(const OpContext& op);
@@ -79,5 +118,37 @@ AxisSplit softmax_split(const OpContext& op);
 
 /// Pad's amounts: for every axis the one before, then for every axis the one after.
 Ints pad_amounts(const OpContext& op);
+
+Shapes gather_elements_shapes(const OpContext& op);
+Shapes gather_nd_shapes(const OpContext& op);
+
+enum class Reduction : std::uint8_t { kReplace, kAdd, kMul, kMax, kMin };
+Reduction scatter_reduction(const OpContext& op);
+
+struct Fourier {
+  int axis = 0;
+  int64_t length = 0;  ///< Of the whole signal.
+  bool inverse = false;
+  bool one_sided = false;
+};
+Fourier fourier(const OpContext& op);
+
+struct LinearAttention {
+  int64_t batch = 0;
+  int64_t tokens = 0;
+  int64_t query_heads = 0;
+  int64_t key_heads = 0;
+  int64_t state_heads = 0;
+  int64_t output_heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+};
+LinearAttention linear_attention(const OpContext& op);
+
+/// Over the axes from `axis` on. The attribute `epsilon` overrides the one given.
+Part normalize_rms(Composite& c, const Part& x, const Part& scale, int axis, float epsilon);
+
+/// In float32. `a` and `b` are each a tensor, its scale and its zero point.
+Part scaled_integer_matmul(Composite& c, const Parts& a, const Parts& b);
 
 }  // namespace opscope

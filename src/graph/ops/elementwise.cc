@@ -23,12 +23,16 @@ void define_unary(OpDefs& ops) {
   for (const std::string_view name : split("Abs Neg Sign Relu Erf", ' ')) add(name, kNumbers);
   for (const std::string_view name :
        split("Exp Log Sqrt Reciprocal Sin Cos Tanh Sigmoid Floor Ceil Round Softplus Softsign "
-             "HardSwish Mish",
+             "HardSwish Mish Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Expm1 Log1p",
              ' ')) {
     add(name, kFloats);
   }
-  for (const char* name : {"LeakyRelu", "Elu", "Swish"}) add(name, kFloats, "alpha?:float");
+  for (const char* name : {"LeakyRelu", "Elu", "Celu", "Swish", "ThresholdedRelu"})
+    add(name, kFloats, "alpha?:float");
   add("HardSigmoid", kFloats, "alpha?:float beta?:float");
+  add("Selu", kFloats, "alpha?:float gamma?:float");
+  add("Shrink", kNumbers, "bias?:float lambd?:float");
+  add("BitwiseNot", kIntegers);
   add("Not", only(DType::kBool));
   add("IsNaN", kFloats, "", "X:T -> Y:bool");
   add("IsInf", kFloats, "detect_negative?:int detect_positive?:int", "X:T -> Y:bool");
@@ -62,11 +66,25 @@ void define_broadcasting(OpDefs& ops) {
   add("Mod", "A:T B:T -> C:T", kNumbers, "fmod?:int");
   add("Pow", "X:T Y:number -> Z:T", kNumbers);
   add("Max Min Sum", "data*:T -> result:T", kNumbers);
+  add("BitwiseAnd BitwiseOr BitwiseXor", "A:T B:T -> C:T", kIntegers);
+  add("BitShift", "X:T Y:T -> Z:T", kIntegers, "direction:string");
   add("And Or Xor", "A:T B:T -> C:T", only(DType::kBool));
   add("Equal", "A:T B:T -> C:bool", kAnyType);
   add("Less LessOrEqual Greater GreaterOrEqual", "A:T B:T -> C:bool", kNumbers);
   add("Where", "condition:bool X:T Y:T -> output:T", kAnyType);
   add("PRelu", "X:T slope:T -> Y:T", kNumbers);
+}
+
+Parts mean(Composite& c) {
+  Part sum = c.in(0);
+  for (int i = 1; i < c.op.input_count(); ++i) sum = c("Add", {sum, c.in(i)});
+  return {c.with("Div", sum, c.op.input_count())};
+}
+
+DTypes bit_cast_dtypes(const TypeContext& op) {
+  const DType to = op.attrs.dtype("to");
+  if (size_of(to) == size_of(op.dtype(0))) return {to};
+  throw invalid("attribute 'to': expected a dtype as wide as {}, found {}", op.dtype(0), to);
 }
 
 constexpr const char* kFloat8Attrs = "saturate?:int round_mode?:string";
@@ -85,6 +103,9 @@ void expect_broadcasts_to(const OpContext& op, int input, const Shape& target) {
 void define_elementwise_ops(OpDefs& ops) {
   define_unary(ops);
   define_broadcasting(ops);
+  adder(ops, kFloats)("Mean", "data*:T -> mean:T", "", mean);
+  adder(ops, kAnyType)("BitCast", "input:any -> output:any", "to:dtype", same_shape).dtypes =
+      bit_cast_dtypes;
   ops.push_back({
       .name = "Cast",
       .signature = "input:any -> output:any",

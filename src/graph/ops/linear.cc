@@ -64,6 +64,14 @@ Strides MatMulGeometry::matrix_strides(const OpContext& op, int input,
 }
 
 void define_linear_ops(OpDefs& ops) {
+  adder(ops, kFloats)("Det", "X:T -> Y:T", "", [](const OpContext& op) {
+    op.expect_rank(0, 2);
+    Shape shape = op.shape(0);
+    shape.back() = shape[shape.size() - 2];
+    op.expect_shape(0, shape);
+    shape.resize(shape.size() - 2);
+    return Shapes{shape};
+  });
   ops.push_back({
       .name = "MatMul",
       .signature = "A:T B:T -> Y:T",

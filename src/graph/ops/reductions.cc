@@ -37,8 +37,9 @@ Shapes layer_norm_shapes(const OpContext& op) {
 }
 
 Shapes batch_norm_shapes(const OpContext& op) {
-  if (op.attrs().flag("training_mode") || op.output_count > 1) {
-    throw unsupported("expected inference, found training mode");
+  if (op.output_count > (op.attrs().flag("training_mode") ? 3 : 1)) {
+    throw unsupported("expected one output, or up to three with training_mode; found {}",
+                      op.output_count);
   }
   op.expect_rank(0, 2);
   for (int input = 1; input < op.input_count(); ++input) {
@@ -47,7 +48,7 @@ Shapes batch_norm_shapes(const OpContext& op) {
                     op.node->inputs[input], op.shape(input), op.shape(0)[1]);
     }
   }
-  return same_shape(op);
+  return {op.shape(0), op.shape(1), op.shape(1)};
 }
 
 template <int64_t kEach>
@@ -89,7 +90,9 @@ void define_reduction_ops(OpDefs& ops) {
                .types = kNumbers,
                .attrs = "axes?:ints keepdims?:int noop_with_empty_axes?:int",
                .shapes = reduce_shapes};
-  add("ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare", reduce);
+  add("ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum "
+      "ReduceLogSumExp",
+      reduce);
   reduce.types = kAnyType;
   add("ReduceMax ReduceMin", reduce);
   add("GlobalAveragePool GlobalMaxPool",
@@ -97,14 +100,14 @@ void define_reduction_ops(OpDefs& ops) {
   add("ArgMax ArgMin", {.signature = "data:number -> reduced:int64",
                         .attrs = "axis?:int keepdims?:int select_last_index?:int",
                         .shapes = reduce_shapes});
-  add("CumSum", {.signature = "x:T axis!:index -> y:T",
-                 .types = kNumbers,
-                 .attrs = "exclusive?:int reverse?:int",
-                 .shapes = [](const OpContext& op) {
-                   op.expect_one_element(1);
-                   normalize_axis(op.ints(1)[0], op.rank(0));
-                   return same_shape(op);
-                 }});
+  add("CumSum CumProd", {.signature = "x:T axis!:index -> y:T",
+                         .types = kNumbers,
+                         .attrs = "exclusive?:int reverse?:int",
+                         .shapes = [](const OpContext& op) {
+                           op.expect_one_element(1);
+                           normalize_axis(op.ints(1)[0], op.rank(0));
+                           return same_shape(op);
+                         }});
   add("Softmax LogSoftmax", {.signature = "input:T -> output:T",
                              .types = kFloats,
                              .attrs = "axis?:int",

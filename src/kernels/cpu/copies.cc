@@ -7,8 +7,6 @@
 namespace opscope {
 namespace {
 
-using Copy = std::function<void(const void* from, void* to)>;
-
 /// For 4-byte elements whose source is contiguous along `across`, and destination along `along`.
 Copy transposing_copy(const Shape& shape, const Strides& from, const Strides& to, int across,
                       int along) {
@@ -32,28 +30,6 @@ Copy transposing_copy(const Shape& shape, const Strides& from, const Strides& to
         });
       }
     });
-  };
-}
-
-Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to) {
-  const StridedCopy copy(size_of(dtype), shape, from, to);
-  const StridedLoop<2>& loop = copy.loop();
-  if (size_of(dtype) == 4 && loop.count() > 0 && loop.row().strides[0] > 1 &&
-      loop.row().strides[1] == 1) {
-    // In terms of the merged axes, which make the planes as large as they can be.
-    Shape sizes{loop.row().size};
-    std::array<Strides, 2> strides{Strides{loop.row().strides[0]}, Strides{1}};
-    int across = 0;
-    for (const auto& axis : loop.outer()) {
-      if (axis.strides[0] == 1) across = rank_of(sizes);
-      sizes.push_back(axis.size);
-      for (const int k : {0, 1}) strides[k].push_back(axis.strides[k]);
-    }
-    if (across > 0) return transposing_copy(sizes, strides[0], strides[1], across, 0);
-  }
-  return [copy](const void* source, void* destination) {
-    parallel_for(copy.loop().count(), 2 * kElementsPerThread,
-                 [&](int64_t begin, int64_t end) { copy.part(source, destination, begin, end); });
   };
 }
 
@@ -91,6 +67,28 @@ KernelOrReason prepare_concat(const KernelRequest& request) {
 }
 
 }  // namespace
+
+Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to) {
+  const StridedCopy copy(size_of(dtype), shape, from, to);
+  const StridedLoop<2>& loop = copy.loop();
+  if (size_of(dtype) == 4 && loop.count() > 0 && loop.row().strides[0] > 1 &&
+      loop.row().strides[1] == 1) {
+    // In terms of the merged axes, which make the planes as large as they can be.
+    Shape sizes{loop.row().size};
+    std::array<Strides, 2> strides{Strides{loop.row().strides[0]}, Strides{1}};
+    int across = 0;
+    for (const auto& axis : loop.outer()) {
+      if (axis.strides[0] == 1) across = rank_of(sizes);
+      sizes.push_back(axis.size);
+      for (const int k : {0, 1}) strides[k].push_back(axis.strides[k]);
+    }
+    if (across > 0) return transposing_copy(sizes, strides[0], strides[1], across, 0);
+  }
+  return [copy](const void* source, void* destination) {
+    parallel_for(copy.loop().count(), 2 * kElementsPerThread,
+                 [&](int64_t begin, int64_t end) { copy.part(source, destination, begin, end); });
+  };
+}
 
 void add_copy_kernels(KernelRegistry& registry) {
   registry.add(fused::kCopy, "highway.copy", prepare_copy);

@@ -15,6 +15,15 @@ const KernelRegistry& cpu_kernels() {
     add_bottleneck_kernels(kernels);
     add_winograd_kernels(kernels);
     add_gemm_conv_kernels(kernels);
+    add_integer_matmul_kernels(kernels);
+    add_integer_window_kernels(kernels);
+    add_quantize_kernels(kernels);
+    add_conversion_kernels(kernels);
+    add_gather_kernels(kernels);
+    add_ranking_kernels(kernels);
+    add_resize_kernels(kernels);
+    add_recurrent_kernels(kernels);
+    add_transposed_conv_kernels(kernels);
 #ifdef OPSCOPE_HAS_ONEDNN
     add_onednn_kernels(kernels);
 #endif

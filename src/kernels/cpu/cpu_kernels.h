@@ -18,6 +18,30 @@ void add_bottleneck_kernels(KernelRegistry& registry);
 void add_winograd_kernels(KernelRegistry& registry);
 void add_gemm_conv_kernels(KernelRegistry& registry);
 void add_onednn_kernels(KernelRegistry& registry);
+void add_integer_matmul_kernels(KernelRegistry& registry);
+void add_integer_window_kernels(KernelRegistry& registry);
+void add_quantize_kernels(KernelRegistry& registry);
+void add_conversion_kernels(KernelRegistry& registry);
+void add_gather_kernels(KernelRegistry& registry);
+void add_ranking_kernels(KernelRegistry& registry);
+void add_resize_kernels(KernelRegistry& registry);
+void add_recurrent_kernels(KernelRegistry& registry);
+void add_transposed_conv_kernels(KernelRegistry& registry);
+
+/// A kernel whose output, and whose first input, are compact in the order that the input has now.
+Kernel following_input(const KernelRequest& request);
+
+/// A copy between two layouts of one shape, on as many threads as it deserves.
+using Copy = std::function<void(const void* from, void* to)>;
+Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to);
+
+struct NamedKernel {
+  std::string name;
+  Kernel kernel;
+};
+
+/// For an op on 16-bit floats: a float32 kernel between conversions, if one takes it.
+std::optional<NamedKernel> prepare_widened(const KernelRequest& request);
 
 /// Elements that a thread must have, in a pass bound by memory, to be worth its start.
 inline constexpr int64_t kElementsPerThread = 16384;

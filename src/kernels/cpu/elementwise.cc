@@ -7,15 +7,6 @@
 namespace opscope {
 namespace {
 
-/// A kernel whose output, and whose first input, are compact in the order that the input has now.
-Kernel following_input(const KernelRequest& request) {
-  Kernel kernel;
-  kernel.variant = simd_target();
-  kernel.output_strides = strides_in_order(request.shape(0), elementwise_order(request));
-  kernel.input(0) = {.strides = kernel.output_strides, .in_place = true};
-  return kernel;
-}
-
 KernelOrReason prepare_unary(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const std::optional<Unary> known = unary_of(request);
@@ -94,6 +85,14 @@ KernelOrReason prepare_batch_norm(const KernelRequest& request) {
 }
 
 }  // namespace
+
+Kernel following_input(const KernelRequest& request) {
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.output_strides = strides_in_order(request.shape(0), elementwise_order(request));
+  kernel.input(0) = {.strides = kernel.output_strides, .in_place = true};
+  return kernel;
+}
 
 void add_elementwise_kernels(KernelRegistry& registry) {
   registry.add(kUnaryOps, "highway.unary", prepare_unary);

@@ -123,6 +123,17 @@ Rows GemmPlan::fetch(const MatrixView& block, float* buffer) const {
   return {buffer, buffer_stride()};
 }
 
+void PackedProduct::operator()(const float* a, const GemmOperands& operands, float* scratch) const {
+  parallel_parts(plan_.parts(), [&](int part) {
+    GemmOperands own = operands;
+    own.panels += plan_.columns(part).begin * k_;
+    plan_.run(plan_.rows(part), plan_.columns(part), own, [&](Range rows, Range depths) {
+      return plan_.fetch(MatrixView{a, 0, 0, k_, 1}.part(rows, depths),
+                         scratch + part * plan_.buffer_size());
+    });
+  });
+}
+
 void GemmPlan::multiply(const GemmOperands& operands, Rows a, Range rows, Range columns,
                         Range depths) const {
   const int64_t width = kernels_->panel_width;

@@ -106,4 +106,19 @@ class GemmPlan {
   int64_t block_depth_ = 0;
 };
 
+/// A row-major [m,k] matrix times packed weights, on as many threads as it deserves.
+class PackedProduct {
+ public:
+  PackedProduct(int64_t m, int64_t k, int64_t n, int threads) : plan_(m, k, n, threads), k_(k) {}
+
+  int64_t scratch_floats() const { return plan_.parts() * plan_.buffer_size(); }
+
+  /// `operands.panels` are those of all the columns.
+  void operator()(const float* a, const GemmOperands& operands, float* scratch) const;
+
+ private:
+  GemmPlan plan_;
+  int64_t k_;
+};
+
 }  // namespace opscope

@@ -78,11 +78,73 @@ void run_loop(const ReferenceCall& call) {
   }
 }
 
+/// The entry for one scanned input or output in a list such as scan_input_axes.
+int64_t listed(const ReferenceCall& call, const char* attribute, int index) {
+  const Ints values = call.attrs().integers(attribute, Ints(index + 1));
+  if (index < std::ssize(values)) return values[index];
+  throw invalid("attribute '{}': expected a value for each scanned tensor, found {}", attribute,
+                values);
+}
+
+/// A view with one axis moved to another place.
+Strided moved(const Strided& x, int from, int to) {
+  Layout layout{x.shape, x.strides};
+  for (Ints* values : {&layout.shape, &layout.strides}) {
+    const int64_t value = (*values)[from];
+    values->erase(values->begin() + from);
+    values->insert(values->begin() + to, value);
+  }
+  return x.view(std::move(layout));
+}
+
+void run_scan(const ReferenceCall& call) {
+  const auto count = static_cast<int>(call.op.node->inputs.size());
+  const auto carried = static_cast<int>(count - call.attrs().integer("num_scan_inputs"));
+  std::vector<Tensor> inputs(count);
+  for (int i = 0; i < count; ++i) inputs[i] = call.in(i).borrowed();
+  std::vector<Strided> scanned;
+  for (int i = carried; i < count; ++i) {
+    scanned.push_back(
+        moved(Strided::of(inputs[i]),
+              normalize_axis(listed(call, "scan_input_axes", i - carried), call.op.rank(i)), 0));
+    if (scanned.back().shape[0] == scanned[0].shape[0]) continue;
+    throw invalid("input '{}' has {} steps; expected {}", call.op.node->inputs[i],
+                  scanned.back().shape[0], scanned[0].shape[0]);
+  }
+  std::vector<std::vector<Tensor>> scans(call.op.output_count);
+  for (int64_t trip = 0, trips = scanned[0].shape[0]; trip < trips; ++trip) {
+    for (int i = carried; i < count; ++i) {
+      const Strided& x = scanned[i - carried];
+      const int64_t at =
+          listed(call, "scan_input_directions", i - carried) == 0 ? trip : trips - 1 - trip;
+      inputs[i] = x.view({{x.shape.begin() + 1, x.shape.end()},
+                          {x.strides.begin() + 1, x.strides.end()},
+                          at * x.strides[0]})
+                      .dense();
+    }
+    const std::vector<Tensor> results = run_body(call, 0, inputs, trip);
+    std::copy_n(results.begin(), carried, inputs.begin());
+    for (int i = carried; i < call.op.output_count; ++i) scans[i].push_back(results[i]);
+  }
+  for (int i = 0; i < std::min(carried, call.op.output_count); ++i)
+    call.args.host->set_output(i, inputs[i].clone());
+  for (int i = carried; i < call.op.output_count; ++i) {
+    if (listed(call, "scan_output_directions", i - carried) != 0)
+      std::reverse(scans[i].begin(), scans[i].end());
+    const Tensor all =
+        stack(scans[i], {call.op.outputs[i].dtype, declared_shape(*call.attrs().graph("body"), i)});
+    const int axis =
+        normalize_axis(listed(call, "scan_output_axes", i - carried), rank_of(all.shape()));
+    call.args.host->set_output(i, moved(Strided::of(all), 0, axis).dense());
+  }
+}
+
 }  // namespace
 
 void add_control_flow_references(ReferenceKernels& kernels) {
   kernels["If"] = run_if;
   kernels["Loop"] = run_loop;
+  kernels["Scan"] = run_scan;
 }
 
 }  // namespace opscope

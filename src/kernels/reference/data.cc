@@ -7,12 +7,6 @@
 namespace opscope {
 namespace {
 
-int64_t checked_index(const Elements& indices, int64_t position, int64_t size) {
-  const auto index = indices.get<int64_t>(position);
-  if (index < -size || index >= size) throw index_error(index, size);
-  return index < 0 ? index + size : index;
-}
-
 /// Fills the output from input 0. `source(position, axis, flat)` gives the coordinate along `axis`
 /// to read for an output position, or -1 for an element that takes `fill`.
 template <class Source>
@@ -71,7 +65,7 @@ void run_gather(const ReferenceCall& call) {
   const int64_t count = indices.count();
   for (int64_t outer = 0; outer < data.outer; ++outer) {
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t row = outer * data.size + checked_index(indices, i, data.size);
+      const int64_t row = outer * data.size + checked_index(indices.get<int64_t>(i), data.size);
       call.out().copy((outer * count + i) * data.inner, call.in(0), row * data.inner, data.inner);
     }
   }
@@ -80,7 +74,7 @@ void run_gather(const ReferenceCall& call) {
 void run_gather_elements(const ReferenceCall& call) {
   const int picked = call.op.axis(0);
   pick(call, [&](const Ints& position, int axis, int64_t flat) {
-    return axis == picked ? checked_index(call.in(1), flat, call.op.shape(0)[axis])
+    return axis == picked ? checked_index(call.in(1).get<int64_t>(flat), call.op.shape(0)[axis])
                           : position[axis];
   });
 }
@@ -96,7 +90,7 @@ void run_gather_nd(const ReferenceCall& call) {
     int64_t slice = i / per_batch;
     for (int part = 0; part < parts; ++part) {
       const int64_t size = data.shape[batch_axes + part];
-      slice = slice * size + checked_index(indices, i * parts + part, size);
+      slice = slice * size + checked_index(indices.get<int64_t>(i * parts + part), size);
     }
     call.out().copy(i * length, data, slice * length, length);
   }

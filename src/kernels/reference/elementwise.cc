@@ -170,6 +170,17 @@ void add_real_functions(ReferenceKernels& kernels) {
   kernels["Reciprocal"] = real([](double x, C) { return 1 / x; });
   kernels["Sin"] = real([](double x, C) { return std::sin(x); });
   kernels["Cos"] = real([](double x, C) { return std::cos(x); });
+  kernels["Tan"] = real([](double x, C) { return std::tan(x); });
+  kernels["Sinh"] = real([](double x, C) { return std::sinh(x); });
+  kernels["Cosh"] = real([](double x, C) { return std::cosh(x); });
+  kernels["Asin"] = real([](double x, C) { return std::asin(x); });
+  kernels["Acos"] = real([](double x, C) { return std::acos(x); });
+  kernels["Atan"] = real([](double x, C) { return std::atan(x); });
+  kernels["Asinh"] = real([](double x, C) { return std::asinh(x); });
+  kernels["Acosh"] = real([](double x, C) { return std::acosh(x); });
+  kernels["Atanh"] = real([](double x, C) { return std::atanh(x); });
+  kernels["Expm1"] = real([](double x, C) { return std::expm1(x); });
+  kernels["Log1p"] = real([](double x, C) { return std::log1p(x); });
   kernels["Tanh"] = real([](double x, C) { return std::tanh(x); });
   kernels["Erf"] = real([](double x, C) { return std::erf(x); });
   kernels["Floor"] = real([](double x, C) { return std::floor(x); });
@@ -186,7 +197,23 @@ void add_real_functions(ReferenceKernels& kernels) {
   kernels["LeakyRelu"] = real([](double x, C c) { return x < 0 ? c.alpha * x : x; }, {0.01, 0});
   kernels["Elu"] = real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x) : x; }, {1, 0});
   kernels["Swish"] = real([](double x, C c) { return x * sigmoid(c.alpha * x); }, {1, 0});
+  kernels["Celu"] =
+      real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x / c.alpha) : x; }, {1, 0});
+  kernels["ThresholdedRelu"] = real([](double x, C c) { return x > c.alpha ? x : 0; }, {1, 0});
   kernels["Gelu"] = run_gelu;
+  kernels["Selu"] = [](const ReferenceCall& call) {
+    const double alpha = call.attrs().real("alpha", 1.67326319F);
+    const double gamma = call.attrs().real("gamma", 1.05070102F);
+    map_elements<double>(call,
+                         [&](double x) { return gamma * (x < 0 ? alpha * std::expm1(x) : x); });
+  };
+  kernels["Shrink"] = [](const ReferenceCall& call) {
+    const double bias = call.attrs().real("bias");
+    const double limit = call.attrs().real("lambd", 0.5F);
+    map_elements<double>(call, [&](double x) {
+      return x < -limit ? x + bias : x > limit ? x - bias : 0;
+    });
+  };
   kernels["IsInf"] = [](const ReferenceCall& call) {
     const bool negative = call.attrs().flag("detect_negative", true);
     const bool positive = call.attrs().flag("detect_positive", true);
@@ -195,10 +222,41 @@ void add_real_functions(ReferenceKernels& kernels) {
   };
 }
 
+/// `function` sees its inputs with their signs extended to 64 bits.
+template <class Function>
+ReferenceKernel bitwise(Function function) {
+  return binary([=]<class T>(T a, T b) -> T {
+    if constexpr (std::is_integral_v<T>) return function(a, b);
+    return 0;
+  });
+}
+
+void run_bit_shift(const ReferenceCall& call) {
+  const bool left = call.attrs().choice("direction", {"LEFT", "RIGHT"}) == 0;
+  bitwise([left]<class T>(T x, T by) -> T {
+    if (is_negative(by) || by >= 64) return !left && is_negative(x) ? -1 : 0;
+    return left ? static_cast<T>(Wrapping<T>(x) << by) : x >> by;
+  })(call);
+}
+
+void add_bit_functions(ReferenceKernels& kernels) {
+  kernels["BitwiseAnd"] = bitwise(std::bit_and<>());
+  kernels["BitwiseOr"] = bitwise(std::bit_or<>());
+  kernels["BitwiseXor"] = bitwise(std::bit_xor<>());
+  kernels["BitwiseNot"] = [](const ReferenceCall& call) {
+    map_elements<std::uint64_t>(call, std::bit_not<>());
+  };
+  kernels["BitShift"] = run_bit_shift;
+  kernels["BitCast"] = [](const ReferenceCall& call) {
+    call.out().copy(0, call.in(0), 0, call.out().count());
+  };
+}
+
 }  // namespace
 
 void add_elementwise_references(ReferenceKernels& kernels) {
   add_real_functions(kernels);
+  add_bit_functions(kernels);
   kernels["Neg"] = unary([](auto x) { return negate(x); });
   kernels["Abs"] = unary([](auto x) { return x > 0 ? x : x == 0 ? 0 : negate(x); });
   kernels["Sign"] = unary([]<class T>(T x) { return x > 0 ? 1 : is_negative(x) ? T(-1) : x; });

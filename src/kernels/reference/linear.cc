@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/ops/definitions.h"
 #include "kernels/reference/reference.h"
@@ -41,9 +42,32 @@ void multiply(const ReferenceCall& call) {
   });
 }
 
+/// By elimination, with the largest pivot in each column.
+double determinant(double* a, int64_t n) {
+  double result = 1;
+  for (int64_t i = 0; i < n && result != 0; ++i) {
+    int64_t pivot = i;
+    for (int64_t row = i; row < n; ++row)
+      pivot = std::abs(a[row * n + i]) > std::abs(a[pivot * n + i]) ? row : pivot;
+    if (pivot != i) std::swap_ranges(a + i * n, a + (i + 1) * n, a + pivot * n);
+    result *= pivot == i ? a[i * n + i] : -a[i * n + i];
+    for (int64_t row = i + 1; row < n; ++row) {
+      for (int64_t j = i + 1; j < n; ++j)
+        a[row * n + j] -= a[row * n + i] / a[i * n + i] * a[i * n + j];
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 void add_linear_references(ReferenceKernels& kernels) {
+  kernels["Det"] = [](const ReferenceCall& call) {
+    std::vector<double> x = call.in(0).all();
+    const int64_t n = call.op.shape(0).back();
+    for (int64_t i = 0; i < call.out().count(); ++i)
+      call.out().set(i, determinant(x.data() + i * n * n, n));
+  };
   kernels["MatMul"] = kernels["Gemm"] = [](const ReferenceCall& call) {
     with_wide_type(call.op.dtype(0), [&]<class T>(T) { multiply<T>(call); });
   };

@@ -49,6 +49,17 @@ void run_product(const ReferenceCall& call) {
   });
 }
 
+void run_log_sum_exp(const ReferenceCall& call) {
+  for_each_group<double>(call, [&](int64_t index, const std::vector<double>& values) {
+    double shift = -INFINITY;
+    for (const double value : values) shift = std::fmax(shift, value);
+    if (std::isinf(shift)) shift = 0;
+    double sum = 0;
+    for (const double value : values) sum += std::exp(value - shift);
+    call.out().set(index, shift + std::log(sum));
+  });
+}
+
 /// The dtype's lowest or highest value, which is the extreme of no values at all.
 void set_limit(const Elements& y, int64_t index, bool lowest) {
   if (is_float(y.dtype)) return y.set<double>(index, lowest ? -INFINITY : INFINITY);
@@ -83,18 +94,19 @@ void for_each_line(const AxisSplit& split, const Visit& visit) {
   }
 }
 
-void run_cum_sum(const ReferenceCall& call) {
+void run_cumulative(const ReferenceCall& call) {
   const Elements x = call.in(0);
   const AxisSplit line = split_at(x.shape, normalize_axis(call.op.ints(1)[0], rank_of(x.shape)));
   const bool exclusive = call.attrs().flag("exclusive");
+  const bool multiplies = call.op.op == "CumProd";
   const bool reverse = call.attrs().flag("reverse");
   with_wide_type(x.dtype, [&]<class T>(T) {
     for_each_line(line, [&](int64_t first) {
-      Wrapping<T> sum = 0;
+      Wrapping<T> sum = multiplies ? 1 : 0;
       for (int64_t i = 0; i < line.size; ++i) {
         const int64_t at = first + (reverse ? line.size - 1 - i : i) * line.inner;
         const Wrapping<T> before = sum;
-        sum += x.get<Wrapping<T>>(at);
+        sum = multiplies ? sum * x.get<Wrapping<T>>(at) : sum + x.get<Wrapping<T>>(at);
         call.out().set(at, exclusive ? before : sum);
       }
     });
@@ -156,10 +168,27 @@ void run_batch_norm(const ReferenceCall& call) {
   const Elements x = call.in(0);
   const AxisSplit split = split_at(x.shape, 1);
   const double epsilon = call.attrs().real("epsilon", 1e-5F);
-  for (int64_t i = 0, count = x.count(); i < count; ++i) {
-    const int64_t c = i / split.inner % split.size;
-    const double normal = (x.get(i) - call.in(3).get(c)) / std::sqrt(call.in(4).get(c) + epsilon);
-    call.out().set(i, normal * call.in(1).get(c) + call.in(2).get(c));
+  const auto channel = [&](int64_t i) { return i / split.inner % split.size; };
+  const int64_t count = x.count();
+  std::array statistics{call.in(3).all(), call.in(4).all()};
+  auto& [mean, variance] = statistics;
+  if (call.attrs().flag("training_mode")) {
+    const auto each = static_cast<double>(split.outer * split.inner);
+    mean = variance = std::vector<double>(split.size);
+    for (int64_t i = 0; i < count; ++i) mean[channel(i)] += x.get(i) / each;
+    for (int64_t i = 0; i < count; ++i)
+      variance[channel(i)] += std::pow(x.get(i) - mean[channel(i)], 2) / each;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t c = channel(i);
+    call.out().set(i, (x.get(i) - mean[c]) / std::sqrt(variance[c] + epsilon) * call.in(1).get(c) +
+                          call.in(2).get(c));
+  }
+  const double momentum = call.attrs().real("momentum", 0.9F);
+  for (int output = 1; output < call.op.output_count; ++output) {
+    for (int64_t c = 0; c < split.size; ++c)
+      call.out(output).set(
+          c, std::lerp(statistics[output - 1][c], call.in(2 + output).get(c), momentum));
   }
 }
 
@@ -178,12 +207,14 @@ void add_reduction_references(ReferenceKernels& kernels) {
   kernels["ReduceL2"] = summing(square, [](auto sum, double) { return std::sqrt(sum); });
   kernels["ReduceMean"] = kernels["GlobalAveragePool"] =
       summing(itself, [](auto sum, double count) { return static_cast<double>(sum) / count; });
+  kernels["ReduceLogSum"] = summing(itself, [](auto sum, double) { return std::log(sum); });
+  kernels["ReduceLogSumExp"] = run_log_sum_exp;
   kernels["ReduceProd"] = run_product;
   kernels["ReduceMax"] = kernels["GlobalMaxPool"] = extreme(true, false);
   kernels["ReduceMin"] = extreme(false, false);
   kernels["ArgMax"] = extreme(true, true);
   kernels["ArgMin"] = extreme(false, true);
-  kernels["CumSum"] = run_cum_sum;
+  kernels["CumSum"] = kernels["CumProd"] = run_cumulative;
   kernels["Softmax"] = kernels["LogSoftmax"] = run_softmax;
   kernels["LayerNormalization"] = run_layer_norm;
   kernels["BatchNormalization"] = run_batch_norm;

@@ -17,6 +17,11 @@ const ReferenceKernel& find_reference(const KernelRequest& request) {
     add_reduction_references(all);
     add_control_flow_references(all);
     add_checkpoint_references(all);
+    add_indexing_references(all);
+    add_sampling_references(all);
+    add_signal_references(all);
+    add_recurrent_references(all);
+    add_quantized_references(all);
     return all;
   }();
   static const ReferenceKernel custom = run_custom_op;

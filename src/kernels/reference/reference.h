@@ -69,6 +69,11 @@ void add_window_references(ReferenceKernels& kernels);
 void add_reduction_references(ReferenceKernels& kernels);
 void add_control_flow_references(ReferenceKernels& kernels);
 void add_checkpoint_references(ReferenceKernels& kernels);
+void add_indexing_references(ReferenceKernels& kernels);
+void add_sampling_references(ReferenceKernels& kernels);
+void add_signal_references(ReferenceKernels& kernels);
+void add_recurrent_references(ReferenceKernels& kernels);
+void add_quantized_references(ReferenceKernels& kernels);
 
 void run_custom_op(const ReferenceCall& call);
 

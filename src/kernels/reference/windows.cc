@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "graph/ops/definitions.h"
+#include "kernels/indices.h"
 #include "kernels/reference/reference.h"
 
 namespace opscope {
@@ -71,6 +72,85 @@ void run_conv(const ReferenceCall& call) {
   });
 }
 
+/// Sets the output to the sum of what `term(plane, position, tap)` gives for each element of the
+/// windows that the op undoes.
+template <class Term>
+void spread(const ReferenceCall& call, const Window& window, std::vector<double> sums,
+            const Term& term) {
+  const int64_t size = element_count(window.input);
+  for_each_window(window, [&](int64_t position, const Taps& taps) {
+    for (int64_t plane = 0; plane < std::ssize(sums) / size; ++plane) {
+      for (const Taps::Tap& tap : taps.inside)
+        sums[plane * size + tap.input] += term(plane, position, tap.kernel);
+    }
+  });
+  convert_elements(DType::kFloat64, sums.data(), call.out().dtype, call.out().data,
+                   std::ssize(sums));
+}
+
+void run_conv_transpose(const ReferenceCall& call) {
+  const Window window = transposed_window(call.op);
+  const std::vector<double> x = call.in(0).all();
+  const std::vector<double> weights = call.in(1).all();
+  const int64_t filters = call.op.shape(1)[1];  // In each group.
+  const int64_t groups = call.attrs().integer("group", 1);
+  const int64_t depth = call.op.shape(0)[1] / groups;
+  const int64_t points = element_count(window.output);
+  const int64_t taps = element_count(window.kernel);
+  std::vector<double> sums(call.out().count());
+  const int64_t size = element_count(window.input);
+  for (int64_t i = 0; call.op.has(2) && i < std::ssize(sums); ++i)
+    sums[i] = call.in(2).get(i / size % (groups * filters));
+  spread(call, window, std::move(sums), [&](int64_t plane, int64_t position, int64_t tap) {
+    const double* seen = x.data() + plane / filters * depth * points + position;
+    const double* filter = weights.data() +
+                           (plane / filters % groups * depth * filters + plane % filters) * taps +
+                           tap;
+    double sum = 0;
+    for (int64_t c = 0; c < depth; ++c) sum += seen[c * points] * filter[c * filters * taps];
+    return sum;
+  });
+}
+
+void run_columns_to_image(const ReferenceCall& call) {
+  const Window window = column_window(call.op);
+  const int64_t taps = element_count(window.kernel);
+  spread(call, window, std::vector<double>(call.out().count()),
+         [&](int64_t plane, int64_t position, int64_t tap) {
+           return call.in(0).get((plane * taps + tap) * call.op.shape(0)[2] + position);
+         });
+}
+
+// Indices count within the least shape that the window undoes, which a larger output pads.
+void run_max_unpool(const ReferenceCall& call) {
+  const Elements y = call.out();
+  Shape least = unpool_window(call.op).input;
+  least.insert(least.begin(), y.shape.begin(), y.shape.begin() + 2);
+  for (int64_t i = 0, count = y.count(); i < count; ++i) y.set(i, 0.0);
+  for (int64_t i = 0, count = call.in(0).count(); i < count; ++i) {
+    const Shape position =
+        position_of(checked_index(call.in(1).get<int64_t>(i), element_count(least)), least);
+    int64_t to = 0;
+    for (int axis = 0; axis < rank_of(least); ++axis)
+      to = to * y.shape[axis] + checked_index(position[axis], y.shape[axis]);
+    y.copy(to, call.in(0), i);
+  }
+}
+
+void run_lp_pool(const ReferenceCall& call) {
+  const Window window = pool_window(call.op);
+  const Elements x = call.in(0);
+  const auto p = static_cast<double>(call.attrs().integer("p", 2));
+  for_each_window(window, [&](int64_t position, const Taps& taps) {
+    for (int64_t plane = 0; plane < x.shape[0] * x.shape[1]; ++plane) {
+      double sum = 0;
+      for (const Taps::Tap& tap : taps.inside)
+        sum += std::pow(std::abs(x.get(plane * element_count(window.input) + tap.input)), p);
+      call.out().set(plane * element_count(window.output) + position, std::pow(sum, 1 / p));
+    }
+  });
+}
+
 int64_t column_major(int64_t flat, const Shape& shape) {
   int64_t result = 0;
   for (int axis = rank_of(shape) - 1; axis >= 0; flat /= shape[axis--]) {
@@ -113,6 +193,10 @@ void run_pool(const ReferenceCall& call) {
 
 void add_window_references(ReferenceKernels& kernels) {
   kernels["Conv"] = run_conv;
+  kernels["ConvTranspose"] = run_conv_transpose;
+  kernels["Col2Im"] = run_columns_to_image;
+  kernels["MaxUnpool"] = run_max_unpool;
+  kernels["LpPool"] = run_lp_pool;
   kernels["MaxPool"] = kernels["AveragePool"] = run_pool;
 }
 

@@ -31,6 +31,7 @@ function findingCard(kind, finding) {
 
 beginPage(`Check of ${fileName(report.model)}`, `${tensors.length} tensors`, [
   findingCard("Inf", report.first_inf), findingCard("NaN", report.first_nan),
+  ...(report.first_bad_scale ? [findingCard("bad scale", report.first_bad_scale)] : []),
   card("Would overflow float16", String(tensors.filter(row => row.stats.float16_overflows).length), "tensors")]);
 fill(document.body, {}, [
   el("h2", {}, "Largest magnitude along the graph"), rangeChart(),

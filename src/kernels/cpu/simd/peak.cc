@@ -20,7 +20,8 @@ float multiply_add(int64_t turns) {
   OPSCOPE_UNROLL for (V& chain : chains) chain = hn::Set(tag, ++seed);
   const V factor = hn::Set(tag, 1 / static_cast<float>(turns + 1));
   for (int64_t turn = 0; turn < turns; ++turn) {
-    OPSCOPE_UNROLL for (V& chain : chains) chain = hn::MulAdd(chain, factor, factor);
+    OPSCOPE_UNROLL for (int i = 0; i < kChains; ++i) chains[i] =
+        hn::MulAdd(chains[i], factor, factor);
   }
   V sum = hn::Zero(tag);
   OPSCOPE_UNROLL for (const V& chain : chains) sum = hn::Add(sum, chain);
@@ -29,16 +30,14 @@ float multiply_add(int64_t turns) {
 
 float read(const float* x, int64_t count) {
   const hn::ScalableTag<float> tag;
-  V parts[8];
-  OPSCOPE_UNROLL for (V& part : parts) part = hn::Zero(tag);
-  for (const float* end = x + count; x < end;) {
-    OPSCOPE_UNROLL for (V& part : parts) {
-      part = hn::Or(part, hn::LoadU(tag, x));
-      x += hn::Lanes(tag);
-    }
+  const int64_t lanes = hn::Lanes(tag);
+  V even = hn::Zero(tag);
+  V odd = hn::Zero(tag);
+  for (const float* end = x + count; x < end; x += 4 * lanes) {
+    even = hn::Or(even, hn::Or(hn::LoadU(tag, x), hn::LoadU(tag, x + lanes)));
+    odd = hn::Or(odd, hn::Or(hn::LoadU(tag, x + 2 * lanes), hn::LoadU(tag, x + 3 * lanes)));
   }
-  V sum = hn::Zero(tag);
-  OPSCOPE_UNROLL for (const V& part : parts) sum = hn::Or(sum, part);
+  const V sum = hn::Or(even, odd);
   return hn::GetLane(sum);
 }
 

@@ -106,6 +106,23 @@ void affine(const float* x, const float* scale, const float* shift, int64_t step
       Source{scale, step}, Source{shift, step});
 }
 
+void blend(const float* x, const int64_t* offsets, const float* weights, int64_t taps, float* y,
+           int64_t count) {
+  const auto weighed = [first = splat(weights[0])](V a) HWY_ATTR { return hn::Mul(a, first); };
+  if (taps == 1) return map(y, count, weighed, Source{x + offsets[0]});
+  map(
+      y, count,
+      [&, second = splat(weights[1])](V a, V b)
+          HWY_ATTR { return hn::MulAdd(b, second, weighed(a)); },
+      Source{x + offsets[0]}, Source{x + offsets[1]});
+  for (int64_t tap = 2; tap < taps; ++tap) {
+    map(
+        y, count,
+        [weight = splat(weights[tap])](V a, V b) HWY_ATTR { return hn::MulAdd(b, weight, a); },
+        Source{y}, Source{x + offsets[tap]});
+  }
+}
+
 float sum(const float* x, int64_t count) {
   // Pairwise above this, so that the rounding error grows with the logarithm of the length.
   constexpr int64_t kLongestChain = 4096;
@@ -226,8 +243,8 @@ void transpose(const void* source, int64_t from_stride, void* destination, int64
 }  // namespace
 
 const RowKernels* rows_table() {
-  static constexpr RowKernels kTable{unary,  binary,     affine, softmax,
-                                     attend, layer_norm, sum,    transpose};
+  static constexpr RowKernels kTable{unary,      binary, affine,    softmax, attend,
+                                     layer_norm, sum,    transpose, blend};
   return &kTable;
 }
 

@@ -41,6 +41,10 @@ struct RowKernels {
   /// to[j * to_stride + i] = from[i * from_stride + j], for 4-byte elements at any alignment.
   void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
+
+  /// y = the sum over one or more taps of weights[tap] * the row at x + offsets[tap].
+  void (*blend)(const float* x, const int64_t* offsets, const float* weights, int64_t taps,
+                float* y, int64_t count);
 };
 const RowKernels& row_kernels();
 

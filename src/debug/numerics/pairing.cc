@@ -1,0 +1,56 @@
+#include "debug/numerics/pairing.h"
+
+#include <algorithm>
+
+namespace opscope {
+
+Pairing::Pairing(const DebugSession& ours, const Reference& reference, const DiffOptions& options)
+    : options_(options) {
+  const Program& own = *ours.model().impl().program;
+  const Program* other = reference.program();
+  const bool is_ours = is_quantized(*own.graph);
+  if (other && is_ours == is_quantized(*other->graph)) return;
+  if (is_ours) {
+    quantization_ = follow_quantizer(own, other ? other->graph.get() : nullptr);
+    if (other || holds_the_original(reference, *own.graph)) side_ = Side::kOurs;
+  } else if (other) {
+    quantization_ = follow_quantizer(*other, own.graph.get());
+    side_ = Side::kTheirs;
+    for (const auto& [name, counterpart] : quantization_.counterparts)
+      by_original_[counterpart.original] = name;
+  }
+}
+
+/// It has intermediate tensors, and none under a name that the quantizer made up.
+bool Pairing::holds_the_original(const Reference& stored, const ResolvedGraph& ours) const {
+  bool intermediate = false;
+  for (const std::string& name : stored.names()) {
+    const auto found = ours.by_name.find(name);
+    if (found == ours.by_name.end()) {
+      intermediate |= ours.by_name.contains(name + "_quantized");
+    } else if (name.ends_with("_quantized") || name.find("uantizeLinear_") != std::string::npos) {
+      return false;
+    } else {
+      intermediate |= ours.values[found->second].producer != kNone &&
+                      std::count(ours.outputs.begin(), ours.outputs.end(), found->second) == 0;
+    }
+  }
+  return intermediate;
+}
+
+Pairing::Pair Pairing::of(const std::string& ours) const {
+  const auto coding = [](const Counterpart& each) { return each.coding ? &*each.coding : nullptr; };
+  if (side_ == Side::kOurs && !options_.renames.contains(ours)) {
+    if (quantization_.added.contains(ours)) return {};
+    if (const auto found = quantization_.counterparts.find(ours);
+        found != quantization_.counterparts.end())
+      return {renamed(found->second.original, options_), coding(found->second),
+              found->second.maker};
+  }
+  const std::string name = renamed(ours, options_);
+  if (const auto found = by_original_.find(name); found != by_original_.end())
+    return {found->second, coding(quantization_.counterparts.at(found->second))};
+  return {is_added_there(name) ? "" : name};
+}
+
+}  // namespace opscope

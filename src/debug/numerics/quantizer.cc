@@ -1,0 +1,260 @@
+// The quantizer's names for a tensor T: in the QDQ form, T or T_QuantizeLinear_Input becomes
+// T_QuantizeLinear_Output and then T_DequantizeLinear_Output or T. Otherwise it is T_quantized.
+#include "debug/numerics/quantizer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/ops/definitions.h"
+#include "graph/ops/quantized.h"
+#include "opscope/numerics.h"
+#include "runtime/layout.h"
+#include "runtime/text.h"
+
+namespace opscope {
+namespace {
+
+constexpr std::string_view kCodedSuffix = "_quantized";
+
+bool is_level_type(DType dtype) {
+  return !is_float(dtype) && dtype != DType::kBool && size_of(dtype) <= 2;
+}
+
+/// The name up to the last `marker`, or all of it.
+std::string before(const std::string& name, std::string_view marker) {
+  return name.substr(0, name.rfind(marker));
+}
+
+template <class Convert>
+Tensor converted(const Tensor& tensor, const Coding& coding, const Convert& convert) {
+  Tensor result = tensor.cast(DType::kFloat32).clone();
+  const int64_t count = std::ssize(coding.scales);
+  const int64_t inner = count > 1 ? split_at(tensor.shape(), coding.axis).inner : 1;
+  const std::span<float> values = result.data<float>();
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const int64_t channel = i / inner % count;
+    values[i] = convert(values[i], coding.scales[channel], coding.zeros[channel]);
+  }
+  return result;
+}
+
+/// Empty unless both are known before the run. `zero` may be kNone.
+std::optional<Coding> coding_of(const Program& program, DType dtype, ValueId scale, ValueId zero) {
+  if (!program.constants[scale] || (zero != kNone && !program.constants[zero])) return std::nullopt;
+  const auto values = [&](ValueId id) {
+    const Tensor floats = program.constants[id]->dense().cast(DType::kFloat32);
+    return std::vector<float>(floats.data<float>().begin(), floats.data<float>().end());
+  };
+  Coding coding{dtype, values(scale)};
+  coding.zeros = zero == kNone ? std::vector<float>(coding.scales.size()) : values(zero);
+  const bool fits = !coding.scales.empty() && coding.zeros.size() == coding.scales.size();
+  return fits ? std::optional(coding) : std::nullopt;
+}
+
+/// The position of the input that is the output's scale, or kNone.
+int output_scale_of(const ResolvedNode& node) {
+  const std::vector<Parameter>& list = node.op->input_list;
+  for (std::size_t i = 0; i < std::min(list.size(), node.inputs.size()); ++i) {
+    if (lower_case(list[i].name) == "y_scale" && node.inputs[i] != kNone)
+      return static_cast<int>(i);
+  }
+  return kNone;
+}
+
+/// An activation's one scale, as given by the node that rounded it. Nodes that only move integers
+/// about pass it on.
+std::optional<Coding> activation_coding(const Program& program, ValueId id) {
+  const ResolvedGraph& graph = *program.graph;
+  const DType dtype = graph.values[id].dtype;
+  while (id != kNone && graph.values[id].dtype == dtype && graph.values[id].producer != kNone) {
+    const ResolvedNode& node = graph.nodes[graph.values[id].producer];
+    if (const int scale = output_scale_of(node); scale != kNone) {
+      const ValueId zero = scale + 1 < std::ssize(node.inputs) ? node.inputs[scale + 1] : kNone;
+      const std::optional<Coding> coding = coding_of(program, dtype, node.inputs[scale], zero);
+      return coding && coding->scales.size() == 1 ? coding : std::nullopt;
+    }
+    id = node.inputs.empty() ? kNone : node.inputs[0];
+  }
+  return std::nullopt;
+}
+
+using Readers = std::multimap<ValueId, const ResolvedNode*>;
+
+Readers readers_in(const ResolvedGraph& graph) {
+  Readers readers;
+  for (const ResolvedNode& node : graph.nodes) {
+    for (const ValueId input : node.inputs) readers.emplace(input, &node);
+  }
+  return readers;
+}
+
+/// The QOperator form drops a Relu or a Clip, whose work the rounding then does, and keeps the name
+/// of its input. Returns the name of its output.
+std::string past_dropped_clamp(const std::string& name, const ResolvedGraph& original,
+                               const Readers& readers, const std::set<std::string>& kept_nodes) {
+  const auto found = original.by_name.find(name);
+  if (found == original.by_name.end() || readers.count(found->second) != 1) return name;
+  const ResolvedNode& next = *readers.find(found->second)->second;
+  const std::string& output = original.values[next.outputs[0]].name;
+  const bool clamps = next.op->name == "Relu" || next.op->name == "Clip";
+  return clamps && !kept_nodes.contains(output) ? output : name;
+}
+
+/// The axis of a weight's output channels.
+int channel_axis(const ResolvedNode& reader, int rank) {
+  const std::string& op = reader.op->name;
+  if (op == "Gemm") return reader.source->attrs.flag("transB") ? 0 : 1;
+  return op == "MatMul" ? rank - 1 : op == "ConvTranspose" ? 1 : 0;
+}
+
+}  // namespace
+
+Coding Coding::spanning(const Tensor& values, bool is_signed) {
+  const TensorStats stats = TensorStats::of(values);
+  const double low = std::fmin(stats.min, 0);
+  const double high = std::fmax(stats.max, 0);
+  const double scale = is_signed ? std::max(high, -low) / 127 : (high - low) / 255;
+  if (scale == 0) return {};
+  return {is_signed ? DType::kInt8 : DType::kUInt8,
+          {static_cast<float>(scale)},
+          {is_signed ? 0 : static_cast<float>(std::nearbyint(-low / scale))}};
+}
+
+Tensor Coding::encode(const Tensor& values) const {
+  const std::pair<double, double> range = integer_range(dtype);
+  return converted(
+             values, *this,
+             [&](float value, float scale, float zero) {
+               const double rounded = std::nearbyint(value / scale) + zero;
+               return static_cast<float>(std::fmin(std::fmax(rounded, range.first), range.second));
+             })
+      .cast(dtype);
+}
+
+Tensor Coding::decode(const Tensor& integers) const {
+  return converted(integers, *this,
+                   [](float value, float scale, float zero) { return (value - zero) * scale; });
+}
+
+double Coding::level() const { return *std::max_element(scales.begin(), scales.end()); }
+
+bool rounds_to_levels(const ResolvedNode& node) {
+  return output_scale_of(node) != kNone || node.op->name == "DynamicQuantizeLinear";
+}
+
+bool is_scale(const ResolvedNode& node, std::size_t input) {
+  const std::vector<Parameter>& list = node.op->input_list;
+  if (node.op->name == "QLinearConcat") return input % 3 == 0;
+  return input < list.size() && list[input].name.ends_with("_scale");
+}
+
+bool is_quantized(const ResolvedGraph& graph) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const ResolvedNode& node) {
+    const std::vector<Parameter>& list = node.op->input_list;
+    return std::any_of(list.begin(), list.end(),
+                       [](const Parameter& each) { return each.name.ends_with("_zero_point"); });
+  });
+}
+
+Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* original) {
+  const ResolvedGraph& graph = *quantized.graph;
+  const auto name_of = [&](ValueId id) -> const std::string& { return graph.values[id].name; };
+  std::set<std::string> computed;  // Outputs of nodes that the quantizer kept or replaced.
+  for (const Value& value : graph.values) {
+    if (value.producer != kNone && !graph.nodes[value.producer].op->name.ends_with("uantizeLinear"))
+      computed.insert(before(value.name, kCodedSuffix));
+  }
+  const Readers readers = original ? readers_in(*original) : Readers();
+  Quantization result;
+  for (const NodeId id : graph.order) {
+    const ResolvedNode& node = graph.nodes[id];
+    const bool dequantizes = node.op->name == "DequantizeLinear";
+    const bool quantizes = node.op->name == "QuantizeLinear";
+    for (const ValueId output : node.outputs) {
+      const std::string& name = name_of(output);
+      if (!dequantizes) {
+        const bool stands_for_one =
+            name.ends_with(kCodedSuffix) && !quantizes && is_level_type(graph.values[output].dtype);
+        if (const auto coding =
+                stands_for_one ? activation_coding(quantized, output) : std::nullopt) {
+          const std::string plain = before(name, kCodedSuffix);
+          result.counterparts[name] = {
+              original ? past_dropped_clamp(plain, *original, readers, computed) : plain, coding,
+              id};
+        } else if (quantizes || node.op->name == "DynamicQuantizeLinear" ||
+                   node.op->name.ends_with("Integer") ||
+                   name.find(kCodedSuffix) != std::string::npos ||
+                   name.ends_with("_scales_mul:0")) {
+          result.added.insert(name);
+        }
+        continue;
+      }
+      const NodeId source = graph.values[node.inputs[0]].producer;
+      if (source != kNone && graph.nodes[source].op->name == "QuantizeLinear") {
+        const ValueId unrounded = graph.nodes[source].inputs[0];
+        const NodeId maker = graph.values[unrounded].producer;
+        if (maker != kNone) result.added.insert(name_of(unrounded));
+        result.counterparts[name] = {before(name, "_DequantizeLinear_Output"),
+                                     activation_coding(quantized, node.inputs[0]),
+                                     maker == kNone ? source : maker};
+      } else if (source == kNone || result.counterparts.contains(name_of(node.inputs[0]))) {
+        result.added.insert(name);
+      }
+    }
+  }
+  // Several may stand for one, and the first is the one to compare.
+  std::set<std::string> taken;
+  for (const NodeId id : graph.order) {
+    for (const ValueId output : graph.nodes[id].outputs) {
+      const auto found = result.counterparts.find(name_of(output));
+      if (found == result.counterparts.end()) continue;
+      result.added.erase(found->first);
+      if (taken.insert(found->second.original).second) continue;
+      result.added.insert(found->first);
+      result.counterparts.erase(found);
+    }
+  }
+  return result;
+}
+
+std::map<std::string, std::optional<Coding>> quantized_tensors(const Program& quantized,
+                                                               const ResolvedGraph& original) {
+  const ResolvedGraph& graph = *quantized.graph;
+  const auto id_of = [&](const std::string& name) {
+    const auto found = graph.by_name.find(name);
+    return found == graph.by_name.end() ? kNone : found->second;
+  };
+  std::map<std::string, std::optional<Coding>> tensors;
+  for (const auto& entry : follow_quantizer(quantized, &original).counterparts)
+    tensors.emplace(entry.second.original, entry.second.coding);
+  for (const ResolvedNode& node : graph.nodes) {
+    if (node.op->name == "QuantizeLinear" &&
+        graph.values[node.outputs[0]].name.ends_with(kCodedSuffix)) {
+      tensors.emplace(graph.values[node.inputs[0]].name,
+                      activation_coding(quantized, node.outputs[0]));
+    } else if (node.op->name.starts_with("DynamicQuantize")) {
+      tensors.emplace(graph.values[node.inputs[0]].name, std::nullopt);
+    }
+  }
+  const Readers readers = readers_in(original);
+  for (const auto& [id, weight] : original.constants) {
+    const std::string& name = original.values[id].name;
+    const ValueId coded = id_of(name + std::string(kCodedSuffix));
+    const ValueId scale = id_of(name + "_scale");
+    if (coded == kNone || scale == kNone || !is_level_type(graph.values[coded].dtype) ||
+        !readers.contains(id))
+      continue;
+    std::optional<Coding> coding =
+        coding_of(quantized, graph.values[coded].dtype, scale, id_of(name + "_zero_point"));
+    if (!coding) continue;
+    coding->axis = channel_axis(*readers.find(id)->second, rank_of(weight->shape));
+    const bool fits = coding->axis >= 0 && coding->axis < rank_of(weight->shape) &&
+                      weight->shape[coding->axis] == std::ssize(coding->scales);
+    if (fits || coding->scales.size() == 1) tensors[name] = coding;
+  }
+  std::erase_if(tensors,
+                [&](const auto& entry) { return !original.by_name.contains(entry.first); });
+  return tensors;
+}
+
+}  // namespace opscope

@@ -1,0 +1,128 @@
+// Rounds one tensor of a float model at a time, in an executor of its own, and runs the rest.
+#include "debug/numerics/sensitivity.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "debug/numerics/quantizer.h"
+#include "debug/numerics/tensor_error.h"
+
+namespace opscope {
+namespace {
+
+using Candidates = std::map<std::string, std::optional<Coding>>;
+
+/// What a quantizer would take: the two factors of each product.
+Candidates factors_in(const ResolvedGraph& graph) {
+  Candidates factors;
+  for (const ResolvedNode& node : graph.nodes) {
+    const std::string& op = node.op->name;
+    if (op != "Conv" && op != "ConvTranspose" && op != "MatMul" && op != "Gemm") continue;
+    for (const int input : {0, 1}) factors[graph.values[node.inputs[input]].name];
+  }
+  return factors;
+}
+
+class Trials {
+ public:
+  explicit Trials(DebugSession& session) : trial_(session.model(), session.target().options()) {
+    session.check_inputs();
+    trial_.take_weights(session);
+    trial_.take_inputs(session, [](const std::string& name) { return name; });
+    expected_ = outputs();
+  }
+
+  TensorSensitivity measure(ValueId id, const std::optional<Coding>& given) {
+    const ResolvedGraph& graph = trial_.graph();
+    const Value& value = graph.values[id];
+    const Tensor exact = trial_.stepper().fetch(id).value.clone();
+    const bool is_weight = static_cast<bool>(trial_.runner().program().constants[id]);
+    const Coding coding = given ? *given : Coding::spanning(exact, is_weight);
+    const Tensor rounded = coding.decode(coding.encode(exact)).cast(exact.dtype());
+
+    TensorSensitivity row{value.name, "", "", is_weight ? "weight" : "activation", coding.level()};
+    const auto reads = [&](const ResolvedNode& node) {
+      return std::count(node.inputs.begin(), node.inputs.end(), id) > 0;
+    };
+    const auto node = is_weight || value.producer == kNone
+                          ? std::find_if(graph.nodes.begin(), graph.nodes.end(), reads)
+                          : graph.nodes.begin() + value.producer;
+    if (node != graph.nodes.end()) {
+      row.node = node->name;
+      row.op = node->op->name;
+    }
+    row.sqnr_db = measure_error(rounded, exact, 0, false).error.sqnr_db;
+
+    substitute(id, rounded);
+    const std::vector<Tensor> found = outputs();
+    if (value.producer == kNone) substitute(id, exact);
+    trial_.use_replacements({});
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      TensorError error{.max_abs = INFINITY, .sqnr_db = -INFINITY};
+      if (found[i].shape() == expected_[i].shape())
+        error = measure_error(found[i], expected_[i], 0, false).error;
+      if (std::isinf(error.max_abs)) error.sqnr_db = -INFINITY;
+      if (i > 0 && error.sqnr_db >= row.harm.sqnr_db) continue;
+      row.output = graph.values[graph.outputs[i]].name;
+      row.harm = error;
+    }
+    return row;
+  }
+
+ private:
+  void substitute(ValueId id, const Tensor& tensor) {
+    const Value& value = trial_.graph().values[id];
+    if (value.producer != kNone) return trial_.use_replacements({{id, tensor}});
+    if (trial_.graph().constants.contains(id))
+      return trial_.load_params({{value.name, tensor}}, true);
+    trial_.set_input(value.name, tensor, true);
+  }
+
+  std::vector<Tensor> outputs() {
+    trial_.run({.replay = true});
+    std::vector<Tensor> all;
+    for (int i = 0; i < std::ssize(trial_.graph().outputs); ++i)
+      all.push_back(trial_.output(i).clone());
+    return all;
+  }
+
+  DebugSession trial_;
+  std::vector<Tensor> expected_;
+};
+
+}  // namespace
+
+bool is_quantized(const Model& model) { return is_quantized(model.impl().graph()); }
+
+SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& options) {
+  const ResolvedGraph& graph = session.graph();
+  if (is_quantized(graph))
+    throw invalid(
+        "sensitivity: expected a float model to quantize, found one that is quantized already; "
+        "give its original too");
+  if (options.quantized && !is_quantized(*options.quantized))
+    throw invalid("sensitivity: expected one of the two models to be quantized, found neither");
+  Candidates candidates = options.quantized
+                              ? quantized_tensors(*options.quantized->impl().program, graph)
+                              : factors_in(graph);
+  std::erase_if(candidates, [&](const auto& entry) {
+    return !is_float(graph.values[graph.by_name.at(entry.first)].dtype);
+  });
+  if (candidates.empty()) {
+    throw invalid("sensitivity: found nothing to quantize: {}",
+                  options.quantized ? "no quantized tensor has the name of one in the float model"
+                                    : "the model has no float convolution or matrix product");
+  }
+  SensitivityReport report{session.model().impl().source,
+                           options.quantized ? options.quantized->impl().source : ""};
+  Trials trials(session);
+  for (const auto& [name, coding] : candidates) {
+    if (options.progress) options.progress(std::ssize(report.tensors), std::ssize(candidates));
+    report.tensors.push_back(trials.measure(graph.by_name.at(name), coding));
+  }
+  std::stable_sort(report.tensors.begin(), report.tensors.end(),
+                   [](const auto& a, const auto& b) { return a.harm.sqnr_db < b.harm.sqnr_db; });
+  return report;
+}
+
+}  // namespace opscope

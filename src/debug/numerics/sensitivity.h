@@ -1,0 +1,13 @@
+#pragma once
+
+#include "debug/debug_session.h"
+#include "opscope/numerics.h"
+
+namespace opscope {
+
+SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& options);
+
+/// Whether any of its nodes works on quantized tensors.
+bool is_quantized(const Model& model);
+
+}  // namespace opscope

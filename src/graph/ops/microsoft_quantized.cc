@@ -1,0 +1,130 @@
+// The ops of the domain com.microsoft that ONNX Runtime's quantizer writes.
+#include <numeric>
+
+#include "graph/composite.h"
+#include "graph/ops/definitions.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+/// An input whose scale and zero point follow it.
+Part dequantized(Composite& c, int input, int axis = 1) {
+  return c("DequantizeLinear", {c.in(input), c.in(input + 1), c.in(input + 2)}, {{"axis", axis}});
+}
+
+/// `like` is the input whose dtype it has, should there be no zero point.
+Parts quantized(Composite& c, const Part& y, int scale, int like = 0) {
+  const Part zero = c.op.has(scale + 1) ? c.in(scale + 1) : c.scalar(0, c.op.dtype(like));
+  return {c("QuantizeLinear", {y, c.in(scale), zero})};
+}
+
+Attributes without(const Attributes& attrs, std::string_view name) {
+  Attributes rest;
+  for (const auto& [key, value] : attrs.entries()) {
+    if (key != name) rest.set(key, value);
+  }
+  return rest;
+}
+
+Parts pool(Composite& c, const std::string& op) {
+  c.op.expect_rank(0, 3);
+  Ints there(c.op.rank(0));
+  std::iota(there.begin(), there.end(), 0);
+  Ints back = there;
+  if (c.attrs().flag("channels_last")) {
+    std::rotate(there.begin() + 1, there.end() - 1, there.end());
+    std::rotate(back.begin() + 1, back.begin() + 2, back.end());
+  }
+  const Part y =
+      c(op, {c.transpose(dequantized(c, 0), there)}, without(c.attrs(), "channels_last"));
+  return quantized(c, c.transpose(y, back), 3);
+}
+
+Parts softmax(Composite& c) {
+  const Part x = dequantized(c, 0);
+  const int axis = c.op.axis(-1);
+  if (c.attrs().integer("opset") >= 13) return quantized(c, c("Softmax", {x}, {{"axis", axis}}), 3);
+  return quantized(c, c.reshape(c("Softmax", {c("Flatten", {x}, {{"axis", axis}})}), x.shape), 3);
+}
+
+Parts concat(Composite& c) {
+  if (c.op.input_count() % 3 != 2)
+    throw invalid("expected a scale and a zero point, then three inputs for each tensor");
+  Parts parts;
+  for (int i = 2; i < c.op.input_count(); i += 3) parts.push_back(dequantized(c, i));
+  return quantized(c, c("Concat", parts, c.attrs()), 0, 2);
+}
+
+Parts gemm(Composite& c) {
+  Part bias;
+  if (c.op.has(6)) {
+    const Part scale = c.with("Mul", c("Mul", {c.in(1), c.in(4)}), c.attrs().real("alpha", 1));
+    bias = c("Mul", {c.cast(c.in(6), DType::kFloat32), scale});
+  }
+  const Part y =
+      c("Gemm", {dequantized(c, 0), dequantized(c, 3, c.attrs().flag("transB") ? 0 : 1), bias},
+        c.attrs());
+  return c.op.has(7) ? quantized(c, y, 7) : Parts{y};
+}
+
+}  // namespace
+
+Part scaled_integer_matmul(Composite& c, const Parts& a, const Parts& b) {
+  const Part sums = c("MatMulInteger", {a[0], b[0], a[2], b[2]});
+  return c("Mul", {c.cast(sums, DType::kFloat32), c.cast(c("Mul", {a[1], b[1]}), DType::kFloat32)});
+}
+
+void define_microsoft_quantized_ops(OpDefs& ops) {
+  const auto add = adder(ops, kBytes, kMicrosoftDomain);
+  const auto operand = [](const char* name) {
+    return strf("{0}:T {0}_scale:float32 {0}_zero_point?:T ", name);
+  };
+  const std::string result = "Y_scale:float32 Y_zero_point?:T -> Y:T";
+  const std::string one = operand("X") + result;
+  for (const std::string op : {"Add", "Mul"}) {
+    add("QLinear" + op, operand("A") + operand("B") + result, "", [op](Composite& c) {
+      return quantized(c, c(op, {dequantized(c, 0), dequantized(c, 3)}), 6);
+    });
+  }
+  for (const std::string op : {"Sigmoid", "LeakyRelu"}) {
+    add("QLinear" + op, one, op == "Sigmoid" ? "" : "alpha?:float",
+        [op](Composite& c) { return quantized(c, c(op, {dequantized(c, 0)}, c.attrs()), 3); });
+  }
+  add("QLinearGlobalAveragePool", one, "channels_last?:int",
+      [](Composite& c) { return pool(c, "GlobalAveragePool"); });
+  add("QLinearAveragePool", one,
+      "kernel_shape:ints auto_pad?:string ceil_mode?:int channels_last?:int count_include_pad?:int "
+      "pads?:ints strides?:ints",
+      [](Composite& c) { return pool(c, "AveragePool"); });
+  add("QLinearSoftmax", one, "axis?:int opset:int", softmax);
+  add("QLinearWhere", "condition:bool " + operand("A") + operand("B") + result, "",
+      [](Composite& c) {
+        return quantized(c, c("Where", {c.in(0), dequantized(c, 1), dequantized(c, 4)}), 7);
+      });
+  add("QLinearConcat", "Y_scale:float32 Y_zero_point:T inputs*:any -> Y:T", "axis:int", concat);
+  add("QGemm",
+      "A:byte a_scale:float32 a_zero_point:byte B:byte b_scale:float32 b_zero_point:byte C?:int32 "
+      "y_scale?:float32 y_zero_point?:byte -> Y:any",
+      "alpha?:float transA?:int transB?:int", gemm)
+      .dtypes = [](const TypeContext& op) {
+    return DTypes{op.has(7) ? op.dtype(8, op.dtype(0)) : DType::kFloat32};
+  };
+  add("MatMulIntegerToFloat",
+      "A:byte B:byte a_scale:float32 b_scale:float32 a_zero_point?:byte b_zero_point?:byte "
+      "bias?:float32 -> Y:float32",
+      "", [](Composite& c) -> Parts {
+        const Part y =
+            scaled_integer_matmul(c, {c.in(0), c.in(2), c.in(4)}, {c.in(1), c.in(3), c.in(5)});
+        return {c.maybe("Add", y, c.in(6))};
+      });
+  add("DynamicQuantizeMatMul",
+      "A:float32 B:T b_scale:float32 b_zero_point?:T bias?:float32 -> Y:float32", "",
+      [](Composite& c) -> Parts {
+        const Part y = scaled_integer_matmul(c, c.several(3, "DynamicQuantizeLinear", {c.in(0)}),
+                                             {c.in(1), c.in(2), c.in(3)});
+        return {c.maybe("Add", y, c.in(4))};
+      });
+}
+
+}  // namespace opscope

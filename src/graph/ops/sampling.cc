@@ -1,0 +1,265 @@
+// Ops that read a tensor between its elements.
+#include "graph/ops/sampling.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "graph/composite.h"
+#include "graph/ops/definitions.h"
+#include "runtime/errors.h"
+
+namespace opscope {
+namespace {
+
+struct Scaling {
+  int64_t input = 0;
+  int64_t output = 0;
+  double scale = 1;
+  double roi_begin = 0;
+  double roi_end = 1;
+};
+
+enum Mapping { kHalfPixel, kSymmetric, kPyTorch, kCorners, kAsymmetric, kCrop, kForNearest };
+enum Mode { kNearest, kLinear, kCubic };
+
+/// Upsample, and Resize in opset 10, have scales as their second input and fewer attributes.
+bool is_old(const OpContext& op) { return op.opset < 11 || lower_case(op.node->op) == "upsample"; }
+
+Mapping mapping_of(const OpContext& op) {
+  if (is_old(op)) return kAsymmetric;
+  return static_cast<Mapping>(op.attrs().choice(
+      "coordinate_transformation_mode",
+      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+       "tf_crop_and_resize", "tf_half_pixel_for_nn"}));
+}
+
+Mode mode_of(const OpContext& op) {
+  if (op.attrs().text("mode") == "bilinear") return kLinear;
+  return static_cast<Mode>(op.attrs().choice("mode", {"nearest", "linear", "cubic"}));
+}
+
+int rounding_of(const OpContext& op) {
+  return op.attrs().choice("nearest_mode",
+                           {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+}
+
+std::vector<Scaling> scalings(const OpContext& op) {
+  std::vector<Scaling> all;
+  for (const int64_t size : op.shape(0)) all.push_back({size, size});
+  Ints axes(all.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  axes = op.attrs().integers("axes", axes);
+  axis_mask(axes, op.rank(0));
+  const auto listed = [&](std::size_t i) -> Scaling& {
+    return all[normalize_axis(axes[i], op.rank(0))];
+  };
+  std::vector<double> scales = op.attrs().reals("scales");
+  if (const int input = is_old(op) ? 1 : 2; op.has(input)) scales = op.reals(input);
+  const Ints sizes = op.has(3) ? op.ints(3) : Ints{};
+  if (scales.size() + sizes.size() != axes.size() || (!scales.empty() && !sizes.empty())) {
+    throw invalid("expected {} scales or as many sizes, found {} and {}", axes.size(),
+                  scales.size(), sizes.size());
+  }
+  for (std::size_t i = 0; i < sizes.size(); ++i)
+    scales.push_back(static_cast<double>(sizes[i]) /
+                     static_cast<double>(std::max<int64_t>(listed(i).input, 1)));
+  const int policy =
+      op.attrs().choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy > 0 && !sizes.empty()) {
+    const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
+    scales.assign(scales.size(), double{policy == 1 ? *least : *most});
+  }
+  const std::vector<double> roi =
+      mapping_of(op) == kCrop && op.has(1) ? op.reals(1) : std::vector<double>();
+  if (!roi.empty() && roi.size() != 2 * axes.size())
+    throw invalid("expected {} values in roi, found {}", 2 * axes.size(), roi.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    Scaling& each = listed(i);
+    each.scale = scales[i];
+    const double exact = each.scale * static_cast<double>(each.input);
+    if (!(each.scale >= 0 && exact < 0x1p48))
+      throw invalid("expected a positive scale or size for axis {}", axes[i]);
+    // A float32 product, so that 10 times 0.7 is 7.
+    each.output =
+        sizes.empty()
+            ? static_cast<int64_t>(each.input < 1 << 20 ? static_cast<float>(exact) : exact)
+        : policy == 0 ? sizes[i]
+                      : std::llround(exact);
+    if (each.input == 0 && each.output > 0)
+      throw invalid("axis {} is empty; expected elements to resize", axes[i]);
+    if (roi.empty()) continue;
+    each.roi_begin = roi[i];
+    each.roi_end = roi[i + axes.size()];
+  }
+  return all;
+}
+
+double source_of(const Scaling& s, Mapping mapping, int64_t position) {
+  const auto x = static_cast<double>(position);
+  const auto last = static_cast<double>(s.input - 1);
+  const double width = s.scale * static_cast<double>(s.input);
+  const double centre = (x + 0.5) / s.scale - 0.5;
+  switch (mapping) {
+    case kHalfPixel: return centre;
+    case kSymmetric: return centre + (last + 1) / 2 * (1 - static_cast<double>(s.output) / width);
+    case kPyTorch: return s.output > 1 ? centre : 0;
+    case kCorners: return s.output > 1 ? x * last / (width - 1) : 0;
+    case kAsymmetric: return x / s.scale;
+    case kForNearest: return centre + 0.5;
+    case kCrop: break;
+  }
+  return last * (s.roi_begin + (s.roi_end - s.roi_begin) * (s.output > 1 ? x / (width - 1) : 0.5));
+}
+
+class Sampler {
+ public:
+  Sampler(const OpContext& op, const Scaling& scaling)
+      : s_(scaling),
+        mapping_(mapping_of(op)),
+        mode_(mode_of(op)),
+        rounding_(!is_old(op)    ? rounding_of(op)
+                  : s_.scale < 1 ? 3
+                                 : 2),
+        spread_(op.attrs().flag("antialias") ? std::min(s_.scale, 1.0) : 1),
+        a_(op.attrs().real("cubic_coeff_a", -0.75F)),
+        excludes_(op.attrs().flag("exclude_outside")) {}
+
+  std::vector<ResizeAxis::Tap> taps(int64_t position) const {
+    double x = source_of(s_, mapping_, position);
+    if (mapping_ == kCrop && !(x >= 0 && x <= static_cast<double>(s_.input - 1))) return {};
+    // A tie must not depend on how the scale was rounded.
+    if (const double half = std::round(2 * x) / 2; std::abs(x - half) < 1e-9) x = half;
+    if (mode_ == kNearest) {
+      const std::array nearest{std::ceil(x - 0.5), std::floor(x + 0.5), std::floor(x),
+                               std::ceil(x)};
+      return {{inside(static_cast<int64_t>(nearest[rounding_])), 1}};
+    }
+    const double reach = (mode_ == kLinear ? 1 : 2) / spread_;
+    std::vector<ResizeAxis::Tap> list;
+    double total = 0;
+    for (auto at = static_cast<int64_t>(std::ceil(x - reach)); static_cast<double>(at) <= x + reach;
+         ++at) {
+      const double distance = std::abs(static_cast<double>(at) - x) * spread_;
+      const double weight =
+          mode_ == kLinear ? std::max(1 - distance, 0.0) : cubic_weight(distance, a_);
+      if (weight == 0 || (excludes_ && at != inside(at))) continue;
+      if (list.empty() || list.back().input != inside(at)) list.push_back({inside(at), 0});
+      list.back().weight += weight;
+      total += weight;
+    }
+    for (ResizeAxis::Tap& tap : list) tap.weight /= total;
+    return list;
+  }
+
+ private:
+  int64_t inside(int64_t at) const { return std::clamp<int64_t>(at, 0, s_.input - 1); }
+
+  Scaling s_;
+  Mapping mapping_;
+  Mode mode_;
+  int rounding_;
+  double spread_;
+  double a_;
+  bool excludes_;
+};
+
+Shapes resize_shapes(const OpContext& op) {
+  mode_of(op);
+  rounding_of(op);
+  Shape shape;
+  for (const Scaling& each : scalings(op)) shape.push_back(each.output);
+  return {shape};
+}
+
+Shapes grid_sample_shapes(const OpContext& op) {
+  op.expect_rank(0, 3);
+  op.expect_rank(1, op.rank(0), op.rank(0));
+  Shape shape = op.shape(1);
+  shape.front() = op.shape(0)[0];
+  shape.back() = op.rank(0) - 2;
+  op.expect_shape(1, shape);
+  if (product(op.shape(0), 2, op.rank(0)) == 0)
+    throw invalid("expected elements to sample, found none");
+  shape.pop_back();
+  shape.insert(shape.begin() + 1, op.shape(0)[1]);
+  return {shape};
+}
+
+Parts affine_grid(Composite& c) {
+  const Ints size = c.op.ints(1);
+  const int rank = rank_of(size) - 2;
+  if (rank < 2 || rank > 3) throw invalid("expected 4 or 5 sizes, found {}", size);
+  c.op.expect_shape(0, {size[0], rank, rank + 1});
+  const Part theta = c.in(0);
+  Shape shape(size.begin() + 2, size.end());
+  shape.push_back(1);
+  Parts coordinates;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    const auto count = static_cast<double>(shape[axis]);
+    const double step = !c.attrs().flag("align_corners") ? 2 / count
+                        : count > 1                      ? 2 / (count - 1)
+                                                         : 0;
+    const Part index = c.cast(c.range(shape[axis], {shape[axis]}), DType::kFloat64);
+    const Part line = c.with("Mul", c.with("Sub", index, (count - 1) / 2), step);
+    coordinates.push_back(
+        c("Expand", {c.along(c.cast(line, theta.dtype), axis, rank + 1), c.ints(shape)}));
+  }
+  coordinates.push_back(c.filled(shape, 1, theta.dtype));
+  const Part points = c.reshape(c.concat(coordinates, -1), {element_count(shape), rank + 1});
+  shape.back() = rank;
+  shape.insert(shape.begin(), size[0]);
+  return {c.reshape(c("MatMul", {points, c.transpose(theta, {0, 2, 1})}), shape)};
+}
+
+Shapes roi_align_shapes(const OpContext& op) {
+  op.expect_rank(0, 4, 4);
+  op.expect_rank(2, 1, 1);
+  op.expect_shape(1, {op.shape(2)[0], 4});
+  if (product(op.shape(0), 2, 4) == 0) throw invalid("expected elements to sample, found none");
+  return {{op.shape(2)[0], op.shape(0)[1], op.attrs().integer("output_height", 1),
+           op.attrs().integer("output_width", 1)}};
+}
+
+}  // namespace
+
+double cubic_weight(double x, double a) {
+  if (x <= 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? a * (((x - 5) * x + 8) * x - 4) : 0;
+}
+
+std::vector<ResizeAxis> resize_axes(const OpContext& op) {
+  const std::vector<Scaling> all = scalings(op);
+  std::vector<ResizeAxis> changed;
+  for (int axis = 0; axis < op.rank(0); ++axis) {
+    const Sampler sampler(op, all[axis]);
+    ResizeAxis next{axis, {}};
+    bool same = all[axis].output == all[axis].input;
+    for (int64_t i = 0; i < all[axis].output; ++i) {
+      next.taps.push_back(sampler.taps(i));
+      same = same && next.taps[i].size() == 1 && next.taps[i][0].input == i;
+    }
+    if (!same) changed.push_back(std::move(next));
+  }
+  return changed;
+}
+
+void define_sampling_ops(OpDefs& ops) {
+  const auto add = adder(ops, kAnyType);
+  add("Resize", "X:T roi?!:float scales?!:float32 sizes?!:int64 -> Y:T",
+      "antialias?:int axes?:ints coordinate_transformation_mode?:string cubic_coeff_a?:float "
+      "exclude_outside?:int extrapolation_value?:float keep_aspect_ratio_policy?:string "
+      "mode?:string nearest_mode?:string",
+      resize_shapes);
+  add("Upsample", "X:T scales?!:float32 -> Y:T", "mode?:string scales?:floats", resize_shapes);
+  add("GridSample", "X:T grid:float -> Y:T", "align_corners?:int mode?:string padding_mode?:string",
+      grid_sample_shapes);
+  add("AffineGrid", "theta:T size!:int64 -> grid:T", "align_corners?:int", affine_grid).types =
+      kFloats;
+  add("RoiAlign", "X:T rois:T batch_indices:int64 -> Y:T",
+      "coordinate_transformation_mode?:string mode?:string output_height?:int output_width?:int "
+      "sampling_ratio?:int spatial_scale?:float",
+      roi_align_shapes)
+      .types = kFloats;
+}
+
+}  // namespace opscope

@@ -1,0 +1,92 @@
+// Gather and Pad, for any dtype.
+#include <cstring>
+
+#include "graph/ops/definitions.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/indices.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+/// kBytes is each slice's size, or 0 for one that only `bytes` tells.
+template <class Index, int64_t kBytes>
+void gather(const KernelArgs& args, const AxisSplit& data, int64_t count, int64_t bytes) {
+  const Index* indices = args.in<Index>(1);
+  for (int64_t i = 0; i < count; ++i) checked_index(indices[i], data.size);
+  parallel_for(data.outer * count, ceil_div(8 * kElementsPerThread, bytes + 16),
+               [&](int64_t begin, int64_t end) {
+                 const int64_t size = kBytes > 0 ? kBytes : bytes;
+                 const char* from = args.in<char>(0) + begin / count * data.size * size;
+                 char* to = args.out<char>() + begin * size;
+                 for (int64_t i = begin % count; begin < end; ++begin, to += size) {
+                   std::memcpy(to,
+                               from + (indices[i] < 0 ? indices[i] + data.size : indices[i]) * size,
+                               size);
+                   if (++i < count) continue;
+                   i = 0;
+                   from += data.size * size;
+                 }
+               });
+}
+
+template <class Index>
+auto gather_for(int64_t bytes) {
+  return bytes == 4 ? gather<Index, 4> : bytes == 8 ? gather<Index, 8> : gather<Index, 0>;
+}
+
+KernelOrReason prepare_gather(const KernelRequest& request) {
+  const AxisSplit data = split_at(request.shape(0), request.axis(0));
+  const auto bytes = static_cast<int64_t>(data.inner * size_of(request.dtype(0)));
+  Kernel kernel;
+  kernel.input(0).any_alignment =
+      true;  // So that an embedding table is read where the file has it.
+  kernel.run = [data, bytes, count = element_count(request.shape(1)),
+                run = request.dtype(1) == DType::kInt32 ? gather_for<std::int32_t>(bytes)
+                                                        : gather_for<int64_t>(bytes)](
+                   const KernelArgs& args) { run(args, data, count, bytes); };
+  return kernel;
+}
+
+KernelOrReason prepare_pad(const KernelRequest& request) {
+  if (request.attrs().text("mode", "constant") != "constant")
+    return decline("needs the mode constant");
+  const Ints pads = pad_amounts(request);
+  const Shape& shape = request.output_shape();
+  const auto size = static_cast<int64_t>(size_of(request.dtype(0)));
+  const Strides strides =
+      strides_in_order(shape, memory_order(request.shape(0), request.strides(0)));
+  Shape kept = shape;
+  int64_t from = 0;
+  int64_t to = 0;
+  for (int axis = 0; axis < rank_of(shape); ++axis) {
+    kept[axis] -=
+        std::max<int64_t>(pads[axis], 0) + std::max<int64_t>(pads[axis + rank_of(shape)], 0);
+    if (kept[axis] <= 0) return decline("needs some of the input to be left");
+    from += std::max<int64_t>(-pads[axis], 0) * request.strides(0)[axis] * size;
+    to += std::max<int64_t>(pads[axis], 0) * strides[axis] * size;
+  }
+  Kernel kernel;
+  kernel.input(0).strides = request.strides(0);
+  kernel.output_strides = strides;
+  kernel.run = [=, bytes = element_count(shape) * size, given = request.has(2),
+                stated = Tensor::from({}, {request.attrs().real("value")}).cast(request.dtype(0)),
+                copy = make_copy(request.dtype(0), kept, request.strides(0), strides)](
+                   const KernelArgs& args) {
+    char* y = args.out<char>();
+    std::memcpy(y, given ? args.inputs[2] : stated.raw_data(), size);
+    for (int64_t done = size; done < bytes; done += std::min<int64_t>(done, 4096))
+      std::memcpy(y + done, y, std::min<int64_t>({done, 4096, bytes - done}));
+    copy(args.in<char>(0) + from, y + to);
+  };
+  return kernel;
+}
+
+}  // namespace
+
+void add_gather_kernels(KernelRegistry& registry) {
+  registry.add("Gather", "strided.gather", prepare_gather);
+  registry.add("Pad", "strided.pad", prepare_pad);
+}
+
+}  // namespace opscope

@@ -1,0 +1,224 @@
+// Convolution and max pooling of 8-bit tensors, channels-last.
+#include "kernels/cpu/conv.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/integer_product.h"
+#include "kernels/weight_cache.h"
+#include "runtime/elements.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+using Byte = std::uint8_t;
+
+/// Calls `visit(origin, y, x)` for each of these output pixels, with its window's first tap: its
+/// offset in the input, and its position, which may lie in the padding.
+template <class Visit>
+void for_each_pixel(const PlaneWindow& w, Range pixels, const Visit& visit) {
+  int64_t column = pixels.begin % w.x.output;
+  for (int64_t line = pixels.begin / w.x.output, pixel = pixels.begin; pixel < pixels.end;
+       ++line, column = 0) {
+    const int64_t y = w.y.origin(line % w.y.output);
+    const int64_t start = (line / w.y.output * w.y.input + y) * w.x.input;
+    for (; column < w.x.output && pixel < pixels.end; ++column, ++pixel)
+      visit((start + w.x.origin(column)) * w.channels, y, w.x.origin(column));
+  }
+}
+
+/// Calls `visit(taps)` for each of these pixels, with each tap's channels; `padding` outside.
+template <class Visit>
+void for_each_window(const PlaneWindow& w, const Byte* input, Range pixels, const Byte* padding,
+                     const Visit& visit) {
+  std::array<const Byte*, kMostIntegerTaps> taps{};
+  for_each_pixel(w, pixels, [&](int64_t origin, int64_t y, int64_t x) {
+    const Byte** next = taps.data();
+    for (int64_t i = 0, dy = 0; i < w.y.kernel; ++i, dy += w.y.dilation) {
+      for (int64_t j = 0, dx = 0; j < w.x.kernel; ++j, dx += w.x.dilation)
+        *next++ = w.y.holds(y + dy) && w.x.holds(x + dx)
+                      ? input + (origin + (dy * w.x.input + dx) * w.channels)
+                      : padding;
+    }
+    visit(taps.data());
+  });
+}
+
+void gather(const PlaneWindow& w, const Byte* input, ByteCode code, Range pixels, std::int16_t* row,
+            int64_t stride) {
+  const auto widen = integer_kernels().widen;
+  for_each_pixel(w, pixels, [&](int64_t origin, int64_t y, int64_t x) {
+    const int64_t together = w.x.dilation == 1 && w.x.covers(x) ? w.x.kernel : 1;
+    const int64_t length = together * w.channels;
+    std::int16_t* to = row;
+    for (int64_t i = 0, dy = 0; i < w.y.kernel; ++i, dy += w.y.dilation) {
+      for (int64_t j = 0; j < w.x.kernel; j += together, to += length) {
+        if (w.y.holds(y + dy) && w.x.holds(x + j * w.x.dilation)) {
+          widen(input + (origin + (dy * w.x.input + j * w.x.dilation) * w.channels), code, to,
+                length);
+        } else {
+          std::fill_n(to, length, 0);
+        }
+      }
+    }
+    row += stride;
+  });
+}
+
+struct Filters {
+  Constant values;
+  Constant zeros;
+
+  Filters(const KernelRequest& request, const IntegerProduct& roles)
+      : values(request.inputs[roles.w].constant),
+        zeros(roles.w_zero == kNone ? nullptr : request.inputs[roles.w_zero].constant) {}
+
+  /// Calls `make(matrix)` once, with a column for each filter and the depth by tap, then channel.
+  template <class Make>
+  auto packed(std::string_view format, const Make& make) const {
+    return cached_weights(
+        strf("{} in panels of {}", format, integer_kernels().panel_width), {values, zeros}, [&] {
+          const Memory by_tap =
+              store_as(*values, channels_last(values->shape), nullptr, values->dtype);
+          const Tensor dense = zeros ? zeros->dense() : Tensor();
+          const int64_t depth = element_count(values->shape) / values->shape[0];
+          return make(ByteMatrix{reinterpret_cast<const Byte*>(by_tap.get()), depth,
+                                 values->shape[0], 1, depth, values->dtype == DType::kInt8,
+                                 static_cast<const Byte*>(dense.raw_data()),
+                                 zeros && dense.size() > 1 ? 1 : 0});
+        });
+  }
+};
+
+void plan_dense(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
+                Kernel& kernel) {
+  const IntegerEpilogue epilogue(request, w.filters);
+  const IntegerGemm gemm(w.pixels(), w.channels * w.taps(), w.filters, request.threads);
+  const auto panels = Filters(request, roles).packed("pairs by tap", [](const ByteMatrix& matrix) {
+    Memory memory = allocate(matrix.packed_bytes());
+    matrix.pack(reinterpret_cast<std::int16_t*>(memory.get()));
+    return memory;
+  });
+  kernel.scratch_bytes = epilogue.terms_bytes() + gemm.parts() * gemm.part_bytes();
+  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
+                   const KernelArgs& args) {
+    epilogue.prepare(args);
+    const auto fetch = [&](Range rows, std::int16_t* to, int64_t stride) {
+      gather(w, args.in<Byte>(0), coding(args), rows, to, stride);
+    };
+    parallel_parts(gemm.parts(), [&](int part) {
+      gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
+               std::cref(fetch), reinterpret_cast<const std::int16_t*>(panels->get()), epilogue);
+    });
+  };
+}
+
+int workers_for(const KernelRequest& request, const PlaneWindow& w) {
+  return static_cast<int>(std::clamp<int64_t>(
+      w.pixels() * w.channels * w.taps() / (2 * kElementsPerThread), 1, request.threads));
+}
+
+void plan_depthwise(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
+                    Kernel& kernel) {
+  constexpr int64_t kPixels = 16;  // At a time.
+  const IntegerEpilogue epilogue(request, w.filters);
+  const int64_t stride = round_up(w.channels, 64);
+  const auto weights =
+      Filters(request, roles).packed("depthwise levels", [&](const ByteMatrix& matrix) {
+        std::vector<float> levels(matrix.depth * stride);
+        const DType dtype = request.dtype(roles.w);
+        for (int64_t i = 0; i < matrix.depth * matrix.columns; ++i) {
+          const int64_t channel = i / matrix.depth;
+          const double zero =
+              matrix.zeros ? load_element<double>(dtype, matrix.zeros, channel * matrix.zero_step)
+                           : 0;
+          levels[i % matrix.depth * stride + channel] =
+              static_cast<float>(load_element<double>(dtype, matrix.data, i) - zero);
+        }
+        return levels;
+      });
+  const int workers = workers_for(request, w);
+  kernel.scratch_bytes = epilogue.terms_bytes() + stride * (1 + workers * kPixels * 4);
+  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero),
+                weigh = integer_kernels().weigh_taps](const KernelArgs& args) {
+    epilogue.prepare(args);
+    const ByteCode code = coding(args);
+    auto* padding = reinterpret_cast<Byte*>(args.scratch + epilogue.terms_bytes());
+    std::fill_n(padding, stride, code.zero_byte());
+    parallel_parts(workers, [&](int worker) {
+      std::int32_t* sums =
+          reinterpret_cast<std::int32_t*>(padding + stride) + worker * kPixels * stride;
+      const Range all = piece(w.pixels(), kPixels, worker, workers);
+      for (int64_t first = all.begin; first < all.end; first += kPixels) {
+        const Range pixels{first, std::min(first + kPixels, all.end)};
+        std::int32_t* next = sums;
+        for_each_window(w, args.in<Byte>(0), pixels, padding, [&](const Byte* const* taps) {
+          weigh(taps, w.taps(), code, weights->data(), stride, std::exchange(next, next + stride),
+                w.channels);
+        });
+        epilogue.finish(args, sums, stride, pixels, {0, w.channels});
+      }
+    });
+  };
+}
+
+Kernel channels_last_kernel(const KernelRequest& request) {
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.input(0).strides = channels_last(request.shape(0));
+  kernel.output_strides = channels_last(request.output_shape());
+  return kernel;
+}
+
+KernelOrReason prepare_integer_conv(const KernelRequest& request) {
+  const IntegerProduct roles = IntegerProduct::of(request);
+  if (auto reason = not_plain_integer_product(request, request.output_shape()[1])) return *reason;
+  if (request.rank(0) > 4) return decline("needs at most 2 spatial axes");
+  const Filters filters(request, roles);
+  if (!filters.values || (roles.w_zero != kNone && !filters.zeros))
+    return decline("needs constant filters");
+  const PlaneWindow w(request, conv_window(request, roles.w));
+  Kernel kernel = channels_last_kernel(request);
+  kernel.input(roles.w).packed = true;
+  if (roles.residual != kNone) kernel.input(roles.residual).strides = kernel.output_strides;
+  const int64_t groups = request.attrs().integer("group", 1);
+  if (groups == 1) {
+    plan_dense(request, w, roles, kernel);
+  } else if (groups == w.channels && groups == w.filters && w.taps() <= kMostIntegerTaps) {
+    plan_depthwise(request, w, roles, kernel);
+  } else {
+    return decline("needs one group, or one for each channel");
+  }
+  return kernel;
+}
+
+KernelOrReason prepare_integer_pool(const KernelRequest& request) {
+  if (!(only(request.dtype(0)) & kBytes)) return kNotItsKind;
+  if (request.rank(0) > 4 || request.outputs.size() > 1)
+    return decline("needs at most 2 spatial axes, and gives no indices");
+  const PlaneWindow w(request, pool_window(request));
+  if (w.taps() > kMostIntegerTaps)
+    return decline("needs a window of at most {} elements", kMostIntegerTaps);
+  const int flip = request.dtype(0) == DType::kInt8 ? 0x80 : 0;
+  Kernel kernel = channels_last_kernel(request);
+  kernel.run = [w, flip, workers = workers_for(request, w),
+                lowest = std::vector<Byte>(w.channels, flip),
+                largest = integer_kernels().largest_of_taps](const KernelArgs& args) {
+    parallel_parts(workers, [&](int worker) {
+      const Range pixels = piece(w.pixels(), 1, worker, workers);
+      Byte* y = args.out<Byte>() + pixels.begin * w.channels;
+      for_each_window(w, args.in<Byte>(0), pixels, lowest.data(), [&](const Byte* const* taps) {
+        largest(taps, w.taps(), flip, std::exchange(y, y + w.channels), w.channels);
+      });
+    });
+  };
+  return kernel;
+}
+
+}  // namespace
+
+void add_integer_window_kernels(KernelRegistry& registry) {
+  registry.add(strf("ConvInteger QLinearConv {}", fused::kIntegerConv), "highway.int8_conv",
+               prepare_integer_conv);
+  registry.add("MaxPool", "highway.int8_pool", prepare_integer_pool);
+}
+
+}  // namespace opscope
