@@ -31,6 +31,8 @@ target_compile_options(opscope-tests PRIVATE -O0)  # Optimising assertions only 
 target_link_libraries(opscope-tests PRIVATE
   opscope_test_support GTest::gmock GTest::gtest_main PkgConfig::OPSCOPE_HWY)
 
+set_source_files_properties(op_table_test.cc PROPERTIES
+  COMPILE_DEFINITIONS OPSCOPE_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
 add_dependencies(opscope-tests tvm_test_llvm)
 
 include(GoogleTest)

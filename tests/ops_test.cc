@@ -72,14 +72,28 @@ TEST(OpCases, FuseAsStatedAndAccountForEveryNode) {
 }
 
 TEST(OpCases, CoverEveryOp) {
-  std::set<std::string> covered{"If", "Loop",
-                                "Results"};  // By the tests of control flow and import.
+  // These have tests of their own.
+  std::set<std::string> covered{"If",
+                                "Loop",
+                                "Scan",
+                                "opscope.Results",
+                                "RandomNormal",
+                                "RandomNormalLike",
+                                "RandomUniform",
+                                "RandomUniformLike",
+                                "Bernoulli",
+                                "Expm1",
+                                "Log1p",
+                                "SwiGLU",
+                                "GeGLU"};
   for (const Case& test : load_cases()) {
-    for (const NodeInfo& node : Sketch(test.sketch).model().nodes()) covered.insert(node.op);
+    for (const NodeInfo& node : Sketch(test.sketch).model().nodes())
+      covered.insert(node.domain.empty() ? node.op : node.domain + "." + node.op);
   }
   for (const Op* op : all_ops())
-    EXPECT_TRUE(op->custom || op->name.starts_with("checkpoint_") || covered.contains(op->name))
-        << op->name;
+    EXPECT_TRUE(op->custom || op->name.starts_with("checkpoint_") ||
+                covered.contains(op->qualified_name()))
+        << op->qualified_name();
 }
 
 TEST(Fusion, CanBeSwitchedOffByName) {

@@ -71,8 +71,10 @@ bool BoundStage::bind(NodeId id) {
       folds |=
           program_.decides_shape[node.outputs[i]] || element_count(shapes[i]) <= kLargestFolded;
     }
-    folds |= node.op->acts_as_view(op);
   }
+  // A view of a constant is one, whatever its other inputs are.
+  if (node.op->acts_as_view(op) && is_foldable(node))
+    folds |= node.op->views_each_input ? constant_inputs : op.inputs[0].constant != nullptr;
   if (folds) {
     const std::vector<Constant> results = fold(graph(), id, std::move(op), shapes);
     for (std::size_t i = 0; i < results.size(); ++i)

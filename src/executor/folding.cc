@@ -11,7 +11,7 @@ namespace {
 
 std::vector<Constant> fold_view(const Op& def, OpContext op, const Shapes& shapes) {
   for (Operand& input : op.inputs) {
-    if (input.present) input.strides = input.constant->strides;
+    if (input.constant) input.strides = input.constant->strides;
   }
   std::vector<Constant> results;
   for (int i = 0; i < op.output_count;) {

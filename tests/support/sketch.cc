@@ -71,6 +71,10 @@ class Parser {
                      {"op", trimmed(text.substr(equals + 1, open - equals - 1))},
                      {"inputs", OrderedJson::array()},
                      {"outputs", outputs}};
+    if (const std::string op = node["op"]; op.starts_with("ms.")) {
+      node["op"] = op.substr(3);
+      node["domain"] = "com.microsoft";
+    }
     for (const std::string& item : items(text.substr(open + 1, close - open - 1))) {
       node["inputs"].push_back(operand(item, strf("t{}", serial_++)));
     }

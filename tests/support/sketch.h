@@ -4,7 +4,7 @@
 //
 // Statements are separated by semicolons. A node is named after its first output, which is "y" if
 // the statement gives none; "@cpu" after it sets its device. Without `return`, the last node's
-// outputs are the graph's. An operand is one of:
+// outputs are the graph's. An op in com.microsoft is written as ms.Gelu. An operand is one of:
 //
 //   a            a tensor's name, or _ for an omitted input
 //   f32[2,3]     a new input, with random values: normal for floats, and from -5 to 5 for integers

@@ -193,10 +193,10 @@ Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* ori
       if (source != kNone && graph.nodes[source].op->name == "QuantizeLinear") {
         const ValueId unrounded = graph.nodes[source].inputs[0];
         const NodeId maker = graph.values[unrounded].producer;
-        if (maker != kNone) result.added.insert(name_of(unrounded));
+        result.added.insert(maker == kNone ? name : name_of(unrounded));
+        if (maker == kNone) continue;
         result.counterparts[name] = {before(name, "_DequantizeLinear_Output"),
-                                     activation_coding(quantized, node.inputs[0]),
-                                     maker == kNone ? source : maker};
+                                     activation_coding(quantized, node.inputs[0]), maker};
       } else if (source == kNone || result.counterparts.contains(name_of(node.inputs[0]))) {
         result.added.insert(name);
       }
@@ -229,7 +229,8 @@ std::map<std::string, std::optional<Coding>> quantized_tensors(const Program& qu
     tensors.emplace(entry.second.original, entry.second.coding);
   for (const ResolvedNode& node : graph.nodes) {
     if (node.op->name == "QuantizeLinear" &&
-        graph.values[node.outputs[0]].name.ends_with(kCodedSuffix)) {
+        (graph.values[node.inputs[0]].producer == kNone ||
+         graph.values[node.outputs[0]].name.ends_with(kCodedSuffix))) {
       tensors.emplace(graph.values[node.inputs[0]].name,
                       activation_coding(quantized, node.outputs[0]));
     } else if (node.op->name.starts_with("DynamicQuantize")) {

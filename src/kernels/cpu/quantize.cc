@@ -78,7 +78,8 @@ KernelOrReason prepare_add(const KernelRequest& request) {
       return decline("needs one scale for each tensor");
   }
   Kernel kernel = following_input(request);
-  kernel.input(3) = kernel.input(0);
+  const Kernel::Input first = kernel.input(0);
+  kernel.input(3) = first;
   kernel.run = [count = element_count(request.shape(0)),
                 a = ByteCoding(request, request.dtype(0), 1, 2),
                 b = ByteCoding(request, request.dtype(3), 4, 5),
