@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 from catalog import inputs_path, opscope
 from check_models import Tensors, relative_error
 from peers import onnxruntime_run, onnxruntime_session
@@ -31,9 +32,22 @@ def run(model: Path, feed: Tensors, scratch: Path) -> Tensors:
     return dict(np.load(scratch / "out.npz"))
 
 
+def with_unsigned_weights(model: Path) -> Path | bytes:
+    """The same numbers as uint8. Without VNNI, ONNX Runtime's uint8 by int8 products saturate."""
+    if not model.stem.startswith("int8") or model.stem.endswith("qdq"):
+        return model
+    proto = onnx.load(model)
+    for weight in proto.graph.initializer:
+        if weight.data_type == onnx.TensorProto.INT8:
+            shifted = np.asarray(onnx.numpy_helper.to_array(weight).astype(int) + 128, np.uint8)
+            weight.CopyFrom(onnx.numpy_helper.from_array(shifted, weight.name))
+    del proto.graph.value_info[:]
+    return bytes(proto.SerializeToString())
+
+
 def output_error(model: Path, feed: Tensors, scratch: Path) -> float:
     """A model with a cache runs for 32 steps from an empty one, each runtime on its own."""
-    session = onnxruntime_session(model, optimize=False)
+    session = onnxruntime_session(with_unsigned_weights(model), optimize=False)
     names = [output.name for output in session.get_outputs()]
     past = [name for name in feed if name.startswith("past")]
     empty = {name: feed[name][:, :, :0] for name in past}

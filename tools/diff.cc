@@ -42,6 +42,8 @@ std::optional<ExecutorOptions> variant_of(ExecutorOptions options, const std::st
   options.precision = options.emulate = Precision::kFp32;
   if (is_device) {
     options.device = word;
+  } else if (word == "tf32" && options.device == "cpu") {
+    throw invalid("--against tf32: expected a GPU as the device, found cpu");
   } else {
     (options.device == "cpu" ? options.emulate : options.precision) =
         static_cast<Precision>(precision - precisions.begin());
@@ -116,7 +118,10 @@ int diff(CommandLine& line) {
   if (same_model ? variant || !versus.empty() : !holds_tensors(against)) {
     Setup other = setup;
     other.executor = variant.value_or(setup.executor);
-    if (against == "reference") other.executor = {.kernels = Kernels::kReference};
+    if (against == "reference")
+      other.executor = {.threads = setup.executor.threads,
+                        .kernels = Kernels::kReference,
+                        .checkpoint_root = setup.executor.checkpoint_root};
     if (!same_model) {
       other.model = against;
       other.load = {.allow_native = setup.load.allow_native};

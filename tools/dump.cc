@@ -10,7 +10,8 @@ int dump(CommandLine& line) {
   bool as_json = false;
   bool as_tvm = false;
   line.text("-o,--output", "PATH",
-            "A new or empty folder, an earlier dump, or a .npz or .safetensors file", path, true);
+            "A new or empty folder, an earlier dump, or a .npz, .safetensors or .params file", path,
+            true);
   line.list("--only", "GLOB", "Only tensors or nodes that match; may repeat", options.only);
   line.list("--op", "TYPE", "Only the outputs of this op; may repeat", options.ops);
   line.flag("--stats-only", "Statistics in the manifest, and no values", options.stats_only);

@@ -11,6 +11,11 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
                      const CaptureOptions& options) {
   check_capture(session.graph(), options);
   int64_t count = 0;
+  const auto check_any = [&] {
+    if (count == 0 && !options.only.empty() && !options.ops.empty())
+      throw invalid("no tensor both matches {} and comes from {}", quoted_list(options.only),
+                    quoted_list(options.ops));
+  };
   const std::string extension = lower_case(path.extension().string());
   if (extension == ".npz" || extension == ".safetensors" || extension == ".params") {
     if (options.stats_only)
@@ -20,6 +25,7 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
       spool.add(name_with_trips(seen.name(), seen.trips), seen.known.value());
       ++count;
     });
+    check_any();
     spool.finish();
     return count;
   }
@@ -35,6 +41,7 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
     writer.add(std::move(entry), value);
     ++count;
   });
+  check_any();
   writer.finish();
   return count;
 }

@@ -125,3 +125,10 @@ def test_dump_filters_by_op_and_writes_one_file_or_only_statistics(opscope):
     assert sorted(os.listdir(opscope.folder / "all")) == ["_SUCCESS", "manifest.json"]
     assert "only statistics" in opscope.error("diff", EXAMPLE, "--against", "all")
     assert "found 'Conv2'" in opscope.error("dump", EXAMPLE, "--op", "Conv2", "-o", "all")
+
+
+def test_filters_that_leave_nothing_keep_the_earlier_dump(opscope):
+    graph = opscope.graph([("Neg", ["x"], "a"), ("Relu", ["a"], "b")])
+    opscope("dump", graph, "-o", "d")
+    assert "no tensor" in opscope.error("dump", graph, "-o", "d", "--only", "a", "--op", "Relu")
+    assert len(json.loads((opscope.folder / "d/manifest.json").read_text())["tensors"]) == 2

@@ -96,6 +96,7 @@ class Checker {
   CheckReport run() {
     check_capture(session_.graph(), {.only = options_.ignore});
     report_.model = session_.model().impl().source;
+    report_.warnings = emulation_notice(session_);
     capture_tensors(session_, {.progress = options_.progress}, true,
                     [this](const Seen& seen) { visit(seen); });
     std::erase_if(candidates_, [&](const Candidate& each) {

@@ -62,6 +62,7 @@ class Differ {
     report_.model = session_.model().impl().source;
     report_.against = reference_.description();
     session_.check_inputs();
+    report_.warnings = emulation_notice(session_);
     std::vector<std::string> names;
     for_each_output(session_.runner().graph(), [&](const ResolvedGraph& graph, ValueId id, NodeId) {
       std::string name = pairing_.of(graph.values[id].name).name;

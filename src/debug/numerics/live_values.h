@@ -67,6 +67,12 @@ inline Known given_value(const Runner& runner, ValueId id) {
   return {runner.program().constants[id], runner.boundary(id)};
 }
 
+inline std::vector<std::string> emulation_notice(const DebugSession& session) {
+  const std::optional<DType>& dtype = session.graph().rounds_to;
+  if (!dtype) return {};
+  return {strf("this run emulates {}: its weights and every result are rounded to that", *dtype)};
+}
+
 /// Sorts rows, which are in the order that they were seen in, by their positions in the graph.
 /// Returns each one's new place.
 template <class Row>

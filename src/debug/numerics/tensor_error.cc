@@ -81,7 +81,11 @@ Measured measure_error(const Tensor& ours, const Tensor& theirs, double atol, bo
   if (error.index < 0) return result;
   error.ours = value_at(ours, error.index);
   error.theirs = value_at(theirs, error.index);
-  if (noise == 0) return result;
+  if (std::isinf(error.max_abs)) {
+    error.rel_l2 = INFINITY;
+    error.cosine = error.sqnr_db = kNotMeasured;
+  }
+  if (noise == 0 || std::isinf(error.max_abs)) return result;
   error.rel_l2 = std::sqrt(noise / signal);
   error.cosine =
       signal > 0 && own_signal > 0 ? product / std::sqrt(signal) / std::sqrt(own_signal) : 0;

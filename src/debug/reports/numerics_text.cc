@@ -15,7 +15,17 @@ namespace {
 std::string brief(double value) { return std::isnan(value) ? "" : strf("{:.3g}", value); }
 std::string element(double value) { return std::isnan(value) ? "NaN" : strf("{:.7g}", value); }
 std::string count_cell(int64_t count) { return count == 0 ? "" : std::to_string(count); }
-std::string label_of(const NodeOutput& row) { return name_with_trips(row.node, row.trips); }
+
+/// Its node's name, or its own if the node has several outputs. `row` is one of `rows`.
+template <class Row>
+std::string label_of(const Row& row, const std::vector<Row>& rows) {
+  const auto sibling = [&](const Row& other) {
+    return other.node == row.node && other.name != row.name;
+  };
+  const bool several = (&row != &rows.front() && sibling((&row)[-1])) ||
+                       (&row != &rows.back() && sibling((&row)[1]));
+  return name_with_trips(several ? row.name : row.node, row.trips);
+}
 
 Columns output_columns() {
   return {{"name"}, {"node"}, {"op"}, {"dtype"}, {"shape"}, {"recomputed"}};
@@ -120,8 +130,8 @@ std::string DiffReport::to_table(const TableOptions& options) const {
          some_rows(
              table, tensors, first_divergence ? first_divergence->row : SIZE_MAX, options,
              [](const TensorDiff& row) { return row.error.max_rel; },
-             [](const TensorDiff& row) -> Cells {
-               return {label_of(row),
+             [this](const TensorDiff& row) -> Cells {
+               return {label_of(row, tensors),
                        row.op,
                        brief(row.error.max_abs),
                        brief(row.error.max_rel),
@@ -225,9 +235,9 @@ std::string CheckReport::to_table(const TableOptions& options) const {
              [](const TensorCheck& row) {
                return is_float(row.dtype) ? std::fmax(row.stats.max, 0) : 0;
              },
-             [](const TensorCheck& row) -> Cells {
+             [this](const TensorCheck& row) -> Cells {
                const TensorStats& stats = row.stats;
-               return {label_of(row),
+               return {label_of(row, tensors),
                        row.op,
                        brief(stats.min),
                        brief(stats.max),

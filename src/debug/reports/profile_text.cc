@@ -126,8 +126,11 @@ std::string totals(const Profile& profile, int width) {
   for (const std::string& line :
        {strf("Plain run:    {} (95%: {} to {})", format_time(run.plain_us),
              format_time(run.plain_ci95_us[0]), format_time(run.plain_ci95_us[1])),
-        strf("Profiled run: {} = steps {} + timer {} + other {}", format_time(run.profiled_us),
-             format_time(run.steps_us), format_time(run.timer_us), format_time(run.other_us)),
+        strf(run.other_us > 0
+                 ? "Profiled run: {} = steps {} + timer {} + other {}"
+                 : "Profiled run: {}; steps {} and timer {}, which is all of it within the noise",
+             format_time(run.profiled_us), format_time(run.steps_us), format_time(run.timer_us),
+             format_time(run.other_us)),
         strf("Observing:    {} a run (95%: {} to {})", signed_time(run.observer_us),
              signed_time(run.observer_ci95_us[0]), signed_time(run.observer_ci95_us[1])),
         first,

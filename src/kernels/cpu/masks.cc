@@ -1,6 +1,7 @@
 // The ops that build and apply attention masks, on any layout.
 #include <cmath>
 
+#include <cstring>
 #include "kernels/cpu/cpu_kernels.h"
 #include "runtime/threads.h"
 
@@ -60,12 +61,44 @@ KernelOrReason prepare_logic(const KernelRequest& request) {
                                       });
 }
 
+template <class Compare>
+KernelOrReason prepare_comparison(const KernelRequest& request) {
+  if (request.dtype(0) == DType::kInt64)
+    return map_kernel<Bool, int64_t, int64_t>(request, Compare());
+  if (request.dtype(0) == DType::kFloat32)
+    return map_kernel<Bool, float, float>(request, Compare());
+  return decline("needs float32 or int64, got {}", request.dtype(0));
+}
+
+KernelOrReason prepare_fill(const KernelRequest& request) {
+  const Tensor value = request.attrs().has("value") ? request.attrs().tensor("value").clone()
+                                                    : Tensor::from({}, {0.F});
+  Kernel kernel;
+  kernel.run = [value, bytes = byte_count(request.outputs[0])](const KernelArgs& args) {
+    auto* y = args.out<std::byte>();
+    std::memcpy(y, value.raw_data(), value.byte_size());
+    constexpr std::size_t kMostAtOnce = 16384;  // So that the source stays in the cache.
+    for (std::size_t done = value.byte_size(); done < bytes;) {
+      const std::size_t more = std::min({done, bytes - done, kMostAtOnce});
+      std::memcpy(y + done, y, more);
+      done += more;
+    }
+  };
+  return kernel;
+}
+
 }  // namespace
 
 void add_mask_kernels(KernelRegistry& registry) {
   registry.add("Where", "strided.where", prepare_where);
   registry.add("IsNaN", "strided.test", prepare_is_nan);
   registry.add("And Or", "strided.logic", prepare_logic);
+  registry.add("Equal", "strided.compare", prepare_comparison<std::equal_to<>>);
+  registry.add("Greater", "strided.compare", prepare_comparison<std::greater<>>);
+  registry.add("GreaterOrEqual", "strided.compare", prepare_comparison<std::greater_equal<>>);
+  registry.add("Less", "strided.compare", prepare_comparison<std::less<>>);
+  registry.add("LessOrEqual", "strided.compare", prepare_comparison<std::less_equal<>>);
+  registry.add("ConstantOfShape", "fill", prepare_fill);
 }
 
 }  // namespace opscope

@@ -35,5 +35,5 @@ beginPage(`Check of ${fileName(report.model)}`, `${tensors.length} tensors`, [
   card("Would overflow float16", String(tensors.filter(row => row.stats.float16_overflows).length), "tensors")]);
 fill(document.body, {}, [
   el("h2", {}, "Largest magnitude along the graph"), rangeChart(),
-  legend([["largest finite value", "var(--accent)"], ["the limit of float16", "var(--warn)"], ["Inf or NaN", "var(--bad)"]]),
+  legend([["largest finite value", "var(--accent)"], ["the limit of float16", "var(--warn)"], ["Inf or NaN: a bar where it is created, a tick where it is inherited", "var(--bad)"]]),
   el("h2", {}, "Tensors"), sortableTable(tensors, columns, null, row => [describeTensor(row)])]);

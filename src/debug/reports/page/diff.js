@@ -15,7 +15,7 @@ function errorChart() {
   const errors = tensors.flatMap(row => [row.error.max_rel, row.own?.max_rel, row.rtol]).filter(value => value > 0 && value < Infinity);
   const up = logAxis(Math.max(Math.min(least(errors, value => value), 1e-7), 1e-16), Math.max(most(errors, value => value), 1e-3), value => value.toExponential(0));
   const dots = (x, y, value, colour) => tensors.filter(row => value(row) > 0).map(row =>
-    mark("circle", { cx: x(row.place), cy: y(value(row)), r: row.place === first?.row ? 5 : 2.5, fill: colour }, row.node, brief(value(row))));
+    mark("circle", { cx: x(row.place), cy: y(value(row)), r: row.place === first?.row ? 5 : 2.5, fill: value(row) === Infinity ? "var(--bad)" : colour }, row.node, brief(value(row))));
   return chart("errors", 1230, 280, alongGraph(), up, (x, y) => [
     first && guide(x(first.row), 10, x(first.row), 258, "var(--bad)"),
     svg("polyline", { fill: "none", stroke: "var(--soft)", points: tensors.filter(row => row.rtol > 0).map(row => `${x(row.place)},${y(row.rtol)}`).join(" ") }),
@@ -31,5 +31,5 @@ beginPage(`Diff of ${fileName(report.model)}`, `against ${report.against}`, [
 fill(document.body, {}, [
   names("Not in the reference", report.unmatched), names("Only in the reference", report.only_reference),
   el("h2", {}, "Relative error along the graph"), errorChart(),
-  legend([["whole error", "var(--accent)"], ["the node's own", "#d9822b"], ["tolerance", "var(--soft)"]]),
+  legend([["whole error", "var(--accent)"], ["the node's own", "#d9822b"], ["infinite, drawn at the top", "var(--bad)"], ["tolerance", "var(--soft)"]]),
   el("h2", {}, "Tensors"), sortableTable(tensors, columns, first ? "own" : "max rel", row => [describeTensor(row), where(row), row.note])]);

@@ -24,9 +24,7 @@ constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 constexpr int64_t kWidth = kVectors * kLanes;
 
 HWY_INLINE VI load_pairs(const std::int16_t* from) {
-  VI pairs;
-  std::memcpy(&pairs, from, sizeof(pairs));
-  return pairs;
+  return hn::LoadU(DI(), reinterpret_cast<const std::int32_t*>(from));
 }
 
 /// As in the float kernel, naming the instructions keeps AVX2's sums in their registers.
