@@ -2,7 +2,8 @@
 
 Outputs must agree within a relative L2 error of 1e-4, and every dumped tensor within 1e-3. Masked
 and non-finite positions must agree exactly. Outputs must have the same bits with and without a
-dump or a profile. `diff` and `check` must find nothing. Each model must also run wholly on the tests' simulated GPU.
+dump or a profile. `diff` and `check` must find nothing. Each model must also run wholly on the
+tests' simulated GPU.
 """
 
 from __future__ import annotations

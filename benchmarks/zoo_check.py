@@ -1,7 +1,9 @@
 """Holds opscope to ONNX Runtime on the models that zoo_models.py makes, and times the two by turns.
 
-Outputs must agree with ONNX Runtime's unoptimised ones. `profile` and `dump` must work, `dump` must
-change no bit, and no reference kernel may hold over 5% of a profile.
+Outputs must agree with ONNX Runtime's unoptimised ones. In a quantized model, one value that rounds
+the other way moves many later ones, so there each node must agree on ONNX Runtime's own inputs.
+`profile` and `dump` must work, `dump` must change no bit, and no reference kernel may hold over 5%
+of a profile.
 """
 
 from __future__ import annotations
@@ -9,21 +11,20 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
+import subprocess
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
-from catalog import inputs_path, opscope
-from check_models import Tensors, relative_error
+from catalog import COMMAND, inputs_path, opscope
+from check_models import Tensors, every_tensor, relative_error
 from peers import onnxruntime_run, onnxruntime_session
 from turns import interleave, our_turn, timed
 
 THREADS = 2
 REFERENCE_SHARE = 0.05
-# In a quantized model, one value that rounds the other way changes many later ones by a level.
-TOLERANCES = {"int8": 5e-2, "float16": 1e-2}
 
 
 def run(model: Path, feed: Tensors, scratch: Path) -> Tensors:
@@ -32,22 +33,22 @@ def run(model: Path, feed: Tensors, scratch: Path) -> Tensors:
     return dict(np.load(scratch / "out.npz"))
 
 
-def with_unsigned_weights(model: Path) -> Path | bytes:
+def with_unsigned_weights(model: Path) -> onnx.ModelProto:
     """The same numbers as uint8. Without VNNI, ONNX Runtime's uint8 by int8 products saturate."""
-    if not model.stem.startswith("int8") or model.stem.endswith("qdq"):
-        return model
     proto = onnx.load(model)
+    if not model.stem.startswith("int8") or model.stem.endswith("qdq"):
+        return proto
     for weight in proto.graph.initializer:
         if weight.data_type == onnx.TensorProto.INT8:
             shifted = np.asarray(onnx.numpy_helper.to_array(weight).astype(int) + 128, np.uint8)
             weight.CopyFrom(onnx.numpy_helper.from_array(shifted, weight.name))
     del proto.graph.value_info[:]
-    return bytes(proto.SerializeToString())
+    return proto
 
 
 def output_error(model: Path, feed: Tensors, scratch: Path) -> float:
     """A model with a cache runs for 32 steps from an empty one, each runtime on its own."""
-    session = onnxruntime_session(with_unsigned_weights(model), optimize=False)
+    session = onnxruntime_session(with_unsigned_weights(model).SerializeToString(), optimize=False)
     names = [output.name for output in session.get_outputs()]
     past = [name for name in feed if name.startswith("past")]
     empty = {name: feed[name][:, :, :0] for name in past}
@@ -62,6 +63,16 @@ def output_error(model: Path, feed: Tensors, scratch: Path) -> float:
         for each, (logits, *cache) in zip(feeds, results if past else [], strict=False):
             each.update(zip(past, cache, strict=True), ids=logits.argmax(-1))
     return max(errors)
+
+
+def agrees(model: Path, feed: Tensors, error: float, scratch: Path) -> bool:
+    if not model.stem.startswith("int8"):
+        return error <= (1e-2 if model.stem.startswith("float16") else 1e-4)
+    unsigned = scratch / "unsigned.onnx"
+    onnx.save(with_unsigned_weights(model), unsigned)
+    np.savez(scratch / "theirs.npz", **every_tensor(unsigned, feed))
+    arguments = ["diff", model, "-i", scratch / "in.npz", "--against", scratch / "theirs.npz"]
+    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True).returncode == 0
 
 
 def dump_changes_nothing(model: Path, feed: Tensors, scratch: Path) -> bool:
@@ -87,7 +98,7 @@ def check(model: Path, rounds: int, scratch: Path) -> bool:
     error = output_error(model, feed, scratch)
     op, share = slowest_reference(model, inputs)
     problems = {
-        "the outputs differ": error > TOLERANCES.get(model.stem.split("_")[0], 1e-4),
+        "the outputs differ": not agrees(model, feed, error, scratch),
         "dumping changed an output": not dump_changes_nothing(model, feed, scratch),
         "a reference kernel is slow": share > REFERENCE_SHARE,
     }
