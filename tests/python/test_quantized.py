@@ -15,9 +15,19 @@ FORMS = ["QDQ", "QOperator", "dynamic"]
 
 def network(outlier=False):
     random = np.random.default_rng(0)
-    shapes = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 8, 3, 3), "w3": (8, 8, 1, 1), "w4": (128, 10)}
-    weights = {name: random.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
-    if outlier:  # On a channel that is always 0: it does nothing but waste the other weights' levels.
+    shapes = {
+        "w1": (8, 3, 3, 3),
+        "b1": (8,),
+        "w2": (8, 8, 3, 3),
+        "w3": (8, 8, 1, 1),
+        "w4": (128, 10),
+    }
+    weights = {
+        name: random.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes.items()
+    }
+    if (
+        outlier
+    ):  # On a channel that is always 0: it does nothing but waste the other weights' levels.
         weights["b1"][0] = -100
         weights["w2"][0, 0, 0, 0] = 60
     node = helper.make_node
@@ -87,7 +97,9 @@ def test_matches_onnx_runtime_on_integer_kernels(opscope, form, per_channel):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (expected,) = onnxruntime.InferenceSession(path, options).run(None, {"x": X})
     opscope("run", path, "-i", "x.npz", "-o", "y.npz")
-    np.testing.assert_allclose(np.load(opscope.folder / "y.npz")["y"], expected, atol=np.ptp(expected) / 250)
+    np.testing.assert_allclose(
+        np.load(opscope.folder / "y.npz")["y"], expected, atol=np.ptp(expected) / 250
+    )
 
     steps = report(opscope, "inspect", path, "--plan")["steps"]
     products = [step for step in steps if "Conv" in step["op"] or "MatMul" in step["op"]]
@@ -157,7 +169,9 @@ def test_sensitivity_needs_a_float_model(opscope):
 
 
 @pytest.mark.parametrize("value", [0, np.inf])
-@pytest.mark.parametrize(("form", "scale"), [("QDQ", "c2_scale"), ("QOperator", "c2_scale"), ("QDQ", "w2_scale")])
+@pytest.mark.parametrize(
+    ("form", "scale"), [("QDQ", "c2_scale"), ("QOperator", "c2_scale"), ("QDQ", "w2_scale")]
+)
 def test_check_names_a_scale_that_is_zero_or_infinite(opscope, form, scale, value):
     path = quantize(opscope, form)
     change_weight(path, scale, lambda old: np.full_like(old, value))
@@ -170,3 +184,21 @@ def test_check_passes_over_the_nodes_that_it_is_told_to(opscope):
     assert "'log'" in opscope("check", graph, code=1).stdout
     assert opscope.json("check", graph, "--ignore", "l*")["first_inf"] is None
     assert "nothing*" in opscope.error("check", graph, "--ignore", "nothing*")
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1e3, "ok"), (1e4, "inherited")])
+def test_one_amplified_level_is_noise_until_it_rivals_the_signal(opscope, gain, verdict):
+    x, w = np.full(10000, 100, np.float32), np.ones(10000, np.float32)
+    x[0], w[0] = 0.51, gain
+    nodes = [
+        ("QuantizeLinear", ["x", "one"], "q"),
+        ("DequantizeLinear", ["q", "one"], "d"),
+        ("Mul", ["d", "w"], "y"),
+    ]
+    one = {"dtype": "float32", "shape": [], "data": 1}
+    model = opscope.graph(nodes, {"x": [10000], "w": [10000]}, constants={"one": one})
+    np.savez(opscope.folder / "x.npz", x=x, w=w)
+    d = np.floor(x)
+    np.savez(opscope.folder / "theirs.npz", q=d.astype(np.uint8), d=d, y=d * w)
+    found = report(opscope, "diff", model, "--against", "theirs.npz", code=int(verdict != "ok"))
+    assert [row["verdict"] for row in found["tensors"]] == ["ok", "ok", verdict]

@@ -15,6 +15,9 @@ namespace {
 
 constexpr double kInheritedWidening = 10;
 
+/// Two right runs of a quantized ResNet-50 end 17 dB apart, with single elements much further.
+constexpr double kRoundingNoiseDb = 10;
+
 struct Defaults {
   double rtol = 0;
   double atol = 0;  ///< For inputs of about 1.
@@ -268,7 +271,9 @@ class Differ {
         row.note =
             strf("or a node from '{}' on, whose outputs the reference lacks", inputs.unchecked);
     } else {
-      row.verdict = whole.needed_rtol > wide_rtol ? "inherited" : "ok";
+      const bool is_rounding_noise = (rounded_ || pairing_.across_quantization()) && !diverged_ &&
+                                     !options_.rtol && row.error.sqnr_db > kRoundingNoiseDb;
+      row.verdict = whole.needed_rtol > wide_rtol && !is_rounding_noise ? "inherited" : "ok";
       if (!own || row.verdict == "inherited") row.rtol = wide_rtol;
     }
     diverged_ |= row.verdict != "ok";

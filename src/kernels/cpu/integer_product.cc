@@ -160,7 +160,9 @@ void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const
     for (int64_t j = across.begin; j < across.end; j += width_) {
       const Range columns{j, std::min(j + width_, across.end)};
       const int64_t count = ceil_div(columns.size(), kernels_->panel_width);
-      kernels_->multiply({rows.size(), count, pairs, a, stride_, panels + j * 2 * pairs, sums});
+      const int64_t next = columns.end < across.end ? columns.end : across.begin;
+      kernels_->multiply({rows.size(), count, pairs, a, stride_, panels + j * 2 * pairs, sums,
+                          panels + next * 2 * pairs});
       epilogue.finish(args, sums, count * kernels_->panel_width,
                       {first_row + rows.begin, first_row + rows.end}, columns);
     }

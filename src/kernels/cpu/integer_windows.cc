@@ -1,8 +1,7 @@
 // Convolution and max pooling of 8-bit tensors, channels-last.
-#include "kernels/cpu/conv.h"
+#include "kernels/cpu/integer_windows.h"
+
 #include "kernels/cpu/cpu_kernels.h"
-#include "kernels/cpu/integer_product.h"
-#include "kernels/weight_cache.h"
 #include "runtime/elements.h"
 #include "runtime/threads.h"
 
@@ -10,37 +9,6 @@ namespace opscope {
 namespace {
 
 using Byte = std::uint8_t;
-
-/// Calls `visit(origin, y, x)` for each of these output pixels, with its window's first tap: its
-/// offset in the input, and its position, which may lie in the padding.
-template <class Visit>
-void for_each_pixel(const PlaneWindow& w, Range pixels, const Visit& visit) {
-  int64_t column = pixels.begin % w.x.output;
-  for (int64_t line = pixels.begin / w.x.output, pixel = pixels.begin; pixel < pixels.end;
-       ++line, column = 0) {
-    const int64_t y = w.y.origin(line % w.y.output);
-    const int64_t start = (line / w.y.output * w.y.input + y) * w.x.input;
-    for (; column < w.x.output && pixel < pixels.end; ++column, ++pixel)
-      visit((start + w.x.origin(column)) * w.channels, y, w.x.origin(column));
-  }
-}
-
-/// Calls `visit(taps)` for each of these pixels, with each tap's channels; `padding` outside.
-template <class Visit>
-void for_each_window(const PlaneWindow& w, const Byte* input, Range pixels, const Byte* padding,
-                     const Visit& visit) {
-  std::array<const Byte*, kMostIntegerTaps> taps{};
-  for_each_pixel(w, pixels, [&](int64_t origin, int64_t y, int64_t x) {
-    const Byte** next = taps.data();
-    for (int64_t i = 0, dy = 0; i < w.y.kernel; ++i, dy += w.y.dilation) {
-      for (int64_t j = 0, dx = 0; j < w.x.kernel; ++j, dx += w.x.dilation)
-        *next++ = w.y.holds(y + dy) && w.x.holds(x + dx)
-                      ? input + (origin + (dy * w.x.input + dx) * w.channels)
-                      : padding;
-    }
-    visit(taps.data());
-  });
-}
 
 void gather(const PlaneWindow& w, const Byte* input, ByteCode code, Range pixels, std::int16_t* row,
             int64_t stride) {
@@ -63,40 +31,16 @@ void gather(const PlaneWindow& w, const Byte* input, ByteCode code, Range pixels
   });
 }
 
-struct Filters {
-  Constant values;
-  Constant zeros;
-
-  Filters(const KernelRequest& request, const IntegerProduct& roles)
-      : values(request.inputs[roles.w].constant),
-        zeros(roles.w_zero == kNone ? nullptr : request.inputs[roles.w_zero].constant) {}
-
-  /// Calls `make(matrix)` once, with a column for each filter and the depth by tap, then channel.
-  template <class Make>
-  auto packed(std::string_view format, const Make& make) const {
-    return cached_weights(
-        strf("{} in panels of {}", format, integer_kernels().panel_width), {values, zeros}, [&] {
-          const Memory by_tap =
-              store_as(*values, channels_last(values->shape), nullptr, values->dtype);
-          const Tensor dense = zeros ? zeros->dense() : Tensor();
-          const int64_t depth = element_count(values->shape) / values->shape[0];
-          return make(ByteMatrix{reinterpret_cast<const Byte*>(by_tap.get()), depth,
-                                 values->shape[0], 1, depth, values->dtype == DType::kInt8,
-                                 static_cast<const Byte*>(dense.raw_data()),
-                                 zeros && dense.size() > 1 ? 1 : 0});
-        });
-  }
-};
-
 void plan_dense(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
                 Kernel& kernel) {
   const IntegerEpilogue epilogue(request, w.filters);
   const IntegerGemm gemm(w.pixels(), w.channels * w.taps(), w.filters, request.threads);
-  const auto panels = Filters(request, roles).packed("pairs by tap", [](const ByteMatrix& matrix) {
-    Memory memory = allocate(matrix.packed_bytes());
-    matrix.pack(reinterpret_cast<std::int16_t*>(memory.get()));
-    return memory;
-  });
+  const auto panels =
+      IntegerFilters(request, roles).packed("pairs by tap", [](const ByteMatrix& matrix) {
+        Memory memory = allocate(matrix.packed_bytes());
+        matrix.pack(reinterpret_cast<std::int16_t*>(memory.get()));
+        return memory;
+      });
   kernel.scratch_bytes = epilogue.terms_bytes() + gemm.parts() * gemm.part_bytes();
   kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
                    const KernelArgs& args) {
@@ -122,7 +66,7 @@ void plan_depthwise(const KernelRequest& request, const PlaneWindow& w, const In
   const IntegerEpilogue epilogue(request, w.filters);
   const int64_t stride = round_up(w.channels, 64);
   const auto weights =
-      Filters(request, roles).packed("depthwise levels", [&](const ByteMatrix& matrix) {
+      IntegerFilters(request, roles).packed("depthwise levels", [&](const ByteMatrix& matrix) {
         std::vector<float> levels(matrix.depth * stride);
         const DType dtype = request.dtype(roles.w);
         for (int64_t i = 0; i < matrix.depth * matrix.columns; ++i) {
@@ -168,26 +112,34 @@ Kernel channels_last_kernel(const KernelRequest& request) {
   return kernel;
 }
 
-KernelOrReason prepare_integer_conv(const KernelRequest& request) {
+/// `plan(request, window, roles, kernel)` completes the kernel, or gives its reason to decline.
+template <class Plan>
+KernelOrReason prepare_conv(const KernelRequest& request, const Plan& plan) {
   const IntegerProduct roles = IntegerProduct::of(request);
   if (auto reason = not_plain_integer_product(request, request.output_shape()[1])) return *reason;
   if (request.rank(0) > 4) return decline("needs at most 2 spatial axes");
-  const Filters filters(request, roles);
+  const IntegerFilters filters(request, roles);
   if (!filters.values || (roles.w_zero != kNone && !filters.zeros))
     return decline("needs constant filters");
-  const PlaneWindow w(request, conv_window(request, roles.w));
   Kernel kernel = channels_last_kernel(request);
   kernel.input(roles.w).packed = true;
   if (roles.residual != kNone) kernel.input(roles.residual).strides = kernel.output_strides;
+  const PlaneWindow w(request, conv_window(request, roles.w));
+  if (const std::optional<std::string> reason = plan(request, w, roles, kernel)) return *reason;
+  return kernel;
+}
+
+std::optional<std::string> plan_direct(const KernelRequest& request, const PlaneWindow& w,
+                                       const IntegerProduct& roles, Kernel& kernel) {
   const int64_t groups = request.attrs().integer("group", 1);
   if (groups == 1) {
     plan_dense(request, w, roles, kernel);
   } else if (groups == w.channels && groups == w.filters && w.taps() <= kMostIntegerTaps) {
     plan_depthwise(request, w, roles, kernel);
   } else {
-    return decline("needs one group, or one for each channel");
+    return "needs one group, or one for each channel";
   }
-  return kernel;
+  return std::nullopt;
 }
 
 KernelOrReason prepare_integer_pool(const KernelRequest& request) {
@@ -216,8 +168,12 @@ KernelOrReason prepare_integer_pool(const KernelRequest& request) {
 }  // namespace
 
 void add_integer_window_kernels(KernelRegistry& registry) {
-  registry.add(strf("ConvInteger QLinearConv {}", fused::kIntegerConv), "highway.int8_conv",
-               prepare_integer_conv);
+  const std::string ops = strf("ConvInteger QLinearConv {}", fused::kIntegerConv);
+  registry.add(ops, "highway.int8_winograd", [](const KernelRequest& request) {
+    return prepare_conv(request, plan_integer_winograd);
+  });
+  registry.add(ops, "highway.int8_conv",
+               [](const KernelRequest& request) { return prepare_conv(request, plan_direct); });
   registry.add("MaxPool", "highway.int8_pool", prepare_integer_pool);
 }
 

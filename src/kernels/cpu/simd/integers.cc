@@ -27,25 +27,34 @@ HWY_INLINE VI load_pairs(const std::int16_t* from) {
   return hn::LoadU(DI(), reinterpret_cast<const std::int32_t*>(from));
 }
 
-/// As in the float kernel, naming the instructions keeps AVX2's sums in their registers.
-HWY_INLINE void accumulate(VI& sum, VI a, VI b) {
+/// As in the float kernel, naming the instructions keeps AVX2's sums in their registers. Both
+/// products come before their additions, which Zen 3 schedules about 5% better.
+HWY_INLINE void accumulate(VI* sums, VI a, const VI* b) {
 #if HWY_TARGET == HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
-  auto raw = sum.raw;
-  decltype(raw) products;
-  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-               : "+x"(raw), "=&x"(products)
-               : "x"(a.raw), "x"(b.raw));
-  sum = VI{raw};
+  auto first = sums[0].raw;
+  auto second = sums[1].raw;
+  auto left = a.raw;
+  decltype(left) products;
+  asm volatile(
+      "vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+      : "+x"(first), "+x"(second), "+&x"(left), "=&x"(products)
+      : "x"(b[0].raw), "x"(b[1].raw));
+  sums[0] = VI{first};
+  sums[1] = VI{second};
 #elif HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
   const auto low = [](VI pairs) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)); };
-  sum = hn::Add(hn::Add(sum, hn::Mul(low(a), low(b))),
-                hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b)));
+  for (int v = 0; v < kVectors; ++v) {
+    sums[v] = hn::Add(hn::Add(sums[v], hn::Mul(low(a), low(b[v]))),
+                      hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b[v])));
+  }
 #else
   const hn::Repartition<std::int16_t, DI> halves;
-  VI second = hn::Zero(DI());
-  const VI first = hn::ReorderWidenMulAccumulate(DI(), hn::BitCast(halves, a),
-                                                 hn::BitCast(halves, b), hn::Zero(DI()), second);
-  sum = hn::Add(sum, hn::RearrangeToOddPlusEven(first, second));
+  OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
+    VI second = hn::Zero(DI());
+    const VI first = hn::ReorderWidenMulAccumulate(
+        DI(), hn::BitCast(halves, a), hn::BitCast(halves, b[v]), hn::Zero(DI()), second);
+    sums[v] = hn::Add(sums[v], hn::RearrangeToOddPlusEven(first, second));
+  }
 #endif
 }
 
@@ -66,8 +75,7 @@ HWY_NOINLINE void multiply_tile(const IntegerBlock& block, int64_t row, int64_t 
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
       float pair;  // A float's broadcast is a plain load.
       std::memcpy(&pair, a[r] + 2 * k, sizeof(pair));
-      const VI left = hn::BitCast(DI(), splat(pair));
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], left, right[v]);
+      accumulate(sums[r], hn::BitCast(DI(), splat(pair)), right);
     }
   };
   int64_t k = 0;
@@ -91,8 +99,9 @@ void multiply(const IntegerBlock& block) {
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
   const int64_t prefetch_step = HWY_MIN(kWidth * 16 / tiles + 1, 64);
   for (int64_t panel = 0; panel < block.panels; ++panel) {
-    const char* next =
-        reinterpret_cast<const char*>(block.b) + (panel + 1) % block.panels * panel_bytes;
+    const char* next = panel + 1 < block.panels
+                           ? reinterpret_cast<const char*>(block.b) + (panel + 1) * panel_bytes
+                           : reinterpret_cast<const char*>(block.b_next);
     for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
       const int64_t rows = (block.rows - row + tiles - tile - 1) / (tiles - tile);
       kTiles[rows - 1](block, row, panel, next + panel_bytes * tile / tiles, prefetch_step);
@@ -182,6 +191,55 @@ void largest_of_taps(const Byte* const* taps, int64_t count, int flip, Byte* y, 
     return i;
   };
   run(hn::CappedTag<Byte, 1>(), run(hn::ScalableTag<Byte>(), 0));
+}
+
+void to_points(const Byte* const* taps, ByteCode code, std::int16_t* points, int64_t point_stride,
+               int64_t channels) {
+  const hn::CappedTag<std::int16_t, 16> shorts;
+  const hn::Rebind<Byte, decltype(shorts)> bytes;
+  using Shorts = hn::Vec<decltype(shorts)>;
+  constexpr int64_t kStep = hn::MaxLanes(shorts);
+  const auto flip = hn::Set(shorts, static_cast<std::int16_t>(code.flip));
+  const auto zero = hn::Set(shorts, static_cast<std::int16_t>(code.zero));
+  const auto mix = [](Shorts* v, int step) OPSCOPE_INLINE {
+    const Shorts b = v[step];
+    const Shorts c = v[2 * step];
+    v[0] = hn::Sub(v[0], c);
+    v[step] = hn::Add(b, c);
+    v[2 * step] = hn::Sub(c, b);
+    v[3 * step] = hn::Sub(b, v[3 * step]);
+  };
+  for (int64_t next = 0; next < channels; next += kStep) {
+    const int64_t i = HWY_MIN(next, channels - kStep);
+    Shorts v[16];
+    OPSCOPE_UNROLL for (int tap = 0; tap < 16; ++tap) {
+      v[tap] = hn::Sub(hn::Xor(hn::PromoteTo(shorts, hn::LoadU(bytes, taps[tap] + i)), flip), zero);
+    }
+    OPSCOPE_UNROLL for (int k = 0; k < 4; ++k) mix(v + k, 4);
+    OPSCOPE_UNROLL for (int k = 0; k < 4; ++k) mix(v + 4 * k, 1);
+    OPSCOPE_UNROLL for (int k = 0; k < 16; ++k)
+        hn::StoreU(v[k], shorts, points + k * point_stride + i);
+  }
+}
+
+void from_points(const std::int32_t* points, int64_t point_stride, std::int32_t* sums,
+                 int64_t line_stride, int64_t columns) {
+  for (int64_t i = 0; i < columns; i += kLanes) {
+    VI lines[2][4];
+    OPSCOPE_UNROLL for (int k = 0; k < 4; ++k) {
+      const auto at = [&](int row) OPSCOPE_INLINE {
+        return hn::LoadU(DI(), points + (4 * row + k) * point_stride + i);
+      };
+      lines[0][k] = hn::Add(hn::Add(at(0), at(1)), at(2));
+      lines[1][k] = hn::Sub(hn::Sub(at(1), at(2)), at(3));
+    }
+    OPSCOPE_UNROLL for (int line = 0; line < 2; ++line) {
+      const VI* v = lines[line];
+      std::int32_t* to = sums + line * line_stride + i;
+      hn::StoreU(hn::ShiftRight<2>(hn::Add(hn::Add(v[0], v[1]), v[2])), DI(), to);
+      hn::StoreU(hn::ShiftRight<2>(hn::Sub(hn::Sub(v[1], v[2]), v[3])), DI(), to + columns);
+    }
+  }
 }
 
 HWY_INLINE V scaled(const IntegerRows& rows, int64_t row, int64_t i) {
@@ -282,8 +340,9 @@ void narrow_float16(const float* x, std::uint16_t* y, int64_t count) {
 
 const IntegerKernels* integers_table() {
   static constexpr IntegerKernels kTable{
-      kTileRows,  kWidth,   multiply,   widen, weigh_taps,   largest_of_taps, scale_sums,
-      round_sums, quantize, dequantize, add,   extend_range, widen_float16,   narrow_float16};
+      kTileRows, kWidth,       multiply,      widen,         weigh_taps, largest_of_taps,
+      to_points, from_points,  scale_sums,    round_sums,    quantize,   dequantize,
+      add,       extend_range, widen_float16, narrow_float16};
   return &kTable;
 }
 

@@ -22,8 +22,9 @@ struct IntegerBlock {
   std::int64_t pairs = 0;
   const std::int16_t* a = nullptr;
   std::int64_t a_stride = 0;
-  const std::int16_t* b = nullptr;  ///< As [panel][pair][panel_width][2].
-  std::int32_t* sums = nullptr;     ///< Row by row, each of whole panels.
+  const std::int16_t* b = nullptr;       ///< As [panel][pair][panel_width][2].
+  std::int32_t* sums = nullptr;          ///< Row by row, each of whole panels.
+  const std::int16_t* b_next = nullptr;  ///< The panel to fetch during the last one.
 };
 
 /// What becomes of rows of sums. Each array has a value for each column, and is padded to whole
@@ -54,6 +55,13 @@ struct IntegerKernels {
                      std::int64_t weight_stride, std::int32_t* sums, std::int64_t channels);
   void (*largest_of_taps)(const Bytes* taps, std::int64_t count, int flip, std::uint8_t* y,
                           std::int64_t channels);
+
+  /// Winograd's transforms for tiles of 2x2, whose 16 points lie `point_stride` apart. The first is
+  /// of 4x4 taps, with at least 16 channels. The second gives two lines of two rows of sums.
+  void (*to_points)(const Bytes* taps, ByteCode code, std::int16_t* points,
+                    std::int64_t point_stride, std::int64_t channels);
+  void (*from_points)(const std::int32_t* points, std::int64_t point_stride, std::int32_t* sums,
+                      std::int64_t line_stride, std::int64_t columns);
 
   /// (sum + whole_bias) * scale + bias, as floats; or rounded, as levels from `low` to `high`.
   void (*scale_sums)(const IntegerRows& rows, const float* residual, float* y);
