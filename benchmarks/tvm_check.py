@@ -48,7 +48,8 @@ def same_bits(case: Path) -> bool:
         for run in runs
     )
     print(
-        f"{case.name:11} {len(expected):3} tensors from {len(runs)} containers: {'same bits' if same else 'DIFFERENT'}",
+        f"{case.name:11} {len(expected):3} tensors from {len(runs)} containers: "
+        f"{'same bits' if same else 'DIFFERENT'}",
         end="",
     )
     return same

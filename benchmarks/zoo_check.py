@@ -104,7 +104,10 @@ def check(model: Path, rounds: int, scratch: Path) -> bool:
     }
     print(f"{model.stem:25} error {error:.1e}, reference {share:4.1%} ({op})", end="")
     if rounds:
-        turns = [our_turn(model, inputs, ["--threads", THREADS]), timed(onnxruntime_run(model, feed, THREADS))]
+        turns = [
+            our_turn(model, inputs, ["--threads", THREADS]),
+            timed(onnxruntime_run(model, feed, THREADS)),
+        ]
         ours, theirs = interleave(turns, rounds)
         ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
         print(

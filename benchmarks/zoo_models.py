@@ -123,7 +123,7 @@ def unet(path: Path) -> Batch:
     """Upward by transposed convolution, bilinear interpolation and repetition, in turn."""
     nn = torch.nn
 
-    def block(wide: int, narrow: int, norm: Callable[[int], nn.Module]) -> nn.Module:
+    def block(wide: int, narrow: int, norm: Callable[[int], torch.nn.Module]) -> torch.nn.Module:
         first = [nn.Conv2d(wide, narrow, 3, padding=1), norm(narrow), nn.ReLU()]
         return nn.Sequential(*first, nn.Conv2d(narrow, narrow, 3, padding=1), nn.ReLU())
 

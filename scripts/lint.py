@@ -22,7 +22,7 @@ KERNEL_ONLY_HEADERS = re.compile(r"#include <(hwy/|oneapi/|cuda|cublas|cudnn|cup
 
 def sources() -> list[Path]:
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
-    listed = subprocess.check_output([*command, "*.h", "*.cc", "*.cu"], cwd=ROOT, text=True)
+    listed = subprocess.check_output([*command, "*.h", "*.c", "*.cc", "*.cu"], cwd=ROOT, text=True)
     return [ROOT / name for name in listed.splitlines() if (ROOT / name).exists()]
 
 

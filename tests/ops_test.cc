@@ -90,9 +90,9 @@ TEST(OpCases, CoverEveryOp) {
     for (const NodeInfo& node : Sketch(test.sketch).model().nodes())
       covered.insert(node.domain.empty() ? node.op : node.domain + "." + node.op);
   }
+  // ONNX Runtime, the judge of these cases, lacks opscope's own ops. They have tests of their own.
   for (const Op* op : all_ops())
-    EXPECT_TRUE(op->custom || op->name.starts_with("checkpoint_") ||
-                covered.contains(op->qualified_name()))
+    EXPECT_TRUE(op->custom || op->domain == "opscope" || covered.contains(op->qualified_name()))
         << op->qualified_name();
 }
 

@@ -25,6 +25,7 @@ int dump(CommandLine& line);
 int diff(CommandLine& line);
 int check(CommandLine& line);
 int extract(CommandLine& line);
+int vectors(CommandLine& line);
 
 inline constexpr int kFoundSomething = 1;
 

@@ -30,6 +30,7 @@ constexpr auto kVerbs = std::to_array<Verb>({
     {"diff", diff, "Find the first node that differs from a reference"},
     {"check", check, "Find the nodes that create the first Inf and the first NaN"},
     {"extract", extract, "Write some nodes as a reproducer, with their real inputs"},
+    {"vectors", vectors, "Write C test vectors for integer kernels, from a spec or a node"},
 });
 
 std::string overview() {

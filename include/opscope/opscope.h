@@ -19,3 +19,4 @@
 #include "opscope/timeline.h"
 #include "opscope/timers.h"
 #include "opscope/tvm.h"
+#include "opscope/vectors.h"

@@ -131,6 +131,15 @@ void check_params(const TensorMap& params, const std::vector<TensorInfo>& weight
   }
 }
 
+Model model_of(GraphFile file) {
+  auto model = std::make_shared<Model::Impl>();
+  model->inputs.assign(file.graph.inputs.begin(), file.graph.inputs.end());
+  model->file = std::make_shared<const GraphFile>(std::move(file));
+  model->program = compile(resolve(model->file));
+  model->outputs = infer_outputs(*model->program, model->inputs);
+  return Model(std::move(model));
+}
+
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
   return guarded([&] { return Model(build(map_file(path), path, options)); });
 }

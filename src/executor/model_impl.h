@@ -19,6 +19,9 @@ struct Model::Impl {
   const ResolvedGraph& graph() const { return *program->graph; }
 };
 
+/// A graph that was put together in memory, and has no stored value for any input.
+Model model_of(GraphFile file);
+
 /// The outputs' types, as far as they follow from the declared inputs. Throws a shape error that no
 /// choice of the symbolic dimensions would avoid.
 std::vector<TensorInfo> infer_outputs(const Program& program,

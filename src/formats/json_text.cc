@@ -18,29 +18,6 @@ void append_utf8(std::string& text, std::uint32_t code) {
   for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
 }
 
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
-  if (bytes.size() < 2) return std::string(bytes);
-  // JSON starts with ASCII, so UTF-16 shows as a zero byte even without its mark.
-  const bool big = bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0);
-  const bool little = bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0);
-  if (!big && !little) return std::string(bytes);
-  const auto unit = [&](std::size_t at) -> std::uint32_t {
-    return static_cast<std::uint8_t>(bytes[at + (big ? 0 : 1)]) << 8 |
-           static_cast<std::uint8_t>(bytes[at + (big ? 1 : 0)]);
-  };
-  std::string text;
-  for (std::size_t at = unit(0) == 0xFEFF ? 2 : 0; at + 1 < bytes.size(); at += 2) {
-    std::uint32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
 /// Rewrites lenient JSON as strict JSON, and can say where a place in the result came from.
 class Tidier {
  public:
@@ -157,6 +134,29 @@ void append_json(std::string& text, const OrderedJson& value, int open_levels, i
 }
 
 }  // namespace
+
+std::string to_utf8(std::string_view bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
+  if (bytes.size() < 2) return std::string(bytes);
+  // JSON starts with ASCII, so UTF-16 shows as a zero byte even without its mark.
+  const bool big = bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0);
+  const bool little = bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0);
+  if (!big && !little) return std::string(bytes);
+  const auto unit = [&](std::size_t at) -> std::uint32_t {
+    return static_cast<std::uint8_t>(bytes[at + (big ? 0 : 1)]) << 8 |
+           static_cast<std::uint8_t>(bytes[at + (big ? 1 : 0)]);
+  };
+  std::string text;
+  for (std::size_t at = unit(0) == 0xFEFF ? 2 : 0; at + 1 < bytes.size(); at += 2) {
+    std::uint32_t code = unit(at);
+    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size()) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
 
 Json parse_json(std::string_view text) {
   const Tidier tidier(to_utf8(text));

@@ -20,6 +20,9 @@ Json parse_json(std::string_view text);
 /// that is not finite becomes null, and bytes that are not UTF-8 become U+FFFD.
 std::string format_json(const OrderedJson& value, int open_levels = 2);
 
+/// From UTF-8 or UTF-16, without any byte-order mark.
+std::string to_utf8(std::string_view bytes);
+
 /// With U+FFFD for any bytes that are not UTF-8.
 std::string valid_utf8(const std::string& text);
 

@@ -43,6 +43,7 @@ class Registry {
     define_sampling_ops(definitions);
     define_signal_ops(definitions);
     define_recurrent_ops(definitions);
+    define_fixed_point_ops(definitions);
     for (OpDef& definition : definitions) add(std::move(definition));
   }
 

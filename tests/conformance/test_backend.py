@@ -47,11 +47,18 @@ def run_case(folder, kernels, out):
     graph = onnx.load(folder / "model.onnx").graph
     weights = {each.name for each in graph.initializer}
     names = [each.name for each in graph.input if each.name not in weights]
-    stated = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
+    stated = (
+        json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
+    )
     for data in sorted(folder.glob("test_data_set_*")):
         inputs = [f"--input={name}={data}/input_{i}.pb" for i, name in enumerate(names)]
         options = [*inputs, "--kernels", kernels, "-o", out]
-        done = subprocess.run([COMMAND, "run", folder / "model.onnx", *options], capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            [COMMAND, "run", folder / "model.onnx", *options],
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
         if done.returncode not in (0, 2):  # Not even a listed case may do that.
             raise RuntimeError(f"exit code {done.returncode}: {done.stderr}")
         assert done.returncode == 0, done.stderr
@@ -62,9 +69,14 @@ def run_case(folder, kernels, out):
             rtol = stated.get("rtol", 1e-3)
             if stored.data_type == TensorProto.BFLOAT16:
                 expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
-            assert (found[output.name].dtype, found[output.name].shape) == (expected.dtype, expected.shape)
+            assert (found[output.name].dtype, found[output.name].shape) == (
+                expected.dtype,
+                expected.shape,
+            )
             if expected.dtype.kind == "f":
-                np.testing.assert_allclose(found[output.name], expected, rtol, stated.get("atol", 1e-7))
+                np.testing.assert_allclose(
+                    found[output.name], expected, rtol, stated.get("atol", 1e-7)
+                )
             else:
                 np.testing.assert_array_equal(found[output.name], expected)
 

@@ -60,7 +60,10 @@ def to_onnx(graph):
     weights = [tensor(entry, name) for name, entry in graph.get("constants", {}).items()]
     return helper.make_model(
         helper.make_graph(nodes, "case", inputs, outputs, weights),
-        opset_imports=[helper.make_opsetid("", graph["opset"]), helper.make_opsetid("com.microsoft", 1)],
+        opset_imports=[
+            helper.make_opsetid("", graph["opset"]),
+            helper.make_opsetid("com.microsoft", 1),
+        ],
         ir_version=10,
     )
 
@@ -68,7 +71,9 @@ def to_onnx(graph):
 def expected_outputs(model, inputs):
     # ONNX Runtime's approximations clamp NaN and extreme values, so NumPy judges those cases.
     # Its products of bytes saturate on some CPUs.
-    exact = {"MatMulInteger", "QLinearMatMul", "QLinearConv"} & {n.op_type for n in model.graph.node}
+    exact = {"MatMulInteger", "QLinearMatMul", "QLinearConv"} & {
+        n.op_type for n in model.graph.node
+    }
     if not exact and all(np.isfinite(value).all() for value in inputs.values()):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

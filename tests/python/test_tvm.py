@@ -52,7 +52,7 @@ def factory(graph, weights):
 
 
 def tvm_graph(nodes, heads, **tables):
-    """A node is (name, function or None, inputs, outputs), and an output a shape or (shape, dtype)."""
+    """A node is (name, function or None, inputs, outputs); an output a shape or (shape, dtype)."""
     entries = [
         out if isinstance(out, tuple) else (out, "float32") for node in nodes for out in node[3]
     ]

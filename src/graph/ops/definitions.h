@@ -27,6 +27,7 @@ void define_indexing_ops(OpDefs& ops);
 void define_sampling_ops(OpDefs& ops);
 void define_signal_ops(OpDefs& ops);
 void define_recurrent_ops(OpDefs& ops);
+void define_fixed_point_ops(OpDefs& ops);
 
 inline constexpr const char* kOwnDomain = "opscope";
 inline constexpr const char* kMicrosoftDomain = "com.microsoft";
@@ -91,6 +92,9 @@ struct Window {
 
   int rank() const { return rank_of(input); }
 };
+
+/// With the strides, dilations and padding that the attributes give.
+Window make_window(const OpContext& op, Shape input, Ints kernel);
 Window pool_window(const OpContext& op);
 
 /// For ConvTranspose, MaxUnpool and Col2Im: the window of the op that they undo. Its input is their

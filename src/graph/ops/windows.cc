@@ -26,45 +26,6 @@ int auto_pad_of(const OpContext& op) {
   return op.attrs().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
-Window make_window(const OpContext& op, Shape input, Ints kernel) {
-  Window window;
-  window.input = std::move(input);
-  const int rank = window.rank();
-  window.kernel = std::move(kernel);
-  window.strides = list_attribute(op, "strides", rank, 1);
-  window.dilations = list_attribute(op, "dilations", rank, 1);
-  const Ints pads = list_attribute(op, "pads", 2 * window.input.size(), 0);
-  const int auto_pad = auto_pad_of(op);
-  for (int axis = 0; axis < rank; ++axis) {
-    const int64_t size = window.input[axis];
-    const int64_t stride = window.strides[axis];
-    if (window.kernel[axis] < 1) throw invalid("the kernel {} is empty", window.kernel);
-    const int64_t extent = (window.kernel[axis] - 1) * window.dilations[axis] + 1;
-    int64_t before = auto_pad == kExplicit ? pads[axis] : 0;
-    int64_t after = auto_pad == kExplicit ? pads[axis + rank] : 0;
-    if (auto_pad >= kSameUpper) {
-      const int64_t total =
-          std::max<int64_t>((ceil_div(size, stride) - 1) * stride + extent - size, 0);
-      before = auto_pad == kSameUpper ? total / 2 : total - total / 2;
-      after = total - before;
-    }
-    const int64_t room = size + before + after - extent;
-    int64_t count = room < 0 ? 0 : room / stride + 1;
-    if (op.attrs().flag("ceil_mode") && auto_pad == kExplicit) {
-      count = ceil_div(room, stride) + 1;
-      if ((count - 1) * stride >= size + before) --count;  // No window starts in the end padding.
-    }
-    if (count < 1) {
-      throw invalid("axis {} has size {} with padding; expected at least the window's {}", axis + 2,
-                    size + before + after, extent);
-    }
-    window.pads_begin.push_back(before);
-    window.pads_end.push_back(after);
-    window.output.push_back(count);
-  }
-  return window;
-}
-
 /// `sizes` are those of the larger tensor, if they are stated. With `centres`, the padding then
 /// follows from them.
 Window undone_window(const OpContext& op, const Ints& kernel, Ints sizes, bool centres) {
@@ -197,6 +158,45 @@ int64_t pool_flops(const OpContext& op, const Shapes& outputs) {
 }
 
 }  // namespace
+
+Window make_window(const OpContext& op, Shape input, Ints kernel) {
+  Window window;
+  window.input = std::move(input);
+  const int rank = window.rank();
+  window.kernel = std::move(kernel);
+  window.strides = list_attribute(op, "strides", rank, 1);
+  window.dilations = list_attribute(op, "dilations", rank, 1);
+  const Ints pads = list_attribute(op, "pads", 2 * window.input.size(), 0);
+  const int auto_pad = auto_pad_of(op);
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t size = window.input[axis];
+    const int64_t stride = window.strides[axis];
+    if (window.kernel[axis] < 1) throw invalid("the kernel {} is empty", window.kernel);
+    const int64_t extent = (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+    int64_t before = auto_pad == kExplicit ? pads[axis] : 0;
+    int64_t after = auto_pad == kExplicit ? pads[axis + rank] : 0;
+    if (auto_pad >= kSameUpper) {
+      const int64_t total =
+          std::max<int64_t>((ceil_div(size, stride) - 1) * stride + extent - size, 0);
+      before = auto_pad == kSameUpper ? total / 2 : total - total / 2;
+      after = total - before;
+    }
+    const int64_t room = size + before + after - extent;
+    int64_t count = room < 0 ? 0 : room / stride + 1;
+    if (op.attrs().flag("ceil_mode") && auto_pad == kExplicit) {
+      count = ceil_div(room, stride) + 1;
+      if ((count - 1) * stride >= size + before) --count;  // No window starts in the end padding.
+    }
+    if (count < 1) {
+      throw invalid("axis {} has size {} with padding; expected at least the window's {}", axis + 2,
+                    size + before + after, extent);
+    }
+    window.pads_begin.push_back(before);
+    window.pads_end.push_back(after);
+    window.output.push_back(count);
+  }
+  return window;
+}
 
 Window conv_window(const OpContext& op, int filters) {
   return make_window(op, spatial(op.shape(0)), filter_sizes(op, filters));

@@ -22,6 +22,7 @@ const ReferenceKernel& find_reference(const KernelRequest& request) {
     add_signal_references(all);
     add_recurrent_references(all);
     add_quantized_references(all);
+    add_fixed_point_references(all);
     return all;
   }();
   static const ReferenceKernel custom = run_custom_op;

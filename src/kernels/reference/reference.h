@@ -74,6 +74,7 @@ void add_sampling_references(ReferenceKernels& kernels);
 void add_signal_references(ReferenceKernels& kernels);
 void add_recurrent_references(ReferenceKernels& kernels);
 void add_quantized_references(ReferenceKernels& kernels);
+void add_fixed_point_references(ReferenceKernels& kernels);
 
 void run_custom_op(const ReferenceCall& call);
 

@@ -1,0 +1,38 @@
+// Integer-only arithmetic with the same results as LiteRT's and CMSIS-NN's. "Qm" is a 32-bit number
+// with m bits after the binary point.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+namespace opscope {
+
+/// value * 2^(shift - 31).
+struct Multiplier {
+  std::int64_t value = 0;
+  std::int64_t shift = 0;
+
+  /// The nearest with a value from 2^30 to below 2^31; 0 for one that would shift everything out.
+  static Multiplier nearest(double real);
+
+  /// Each throws where the arithmetic that it stands for would overflow.
+  std::int64_t times(std::int64_t x, bool rounds_once) const;
+
+  /// For 64-bit sums, which leave room for only the upper 16 bits of the value.
+  std::int64_t times_wide(std::int64_t x) const;
+};
+
+/// Each takes a row less its largest value, and leaves the output's levels there. In the first,
+/// `scale` turns a difference into Q26, and one below `least` counts for nothing.
+void softmax_int8(std::span<std::int64_t> row, const Multiplier& scale, std::int64_t least);
+
+/// Here it turns -10 into -65535.
+void softmax_int16(std::span<std::int64_t> row, const Multiplier& scale, bool rounds_once);
+
+/// In Q15, at even steps: exp(x) from -10 to 0, and 1 / (1 + x) from 0 to 1.
+using LookupTable = std::array<std::int16_t, 513>;
+const LookupTable& exp_table();
+const LookupTable& reciprocal_table();
+
+}  // namespace opscope
