@@ -98,7 +98,7 @@ struct JsonReader {
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = field.text();
     } else if constexpr (JsonOptional<T>) {
-      read(field, value.emplace());
+      read(field, value.emplace(typename T::value_type{}));
     } else if constexpr (JsonList<T>) {
       const std::vector<JsonField> elements = field.elements();
       if constexpr (requires { value.resize(0); }) value.resize(elements.size());

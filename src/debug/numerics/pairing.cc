@@ -21,19 +21,21 @@ Pairing::Pairing(const DebugSession& ours, const Reference& reference, const Dif
   }
 }
 
-/// It has intermediate tensors, and none under a name that the quantizer made up.
+/// It has intermediate tensors, and none that only a quantized model has.
 bool Pairing::holds_the_original(const Reference& stored, const ResolvedGraph& ours) const {
   bool intermediate = false;
   for (const std::string& name : stored.names()) {
     const auto found = ours.by_name.find(name);
     if (found == ours.by_name.end()) {
       intermediate |= ours.by_name.contains(name + "_quantized");
-    } else if (name.ends_with("_quantized") || name.find("uantizeLinear_") != std::string::npos) {
-      return false;
-    } else {
-      intermediate |= ours.values[found->second].producer != kNone &&
-                      std::count(ours.outputs.begin(), ours.outputs.end(), found->second) == 0;
+      continue;
     }
+    if (name.ends_with("_quantized") || name.find("uantizeLinear_") != std::string::npos)
+      return false;
+    const NodeId producer = ours.values[found->second].producer;
+    if (producer == kNone) continue;
+    if (rounds_to_levels(ours.nodes[producer])) return false;
+    intermediate |= std::count(ours.outputs.begin(), ours.outputs.end(), found->second) == 0;
   }
   return intermediate;
 }

@@ -80,9 +80,8 @@ class Trials {
 
   std::vector<Tensor> outputs() {
     trial_.run({.replay = true});
-    std::vector<Tensor> all;
-    for (int i = 0; i < std::ssize(trial_.graph().outputs); ++i)
-      all.push_back(trial_.output(i).clone());
+    std::vector<Tensor> all(trial_.graph().outputs.size());
+    for (int i = 0; i < std::ssize(all); ++i) all[i] = trial_.output(i).clone();
     return all;
   }
 

@@ -63,7 +63,7 @@ std::string metric_table(const Profile& profile, const TableOptions& options) {
                     [&](const auto& step) { return !std::isnan(metric_of(step, name)); });
     (counted ? names : missing).push_back(name);
   }
-  const std::string note =
+  std::string note =
       missing.empty() ? "" : wrapped(join(missing, ", ") + ": unavailable", options.width);
   if (names.empty()) return note;
   Columns columns{{"step", false, 20}};

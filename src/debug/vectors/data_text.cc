@@ -11,7 +11,7 @@
 namespace opscope {
 namespace {
 
-constexpr std::string_view kSeparators = ", \t\"";
+constexpr std::string_view kSeparators = ",; \t\"";
 
 /// Takes the next one off the front of `text`; empty at the end.
 std::string_view take_word(std::string_view& text, std::string_view separators) {

@@ -39,7 +39,7 @@ class TvmReader {
   template <class T = std::uint64_t>
   T number() {
     T value{};
-    std::memcpy(&value, bytes(sizeof(T)).data(), sizeof(T));
+    bytes(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

@@ -101,7 +101,7 @@ Parts fused_matmul(Composite& c) {
   const auto operand = [&](int input, const std::string& letter) {
     if (c.attrs().flag("transBatch" + letter))
       throw unsupported("attribute 'transBatch{}': expected 0, found 1", letter);
-    const Part x = c.in(input);
+    Part x = c.in(input);
     if (!c.attrs().flag("trans" + letter) || x.rank() < 2) return x;
     Ints order(x.rank());
     for (int axis = 0; axis < x.rank(); ++axis) order[axis] = axis;

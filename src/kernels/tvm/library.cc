@@ -70,10 +70,10 @@ void check_whole(std::string_view content) {
 
 /// From an address in a loaded library to the end of its segment.
 std::string_view rest_of_segment(const void* address) {
-  std::string_view rest(static_cast<const char*>(address), 0);
+  std::span<const char> rest(static_cast<const char*>(address), std::size_t{0});
   dl_iterate_phdr(
       [](dl_phdr_info* library, std::size_t, void* context) {
-        auto& view = *static_cast<std::string_view*>(context);
+        auto& view = *static_cast<std::span<const char>*>(context);
         for (const ElfW(Phdr) & segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
           const std::uintptr_t into =
               reinterpret_cast<std::uintptr_t>(view.data()) - library->dlpi_addr - segment.p_vaddr;
@@ -83,7 +83,7 @@ std::string_view rest_of_segment(const void* address) {
         return 0;
       },
       &rest);
-  return rest;
+  return {rest.data(), rest.size()};
 }
 
 /// A name under which the loader finds these bytes, for the life of the process.
