@@ -32,7 +32,7 @@ struct Exported {
   Tensor tensor;
   Shape shape;
   Strides strides;
-  DLManagedTensor managed{};
+  DLManagedTensor managed;
 };
 
 }  // namespace
@@ -62,14 +62,11 @@ Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
 
 DLManagedTensor* Tensor::to_dlpack() const {
   if (!defined()) throw invalid("an undefined tensor cannot be exported");
-  auto* exported = new Exported{*this, shape(), row_major(shape())};
-  exported->managed.dl_tensor = {data_,
-                                 {kDLCPU, 0},
-                                 rank_of(shape()),
-                                 dlpack_type(dtype()),
-                                 exported->shape.data(),
-                                 exported->strides.data(),
-                                 0};
+  const DLTensor described{
+      data_, {kDLCPU, 0}, rank_of(shape()), dlpack_type(dtype()), nullptr, nullptr, 0};
+  auto* exported = new Exported{*this, shape(), row_major(shape()), {described, nullptr, nullptr}};
+  exported->managed.dl_tensor.shape = exported->shape.data();
+  exported->managed.dl_tensor.strides = exported->strides.data();
   exported->managed.manager_ctx = exported;
   exported->managed.deleter = [](DLManagedTensor* done) {
     delete static_cast<Exported*>(done->manager_ctx);

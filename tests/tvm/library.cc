@@ -203,7 +203,11 @@ EXPORTED int _lookup_linked_param(Slot* slots, int* /*codes*/, int /*count*/, Sl
 
 #ifdef SYSTEM_LIB
 #define REGISTER(name) TVMBackendRegisterSystemLibSymbol(#name, reinterpret_cast<void*>(&name))
-[[maybe_unused]] static const int kRegistered =
-    REGISTER(add) | REGISTER(halves) | REGISTER(reverse) | REGISTER(__tvm_dev_mblob);
+[[gnu::constructor]] static void register_symbols() {
+  REGISTER(add);
+  REGISTER(halves);
+  REGISTER(reverse);
+  REGISTER(__tvm_dev_mblob);
+}
 #endif
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)

@@ -25,7 +25,7 @@ struct Setup {
         channels_last(request.output_shape());
     window.batch = static_cast<int>(request.shape(0)[0]);
     window.channels = static_cast<int>(request.shape(0)[1]);
-    const auto fill = [](int(&to)[3], const Ints& from) {
+    const auto fill = [](int (&to)[3], const Ints& from) {
       std::copy_backward(from.begin(), from.end(), to + 3);
     };
     fill(window.input, w.input);

@@ -55,7 +55,7 @@ class CompiledCall {
 
  private:
   struct Argument {
-    DLTensor tensor{};
+    DLTensor tensor{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
     Shape shape{};
     std::size_t bytes = 0;
     std::shared_ptr<const void> weights{};
