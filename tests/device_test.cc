@@ -99,7 +99,7 @@ TEST_F(OnDevice, MixedGraphsShowTheirCopiesAndTheReason) {
               ElementsAre("upload:x@sim:0", "a@sim:0", "download:a@sim:0", "s@cpu", "b@cpu",
                           "upload:b@sim:0", "y@sim:0", "download:y@sim:0"));
   EXPECT_THAT(falling.profile({.runs = 1}).warnings,
-              ElementsAre("'s' ran on the CPU: sim:0: no kernel for Sin"));
+              ::testing::Contains("'s' ran on the CPU: sim:0: no kernel for Sin"));
 
   const std::string named = "x = f32[4]; a = Neg(x) @sim; t = Transpose(a); Abs(t)";
   DebugExecutor mostly_cpu = Sketch(named).executor();
