@@ -29,7 +29,7 @@ OrderedJson row_of(const std::string& name, double us, const std::string& device
   us = std::fmax(us, 0);
   return {{"Name", {{"string", name}}},
           {"Duration (us)", {{"microseconds", us}}},
-          {"Percent", {{"percent", total_us > 0 ? 100 * us / total_us : 0}}},
+          {"Percent", {{"percent", total_us > 0 ? us / total_us * 100 : 0}}},
           {"Count", {{"count", 1}}},
           {"Device", {{"string", device_name(device)}}}};
 }
