@@ -279,5 +279,17 @@ TEST(GeneratedInputs, AreValidAndSeeded) {
   EXPECT_FALSE(same_bits(generate_inputs(model, {}, {.seed = 1}).at("ids"), inputs.at("ids")));
 }
 
+TEST(WeightCache, SharesEqualValuesOnlyWhenAskedTo) {
+  const auto packed = [](float last) {
+    return cached_weights("test", {make_constant(floats({1, last}))}, [last] { return last; });
+  };
+  const auto by_address = packed(2);
+  EXPECT_NE(packed(2), by_address);
+  const SharingByValue sharing;
+  const auto by_value = packed(2);
+  EXPECT_EQ(packed(2), by_value);
+  EXPECT_EQ(*packed(3), 3);
+}
+
 }  // namespace
 }  // namespace opscope::testing

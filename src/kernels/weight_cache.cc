@@ -1,5 +1,7 @@
 #include "kernels/weight_cache.h"
 
+#include <xxhash.h>
+
 #include <mutex>
 #include <unordered_map>
 
@@ -9,6 +11,8 @@
 
 namespace opscope {
 namespace {
+
+thread_local int sharing_by_value = 0;
 
 /// Sources are told apart by address, so an entry keeps them from being freed and reused.
 struct Entry {
@@ -24,14 +28,23 @@ void append_bytes(std::string& key, const T* values, std::size_t count) {
 void append_identity(std::string& key, const Constant& source) {
   key += source ? static_cast<char>(source->dtype) : '-';
   if (!source) return;
-  const auto address = reinterpret_cast<std::uintptr_t>(source->data);
-  append_bytes(key, &address, 1);
+  if (sharing_by_value > 0 && is_compact(source->shape, source->strides)) {
+    const XXH128_hash_t hash =
+        XXH3_128bits(source->data, byte_count({source->dtype, source->shape}));
+    append_bytes(key += '#', &hash, 1);
+  } else {
+    const auto address = reinterpret_cast<std::uintptr_t>(source->data);
+    append_bytes(key += '@', &address, 1);
+  }
   key += static_cast<char>(source->shape.size());
   append_bytes(key, source->shape.data(), source->shape.size());
   append_bytes(key, source->strides.data(), source->strides.size());
 }
 
 }  // namespace
+
+SharingByValue::SharingByValue() { ++sharing_by_value; }
+SharingByValue::~SharingByValue() { --sharing_by_value; }
 
 std::shared_ptr<const void> find_or_make_weights(
     std::string format, const std::vector<Constant>& sources,

@@ -25,6 +25,16 @@ auto cached_weights(std::string format, const std::vector<Constant>& sources, co
       std::move(format), sources, [&] { return std::make_shared<const Made>(make()); }));
 }
 
+/// While one lives, what its thread asks for is shared by the sources' values, even between models.
+/// That takes reading them all.
+class SharingByValue {
+ public:
+  SharingByValue();
+  SharingByValue(const SharingByValue&) = delete;
+  SharingByValue& operator=(const SharingByValue&) = delete;
+  ~SharingByValue();
+};
+
 /// A copy of `source` with these compact strides and this dtype, on `device` unless that is null.
 Memory store_as(const Strided& source, const Strides& strides, Device* device, DType dtype);
 

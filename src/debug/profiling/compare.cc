@@ -4,6 +4,7 @@
 
 #include "debug/profiling/profiler.h"
 #include "debug/statistics.h"
+#include "kernels/weight_cache.h"
 #include "opscope/debug_executor.h"
 
 namespace opscope {
@@ -178,6 +179,7 @@ Comparison compare(const Profile& before, const Profile& after, const CompareOpt
 Comparison compare(DebugExecutor& before, DebugExecutor& after, const CompareOptions& options) {
   check(options);
   const double budget_us = 1000 * options.budget_ms;
+  const SharingByValue weights;  // Like the memory below, if they are not packed already.
   Profiler first(before.impl());
   Profiler second(after.impl());
   before.impl().call([&] { first.warm_up(budget_us / 20); });
