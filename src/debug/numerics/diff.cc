@@ -189,6 +189,8 @@ class Differ {
     double wide_rtol = 0;  ///< For what is only inherited.
   };
 
+  bool inherits_rounding() const { return rounded_ || pairing_.across_quantization(); }
+
   Tolerance tolerance_for(const Seen& seen, DType precision, const StandIn& inputs,
                           const Coding* coding) {
     if (is_float(precision))
@@ -201,8 +203,7 @@ class Differ {
     // One value that rounds the other way moves many later ones by a level.
     const bool is_levels = !is_float(precision) && rounds_to_levels(seen.node());
     if (is_levels) fitting.atol = 1;
-    if (rounded_ || pairing_.across_quantization())
-      fitting.wide_rtol = kInheritedWidening * kQuantizedRtol;
+    if (inherits_rounding()) fitting.wide_rtol = kInheritedWidening * kQuantizedRtol;
     if (pairing_.across_quantization() && is_float(precision)) {
       fitting.own_rtol = kQuantizedRtol;
       if (coding && std::isfinite(coding->level())) fitting.atol += coding->level();
@@ -271,8 +272,8 @@ class Differ {
         row.note =
             strf("or a node from '{}' on, whose outputs the reference lacks", inputs.unchecked);
     } else {
-      const bool is_rounding_noise = (rounded_ || pairing_.across_quantization()) && !diverged_ &&
-                                     !options_.rtol && row.error.sqnr_db > kRoundingNoiseDb;
+      const bool is_rounding_noise = inherits_rounding() && !diverged_ && !options_.rtol &&
+                                     row.error.sqnr_db > kRoundingNoiseDb;
       row.verdict = whole.needed_rtol > wide_rtol && !is_rounding_noise ? "inherited" : "ok";
       if (!own || row.verdict == "inherited") row.rtol = wide_rtol;
     }

@@ -103,7 +103,7 @@ class Quantizer {
     golden_.define("INPUT_H", image[1]);
     golden_.define("INPUT_SIZE", product(image, 1, 4));
     for (const RealTensor& x : layer_.inputs) {
-      inputs_.push_back(x.levels.value_or(activation_levels(x.values, bits_)));
+      inputs_.push_back(x.levels ? *x.levels : activation_levels(x.values, bits_));
       const std::string suffix = layer_.inputs.size() > 1 ? std::to_string(inputs_.size()) : "";
       const std::string name = "input" + suffix;
       golden_.arrays.push_back({name, to_levels(x.values, inputs_.back(), bits_)});
@@ -175,8 +175,8 @@ class Quantizer {
     const int64_t inner = layer_.op == Layer::kDepthwise ? 1 : real.size() / filters;
     const int weight_bits = layer_.arithmetic.weight_bits;
     const int sum_bits = layer_.arithmetic.bias_bits == 0 ? 4 * bits_ : layer_.arithmetic.bias_bits;
-    const Levels levels =
-        layer_.weights.levels.value_or(calibrate_weights(filters, inner, sum_bits));
+    const std::optional<Levels>& given = layer_.weights.levels;
+    const Levels levels = given ? *given : calibrate_weights(filters, inner, sum_bits);
     record("weights", levels);
 
     Levels sums{{}};

@@ -51,6 +51,12 @@ class Wrapper {
     return is_float(value.dtype()) && !view_.is_quantized_op();
   }
 
+  /// The model's own if they suit, else calibrated.
+  Levels levels_for(const SeenTensor& coding, const Tensor& values) const {
+    const std::optional<Levels> own = coding.activation_levels(bits_);
+    return own ? *own : activation_levels(values.cast(DType::kFloat64), bits_);
+  }
+
   void add_array(const std::string& name, const std::string& macro, const Tensor& values) {
     golden_.arrays.push_back({name, values});
     golden_.define(macro + "_SIZE", values.size());
@@ -87,8 +93,7 @@ class Wrapper {
     } else if (rounds(value)) {
       const DType dtype = value.dtype();
       const SeenTensor seen = view_.seen(position);
-      const Levels levels =
-          seen.activation_levels(bits_).value_or(activation_levels(seen.values, bits_));
+      const Levels levels = levels_for(seen, seen.values);
       value = to_levels(seen.values, levels, bits_);
       golden_.define(strf("INPUT{}_SCALE", suffix), c_real(levels.scale()));
       golden_.define(strf("INPUT{}_OFFSET", suffix), -levels.zero);
@@ -107,8 +112,7 @@ class Wrapper {
     const ValueId id = view_.node().outputs[index];
     std::string name = view_.name_of(id);
     if (const Tensor value = view_.tensor(id); rounds(value)) {
-      const Levels levels = view_.output_coding(index).activation_levels(bits_).value_or(
-          activation_levels(value.cast(DType::kFloat64), bits_));
+      const Levels levels = levels_for(view_.output_coding(index), value);
       golden_.define(strf("OUTPUT{}_SCALE", suffix), c_real(levels.scale()));
       golden_.define(strf("OUTPUT{}_OFFSET", suffix), levels.zero);
       const std::string floats = value.dtype() == DType::kFloat32 ? name : name + "/float32";
