@@ -3,8 +3,11 @@ project(opscope VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Runs neural-network graphs, and shows which op is slow or wrong")
 
 option(OPSCOPE_BUILD_TESTS "Build the tests and the benchmark programs" OFF)
+option(OPSCOPE_BUILD_FUZZER "With the tests and Clang, build the fuzz targets" OFF)
+option(OPSCOPE_BUILD_PYTHON "Build the Python module, as pip does" ${SKBUILD})
 option(OPSCOPE_WITH_ONEDNN "Use oneDNN if it is found" ON)
 option(OPSCOPE_WITH_CUDA "Build the CUDA back end if CUDA 13 and cuDNN are found" ON)
+option(OPSCOPE_WITH_GRPC "Build the server and its client if gRPC is found" ON)
 option(OPSCOPE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 include(GNUInstallDirs)
@@ -13,6 +16,9 @@ include(cmake/CompileOptions.cmake)
 
 add_subdirectory(src)
 add_subdirectory(tools)
+if(OPSCOPE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(OPSCOPE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -14,6 +14,8 @@ function(opscope_configure target)
     -ffp-contract=off
     -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+    # Clang warns about libstdc++ 12's own use of get_temporary_buffer.
+    $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
     $<$<BOOL:${OPSCOPE_WARNINGS_AS_ERRORS}>:-Werror>
     # A project that fetches opscope and names no build type still gets fast kernels.
     $<$<CONFIG:>:-O2>)

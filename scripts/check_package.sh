@@ -24,4 +24,5 @@ moved/bin/opscope run examples/small_cnn.json >/dev/null
 try find_package -DCMAKE_PREFIX_PATH="$work/moved"
 # This compiles the library again, so it is the quickest build: unoptimised, with no optional part.
 try FetchContent -DOPSCOPE_GIT_URL="file://$root" -DOPSCOPE_GIT_TAG="$(git -C "$root" rev-parse HEAD)" \
-  -DCMAKE_BUILD_TYPE=None -DOPSCOPE_WITH_CUDA=OFF -DOPSCOPE_WITH_ONEDNN=OFF
+  -DCMAKE_BUILD_TYPE=None -DOPSCOPE_WITH_CUDA=OFF -DOPSCOPE_WITH_ONEDNN=OFF \
+  -DOPSCOPE_WITH_GRPC=OFF

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 INCLUDE_FOLDERS = ("src", "include", "tests")
 # Each may include only itself and those before it.
-LAYERS = ["runtime", "graph", "formats", "kernels", "executor", "debug"]
+LAYERS = ["runtime", "graph", "formats", "kernels", "executor", "debug", "remote"]
 KERNEL_ONLY_HEADERS = re.compile(r"#include <(hwy/|oneapi/|cuda|cublas|cudnn|cupti|nvtx)")
 
 
@@ -67,7 +67,7 @@ def fingerprint(path: Path, settings: str) -> str:
     return hashlib.sha256("\0".join(contents).encode()).hexdigest()
 
 
-def clang_tidy(program: str) -> bool:
+def clang_tidy(program: str, files: list[Path]) -> bool:
     passed = Path(os.environ["OPSCOPE_CACHE"]) / "clang-tidy"
     passed.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([program, "--version"], text=True)
@@ -89,10 +89,9 @@ def clang_tidy(program: str) -> bool:
         return done.returncode == 0
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
+    ours = {str(path) for path in files if path.suffix == ".cc"}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return all(
-            list(pool.map(check, (each for each in entries if each["file"].endswith(".cc"))))
-        )
+        return all(list(pool.map(check, (each for each in entries if each["file"] in ours))))
 
 
 def succeeds(*command: str | Path) -> bool:
@@ -118,7 +117,7 @@ def main() -> int:
             "clang-format": succeeds(clang_format, "--dry-run", "--Werror", *files),
             "ruff": succeeds("ruff", "check") & succeeds("ruff", "format", "--check"),
             "mypy": succeeds("mypy"),
-            "clang-tidy": clang_tidy(f"clang-tidy-{args.llvm}"),
+            "clang-tidy": clang_tidy(f"clang-tidy-{args.llvm}", files),
         }
     for name, passed in results.items():
         print(f"{name}: {'ok' if passed else 'FAILED'}")

@@ -1,18 +1,25 @@
 file(GLOB sources CONFIGURE_DEPENDS
   runtime/*.cc graph/*.cc graph/ops/*.cc formats/*.cc formats/tvm/*.cc
   kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/cpu/simd/*.cc kernels/tvm/*.cc
-  executor/*.cc executor/fusions/*.cc debug/*.cc debug/*/*.cc)
+  executor/*.cc executor/fusions/*.cc debug/*.cc debug/*/*.cc remote/*.cc)
 
 add_library(opscope SHARED ${sources})
 add_library(opscope::opscope ALIAS opscope)
 opscope_configure(opscope)
-set_target_properties(opscope PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(NOT SKBUILD)  # A wheel cannot hold links.
+  set_target_properties(opscope PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 target_include_directories(opscope PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(opscope SYSTEM PRIVATE
   ${OPSCOPE_DLPACK_INCLUDE} ${OPSCOPE_PROTOZERO_INCLUDE})
 set_source_files_properties(runtime/log.cc PROPERTIES
   COMPILE_DEFINITIONS OPSCOPE_VERSION="${PROJECT_VERSION}")
+
+if(OPSCOPE_BUILD_FUZZER)  # The values that parsers compare guide it; in kernels they only cost.
+  file(GLOB_RECURSE parsers formats/*.cc)
+  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize-coverage=trace-cmp)
+endif()
 
 # The HTML reports' style and scripts, as pairs of string literals: name and content.
 file(GLOB page_files CONFIGURE_DEPENDS debug/reports/page/*)
@@ -53,3 +60,6 @@ target_link_libraries(opscope_tvm PRIVATE PkgConfig::OPSCOPE_ARCHIVE)
 add_dependencies(opscope opscope_tvm)
 
 add_subdirectory(kernels/cuda)
+if(OPSCOPE_HAS_GRPC)
+  add_subdirectory(remote/grpc)
+endif()

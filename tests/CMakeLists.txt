@@ -33,7 +33,26 @@ target_link_libraries(opscope-tests PRIVATE
 
 set_source_files_properties(op_table_test.cc PROPERTIES
   COMPILE_DEFINITIONS OPSCOPE_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+set_source_files_properties(ops_test.cc PROPERTIES
+  COMPILE_DEFINITIONS OPSCOPE_HAS_ONEDNN=$<IF:$<BOOL:${OPSCOPE_HAS_ONEDNN}>,true,false>)
 add_dependencies(opscope-tests tvm_test_llvm)
 
 include(GoogleTest)
 gtest_discover_tests(opscope-tests DISCOVERY_MODE PRE_TEST)
+
+# Every build compiles the fuzz targets, so that they keep up with the code.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
+add_library(opscope_fuzz_targets OBJECT ${fuzz_sources})
+opscope_configure(opscope_fuzz_targets)
+target_link_libraries(opscope_fuzz_targets PUBLIC opscope opscope_internal)
+if(OPSCOPE_BUILD_FUZZER)
+  add_executable(opscope-fuzz)
+  opscope_configure(opscope-fuzz)
+  target_link_libraries(opscope-fuzz PRIVATE opscope_fuzz_targets)
+  target_link_options(opscope-fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+
+add_executable(opscope-released-v1 released/v1/api.cc)
+opscope_configure(opscope-released-v1)
+target_compile_options(opscope-released-v1 PRIVATE -O0)
+target_link_libraries(opscope-released-v1 PRIVATE opscope::opscope)

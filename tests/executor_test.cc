@@ -166,12 +166,12 @@ TEST(Weights, ArePackedOnceForAsLongAsAnyoneHoldsThem) {
   EXPECT_EQ(*pack("a"), 3);
 }
 
-TEST(Executor, GivesTheSameBitsFromSeveralThreads) {
+TEST(Executor, GivesTheSameBitsFromEightThreads) {
   const Sketch sketch(
       "c = Conv(f32[1,8,12,12], w:f32[16,8,3,3]); r = Reshape(c, [16,100]); MatMul(r, "
       "w:f32[100,64])");
   const Model model = sketch.model();
-  std::vector<Tensor> results(4);
+  std::vector<Tensor> results(8);
   std::vector<std::thread> threads;
   threads.reserve(results.size());
   for (Tensor& result : results) {

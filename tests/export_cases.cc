@@ -7,12 +7,16 @@
 #include "support/sketch.h"
 
 int main(int argc, char** argv) try {
-  if (argc != 2) throw std::invalid_argument("usage: opscope-export-cases FOLDER");
+  if (argc < 2) throw std::invalid_argument("usage: opscope-export-cases FOLDER [--onnx]");
   for (const opscope::testing::Case& test : opscope::testing::load_cases()) {
     const std::string stem = std::string(argv[1]) + "/" + test.name;
     const opscope::testing::Sketch sketch(test.sketch);
     opscope::DebugExecutor executor = sketch.executor({.kernels = opscope::Kernels::kReference});
     opscope::write_file(stem + ".json", sketch.json);
+    if (argc > 2) {
+      executor.model().save(stem + ".onnx");
+      continue;
+    }
     opscope::save_tensors(stem + ".inputs.npz", sketch.inputs);
     opscope::save_tensors(stem + ".outputs.npz", opscope::testing::capture_all(executor));
   }

@@ -67,6 +67,13 @@ TEST(OpCases, FuseAsStatedAndAccountForEveryNode) {
     std::multiset<std::string> all;
     for (const NodeInfo& node : executor.model().nodes()) all.insert(node.name);
     EXPECT_EQ(accounted, all) << test.name;
+    // Only oneDNN has a fast kernel for some convolutions, and a reference kernel fuses nothing.
+    if (!OPSCOPE_HAS_ONEDNN &&
+        std::any_of(plan.steps.begin(), plan.steps.end(), [](const auto& step) {
+          return step.op == "Conv" && step.kernel == "reference" && !step.declined.empty();
+        })) {
+      continue;
+    }
     EXPECT_TRUE(test.steps < 0 || steps == test.steps) << test.name << " has " << steps << " steps";
   }
 }

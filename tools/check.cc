@@ -9,13 +9,15 @@ int check(CommandLine& line) {
   line.list("--ignore", "GLOB", "Nodes whose Infs and NaNs are meant; may repeat", options.ignore);
   output.declare(line, {"html"});
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
   output.format();
-  DebugExecutor executor = setup.prepare();
-  const CheckReport report = with_progress(setup.model, "checking", options.progress,
-                                           [&] { return executor.check(options); });
+  const CheckReport report = setup.on_executor([&](auto& executor) {
+    return with_progress(setup.model, "checking", options.progress,
+                         [&] { return executor.check(options); });
+  });
   output.write_report(report);
-  return report.first_nonfinite || report.first_bad_scale ? kFoundSomething : 0;
+  return report.found() ? kFoundSomething : 0;
 }
 
 }  // namespace opscope::command

@@ -26,6 +26,7 @@ int diff(CommandLine& line);
 int check(CommandLine& line);
 int extract(CommandLine& line);
 int vectors(CommandLine& line);
+int serve(CommandLine& line);
 
 inline constexpr int kFoundSomething = 1;
 
@@ -38,14 +39,23 @@ struct Setup {
   std::vector<std::string> inputs;
   std::vector<std::string> shapes;
   std::vector<std::string> dims;
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed;
   std::string save_inputs;
+
+  std::string server;  ///< Empty to run here.
+  RemoteOptions remote;
 
   /// MODEL and all of the options below.
   void declare(CommandLine& line);
   void declare_model(CommandLine& line);
   void declare_loading(CommandLine& line);
   void declare_running(CommandLine& line);
+
+  /// For the verbs that can run elsewhere.
+  void declare_remote(CommandLine& line);
+
+  /// Throws if there is a server.
+  void expect_local(std::string_view feature) const;
 
   /// With the options in `text` on top of these.
   Setup with(const std::string& verb, const std::string& text) const;
@@ -55,7 +65,22 @@ struct Setup {
   /// An executor with its inputs read from files, or generated.
   DebugExecutor prepare(const Model& loaded) const;
   DebugExecutor prepare() const { return prepare(load_model()); }
+  RemoteExecutor prepare_remote() const;
+
+  /// Gives `work` either kind.
+  template <class Work>
+  auto on_executor(const Work& work) const {
+    if (server.empty()) {
+      DebugExecutor here = prepare();
+      return work(here);
+    }
+    RemoteExecutor there = prepare_remote();
+    return work(there);
+  }
 };
+
+template <class Executor>
+inline constexpr bool kIsLocal = std::is_same_v<std::remove_cvref_t<Executor>, DebugExecutor>;
 
 void declare_log_level(CommandLine& line);
 void declare_node(CommandLine& line, const char* name, const std::string& help,

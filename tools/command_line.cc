@@ -3,8 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
+#include "formats/json_text.h"
 #include "runtime/errors.h"
+#include "runtime/files.h"
 
 namespace opscope::command {
 namespace {
@@ -20,6 +23,22 @@ T parse_number(std::string_view name, std::string_view text, T least) {
 }
 
 }  // namespace
+
+std::int64_t parse_amount(const std::string& text) {
+  double amount = 0;
+  const std::string lower = lower_case(text);
+  const char* end = std::from_chars(lower.data(), lower.data() + lower.size(), amount).ptr;
+  std::string_view unit = end;
+  if (unit.starts_with(' ')) unit.remove_prefix(1);
+  if (const std::size_t power = std::string_view("kmgt").find(unit.substr(0, 1));
+      !unit.empty() && power != std::string_view::npos) {
+    amount *= std::pow(1024.0, power + 1);
+    unit.remove_prefix(unit.ends_with("ib") ? 2 : 1);
+  }
+  if ((unit.empty() || unit == "b") && amount >= 1 && amount < 9e18)
+    return static_cast<std::int64_t>(amount);
+  throw invalid("expected a number of 1 or more, such as 4096, 1e6 or 512MiB, found '{}'", text);
+}
 
 struct CommandLine::Parser {
   CLI::App app;
@@ -55,11 +74,20 @@ void CommandLine::text(const char* name, const std::string& form, const std::str
 
 void CommandLine::list(const char* name, const std::string& form, const std::string& help,
                        std::vector<std::string>& values) {
-  const auto take = [&values](const CLI::results_t& results) {
-    values = results;
+  // They replace any that were there, as --vs needs.
+  each(name, form, help, [&values, first = true](const std::string& given) mutable {
+    if (std::exchange(first, false)) values.clear();
+    values.push_back(given);
+  });
+}
+
+void CommandLine::each(const char* name, const std::string& form, const std::string& help,
+                       const Take& take) {
+  const auto take_all = [take](const CLI::results_t& results) {
+    for (const std::string& result : results) take(result);
     return true;
   };
-  parser_->app.add_option(name, take, help)
+  parser_->app.add_option(name, take_all, help)
       ->type_name(form)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->group(parser_->group);
@@ -86,7 +114,8 @@ void CommandLine::number(const char* name, const std::string& help, int& value, 
        [=, &value](const std::string& given) { value = parse_number(name, given, least); });
 }
 
-void CommandLine::number(const char* name, const std::string& help, std::uint64_t& value) {
+void CommandLine::number(const char* name, const std::string& help,
+                         std::optional<std::uint64_t>& value) {
   text(name, "N", help, [=, &value](const std::string& given) {
     value = parse_number<std::uint64_t>(name, given, 0);
   });
@@ -95,6 +124,20 @@ void CommandLine::number(const char* name, const std::string& help, std::uint64_
 void CommandLine::number(const char* name, const std::string& help, double& value) {
   text(name, "X", help,
        [=, &value](const std::string& given) { value = parse_number(name, given, 0.0); });
+}
+
+void CommandLine::size(const char* name, const std::string& help, std::int64_t& bytes) {
+  text(name, "SIZE", help, [=, &bytes](const std::string& given) {
+    bytes = within(name, [&] { return parse_amount(given); });
+  });
+}
+
+void CommandLine::content(const char* name, const std::string& help, std::string& value) {
+  text(name, "FILE", help, [=, &value](const std::string& path) {
+    value = within(name, [&] { return to_utf8(map_file(path).view); });
+    if (value.find_first_not_of(" \t\r\n") == std::string::npos)
+      throw invalid("{}: '{}' is empty", name, path);
+  });
 }
 
 void CommandLine::percentage(const char* name, const std::string& help, double& share) {

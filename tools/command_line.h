@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,9 @@ namespace opscope::command {
 
 /// Thrown once --help has been answered.
 struct HelpShown {};
+
+/// "4096", "1e6", "512MiB" or "2G". Every unit is a power of 1,024.
+std::int64_t parse_amount(const std::string& text);
 
 class CommandLine {
  public:
@@ -32,6 +36,7 @@ class CommandLine {
             bool required = false);
   void list(const char* name, const std::string& form, const std::string& help,
             std::vector<std::string>& values);
+  void each(const char* name, const std::string& form, const std::string& help, const Take& take);
   void flag(const char* name, const std::string& help, bool& value, bool set_to = true);
 
   /// `take` gets the position of the choice.
@@ -47,8 +52,13 @@ class CommandLine {
 
   // Each is at least `least`.
   void number(const char* name, const std::string& help, int& value, int least);
-  void number(const char* name, const std::string& help, std::uint64_t& value);
+  void number(const char* name, const std::string& help, std::optional<std::uint64_t>& value);
   void number(const char* name, const std::string& help, double& value);
+
+  void size(const char* name, const std::string& help, std::int64_t& bytes);
+
+  /// The content of a file, which must have some.
+  void content(const char* name, const std::string& help, std::string& value);
 
   /// "5" and "5%" are both 0.05.
   void percentage(const char* name, const std::string& help, double& share);

@@ -51,6 +51,42 @@ std::optional<ExecutorOptions> variant_of(ExecutorOptions options, const std::st
   return options;
 }
 
+/// How to run the other side; empty for stored tensors, and for plain reference kernels.
+std::optional<Setup> running_reference(const Setup& setup, const std::string& against,
+                                       const std::string& versus) {
+  Setup other = setup;
+  if (against == "reference") {
+    if (versus.empty()) return std::nullopt;
+    other.executor = {.threads = setup.executor.threads,
+                      .kernels = Kernels::kReference,
+                      .checkpoint_root = setup.executor.checkpoint_root};
+  } else if (const std::optional<ExecutorOptions> variant = variant_of(setup.executor, against)) {
+    other.executor = *variant;
+  } else if (!std::filesystem::exists(against)) {
+    throw invalid(
+        "--against: expected reference, a device, a precision or a file, found '{}', which does "
+        "not exist",
+        against);
+  } else if (holds_tensors(against)) {
+    if (versus.empty()) return std::nullopt;
+    throw invalid("--vs: expected a reference that runs, found stored tensors");
+  } else {
+    other.model = against;
+    other.load = {.allow_native = setup.load.allow_native};
+  }
+  return within("--vs", [&] { return other.with("diff", versus); });
+}
+
+DebugExecutor beside(const DebugExecutor& executor, const Setup& setup, const Setup& other) {
+  const bool same_model = other.model == setup.model && other.load.params == setup.load.params &&
+                          other.load.lib == setup.load.lib;
+  return DebugExecutor(same_model ? executor.model() : other.load_model(), other.executor);
+}
+
+RemoteExecutor beside(const RemoteExecutor& executor, const Setup& /*setup*/, const Setup& other) {
+  return executor.beside(other.model, other.executor, other.load);
+}
+
 /// Either model may be the quantized one, and the other is what runs.
 SensitivityReport sensitivity_of(Setup setup, const std::string& other) {
   SensitivityOptions options;
@@ -93,9 +129,11 @@ int diff(CommandLine& line) {
             sensitivity);
   output.declare(line, {"html"});
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
   output.format();
   if (sensitivity) {
+    setup.expect_local("--sensitivity");
     if (output.format() == "html")
       throw invalid("--sensitivity: expected the format table, json or csv, found html");
     output.write_report(sensitivity_of(setup, against));
@@ -105,40 +143,14 @@ int diff(CommandLine& line) {
   if (atol >= 0) options.atol = atol;
   options.renames = read_renames(renames);
 
-  DebugExecutor executor = setup.prepare();
-  const std::optional<ExecutorOptions> variant = variant_of(setup.executor, against);
-  const bool same_model = variant || against == "reference";
-  if (!same_model && !std::filesystem::exists(against)) {
-    throw invalid(
-        "--against: expected reference, a device, a precision or a file, found '{}', which does "
-        "not exist",
-        against);
-  }
-  std::optional<DebugExecutor> reference;
-  if (same_model ? variant || !versus.empty() : !holds_tensors(against)) {
-    Setup other = setup;
-    other.executor = variant.value_or(setup.executor);
-    if (against == "reference")
-      other.executor = {.threads = setup.executor.threads,
-                        .kernels = Kernels::kReference,
-                        .checkpoint_root = setup.executor.checkpoint_root};
-    if (!same_model) {
-      other.model = against;
-      other.load = {.allow_native = setup.load.allow_native};
-    }
-    other = within("--vs", [&] { return other.with("diff", versus); });
-    reference.emplace(
-        same_model && other.load.params == setup.load.params && other.load.lib == setup.load.lib
-            ? executor.model()
-            : other.load_model(),
-        other.executor);
-  } else if (!versus.empty()) {
-    throw invalid("--vs: expected a reference that runs, found stored tensors");
-  }
-  const DiffReport report = with_progress(setup.model, "comparing", options.progress, [&] {
-    if (reference) return executor.diff(*reference, options);
-    return same_model ? executor.diff_reference_kernels(options)
-                      : executor.diff(std::filesystem::path(against), options);
+  const DiffReport report = setup.on_executor([&](auto& executor) {
+    const std::optional<Setup> other = running_reference(setup, against, versus);
+    std::optional reference = other ? std::optional(beside(executor, setup, *other)) : std::nullopt;
+    return with_progress(setup.model, "comparing", options.progress, [&] {
+      if (reference) return executor.diff(*reference, options);
+      return against == "reference" ? executor.diff_reference_kernels(options)
+                                    : executor.diff(std::filesystem::path(against), options);
+    });
   });
   output.write_report(report);
   return report.first_divergence ? kFoundSomething : 0;

@@ -22,17 +22,21 @@ int dump(CommandLine& line) {
                 as_tvm = index == 2;
               });
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
-  DebugExecutor executor = setup.prepare();
   if (as_tvm) {
+    setup.expect_local("--format tvm");
+    DebugExecutor executor = setup.prepare();
     print(strf("Saved {}\n", with_progress(setup.model, "dumping", options.progress,
                                            [&] { return tvm::dump(executor, path, options); })));
     return 0;
   }
-  const std::int64_t count = with_progress(setup.model, "dumping", options.progress, [&] {
-    const std::int64_t saved = executor.dump(path, options);
-    executor.flush_checkpoints();
-    return saved;
+  const std::int64_t count = setup.on_executor([&](auto& executor) {
+    return with_progress(setup.model, "dumping", options.progress, [&] {
+      const std::int64_t saved = executor.dump(path, options);
+      if constexpr (kIsLocal<decltype(executor)>) executor.flush_checkpoints();
+      return saved;
+    });
   });
   if (!std::filesystem::is_directory(path)) {
     print(as_json ? strf("{{\"tensors\": {}}}\n", count)

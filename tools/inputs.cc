@@ -11,9 +11,10 @@
 namespace opscope::command {
 namespace {
 
-std::vector<std::string> input_names(const Model& model) {
+std::vector<std::string> input_names(const std::vector<TensorInfo>& inputs) {
   std::vector<std::string> names;
-  for (const TensorInfo& input : model.inputs()) names.push_back(input.name);
+  names.reserve(inputs.size());
+  for (const TensorInfo& input : inputs) names.push_back(input.name);
   return names;
 }
 
@@ -47,7 +48,7 @@ void for_each_setting(const std::vector<std::string>& settings, const char* flag
 }
 
 GenerateOptions generate_options(const Setup& setup) {
-  GenerateOptions options{.seed = setup.seed};
+  GenerateOptions options{.seed = setup.seed.value_or(0)};
   for_each_setting(
       setup.shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
         std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
@@ -85,12 +86,13 @@ Tensor converted(const Tensor& tensor, const TensorInfo& input) {
 }
 
 /// The tensors that one -i gives, under the names that they are for.
-TensorMap read_named(const Model& model, const std::string& option, std::string& path) {
+TensorMap read_named(const std::vector<TensorInfo>& inputs, const std::string& option,
+                     std::string& path) {
   const std::size_t equals = option.find('=');
   const bool named = equals != std::string::npos && !std::filesystem::exists(option);
   path = named ? option.substr(equals + 1) : option;
   TensorMap tensors = load_tensors(path);
-  if (tensors.empty() && model.inputs().empty()) return {};
+  if (tensors.empty() && inputs.empty()) return {};
   if (tensors.empty()) throw invalid("{}: expected tensors, found none", path);
   if (named) {
     const std::string name = option.substr(0, equals);
@@ -101,43 +103,58 @@ TensorMap read_named(const Model& model, const std::string& option, std::string&
                   quoted_list(keys_of(tensors)));
   }
   const std::string& first = tensors.begin()->first;
-  if (tensors.size() > 1 || (!first.empty() && first != "arr_0") ||
-      find_named(model.inputs(), first))
+  if (tensors.size() > 1 || (!first.empty() && first != "arr_0") || find_named(inputs, first))
     return tensors;
-  if (model.inputs().size() == 1) return {{model.inputs()[0].name, tensors.begin()->second}};
+  if (inputs.size() == 1) return {{inputs[0].name, tensors.begin()->second}};
   throw invalid("{}: its tensor has no name; expected -i NAME={} with one of {}", path, path,
-                quoted_list(input_names(model)));
+                quoted_list(input_names(inputs)));
 }
 
-}  // namespace
-
-DebugExecutor Setup::prepare(const Model& loaded) const {
-  DebugExecutor prepared(loaded, executor);
-  const GenerateOptions options = generate_options(*this);
+template <class Executor, class Generate>
+void set_inputs(const Setup& setup, Executor& executor, const Generate& generate) {
+  const GenerateOptions options = generate_options(setup);
   TensorMap values;
-  for (const std::string& option : inputs) {
+  for (const std::string& option : setup.inputs) {
     std::string path;
-    for (const auto& entry : read_named(loaded, option, path)) {
+    for (const auto& entry : read_named(executor.inputs(), option, path)) {
       within(path, [&] {
-        const TensorInfo* input = find_named(loaded.inputs(), entry.first);
+        const TensorInfo* input = find_named(executor.inputs(), entry.first);
         const Tensor tensor = input ? converted(entry.second, *input) : entry.second;
-        prepared.set_input(entry.first, tensor);
+        executor.set_input(entry.first, tensor);
         if (input && !values.emplace(entry.first, tensor).second) {
           throw invalid("input '{}' is given twice; expected it once", entry.first);
         }
       });
     }
   }
-  const TensorMap generated =
-      within(model, [&] { return generate_inputs(loaded, values, options); });
+  const TensorMap generated = within(setup.model, [&] { return generate(values, options); });
   std::vector<std::string> described;
   for (const auto& [name, tensor] : generated) {
-    prepared.set_input(name, tensor);
+    executor.set_input(name, tensor);
     values[name] = tensor;
     described.push_back(strf("'{}' {}", name, tensor.type()));
   }
-  if (!generated.empty()) notice(strf("generated input {} (seed {})", join(described, ", "), seed));
-  if (!save_inputs.empty()) save_tensors(save_inputs, values);
+  if (!generated.empty())
+    notice(strf("generated input {} (seed {})", join(described, ", "), options.seed));
+  if (!setup.save_inputs.empty()) save_tensors(setup.save_inputs, values);
+}
+
+}  // namespace
+
+DebugExecutor Setup::prepare(const Model& loaded) const {
+  DebugExecutor prepared(loaded, executor);
+  set_inputs(*this, prepared, [&](const TensorMap& given, const GenerateOptions& options) {
+    return generate_inputs(loaded, given, options);
+  });
+  return prepared;
+}
+
+RemoteExecutor Setup::prepare_remote() const {
+  RemoteExecutor prepared(server, model, executor, load, remote);
+  set_inputs(*this, prepared, [&](const TensorMap& given, const GenerateOptions& options) {
+    const bool whole = given.size() == prepared.inputs().size() && shapes.empty() && dims.empty();
+    return whole ? TensorMap() : prepared.generate_inputs(given, options);
+  });
   return prepared;
 }
 

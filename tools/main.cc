@@ -2,6 +2,8 @@
 #include <array>
 #include <csignal>
 
+#include "remote/worker.h"
+#include "signals.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -31,6 +33,7 @@ constexpr auto kVerbs = std::to_array<Verb>({
     {"check", check, "Find the nodes that create the first Inf and the first NaN"},
     {"extract", extract, "Write some nodes as a reproducer, with their real inputs"},
     {"vectors", vectors, "Write C test vectors for integer kernels, from a spec or a node"},
+    {"serve", serve, "Run the jobs that other machines send with --remote"},
 });
 
 std::string overview() {
@@ -47,6 +50,10 @@ int dispatch(const std::vector<std::string>& words) {
   const std::string first = words.empty() ? "" : words[0];
   if (first == "--version" || first == "--help" || first == "-h") {
     print(first == "--version" ? strf("opscope {}\n", version()) : overview());
+    return 0;
+  }
+  if (first == remote::kWorkerFlag && words.size() == 3) {
+    remote::work(words[1] == "native", parse_amount(words[2]));
     return 0;
   }
   std::vector<std::string> names;
@@ -67,11 +74,19 @@ int main(int argc, char** argv) {
   using opscope::ErrorCode;
   namespace command = opscope::command;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails a write, like a full disk.
+  command::stop_on_signals();
+  std::set_terminate([] {  // Memory can run out where nothing may throw, as in a destructor.
+    std::fputs("opscope: error: out of memory, or an internal error\n", stderr);
+    std::_Exit(command::kFailure);
+  });
   try {
-    return command::dispatch({argv + 1, argv + argc});
+    const int code = command::dispatch({argv + 1, argv + argc});
+    command::exit_if_stopped();
+    return code;
   } catch (const command::HelpShown&) {
     return 0;
   } catch (...) {
+    command::exit_if_stopped();
     const opscope::Error error = opscope::current_error();
     command::notice(std::string("error: ") + error.what());
     const bool input =

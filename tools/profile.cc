@@ -60,22 +60,27 @@ int profile(CommandLine& line) {
   line.flag("--samples", "Keep every sample in JSON and CSV", samples);
   view.declare(line, {"trace", "html", "tvm-json", "tvm-csv"});
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
-  view.output.format();  // A wrong one is refused before the work.
+  if (view.output.is_for_tvm()) setup.expect_local("--format " + view.output.format());
   if (!metrics.empty()) {
     const std::string all = join(metrics, ",");
     const std::vector<std::string_view> names = split(all, ',');
     options.collectors.push_back(builtin_metrics({names.begin(), names.end()}));
   }
-  DebugExecutor executor = setup.prepare();
-  Profile result = view.apply(with_progress(setup.model, "profiling", options.progress,
-                                            [&] { return executor.profile(options); }));
-  if (!samples) {
-    for (StepProfile& step : result.steps) step.samples_us.clear();
-    result.run.plain_samples_us.clear();
-    result.run.profiled_samples_us.clear();
-  }
-  if (!view.output.write_for_tvm(executor.model(), result)) view.output.write_report(result);
+  setup.on_executor([&](auto& executor) {
+    Profile result = view.apply(with_progress(setup.model, "profiling", options.progress,
+                                              [&] { return executor.profile(options); }));
+    if (!samples) {
+      for (StepProfile& step : result.steps) step.samples_us.clear();
+      result.run.plain_samples_us.clear();
+      result.run.profiled_samples_us.clear();
+    }
+    if constexpr (kIsLocal<decltype(executor)>) {
+      if (view.output.is_for_tvm()) return view.output.write_for_tvm(executor.model(), result);
+    }
+    view.output.write_report(result);
+  });
   return 0;
 }
 

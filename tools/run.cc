@@ -63,6 +63,21 @@ std::string outputs_json(const Outputs& outputs) {
   return format_json({{"outputs", std::move(list)}});
 }
 
+template <class Executor>
+Outputs outputs_of(Executor& executor) {
+  executor.run();
+  if constexpr (kIsLocal<Executor>) executor.flush_checkpoints();
+  Outputs outputs;
+  for (const TensorInfo& info : executor.outputs()) {
+    if constexpr (kIsLocal<Executor>) {
+      outputs.emplace_back(info.name, executor.get_output_zero_copy(outputs.size()));
+    } else {
+      outputs.emplace_back(info.name, executor.get_output(outputs.size()));
+    }
+  }
+  return outputs;
+}
+
 }  // namespace
 
 int run(CommandLine& line) {
@@ -70,16 +85,10 @@ int run(CommandLine& line) {
   Output output;
   output.declare(line, {}, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
-  DebugExecutor executor = setup.prepare();
-  within(setup.model, [&] {
-    executor.run();
-    executor.flush_checkpoints();
-  });
-  Outputs outputs;
-  for (const TensorInfo& info : executor.outputs()) {
-    outputs.emplace_back(info.name, executor.get_output_zero_copy(outputs.size()));
-  }
+  const Outputs outputs = setup.on_executor(
+      [&](auto& executor) { return within(setup.model, [&] { return outputs_of(executor); }); });
   const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());
   if (!output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt") {
     save_tensors(output.path, TensorMap(outputs.begin(), outputs.end()));

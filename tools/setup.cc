@@ -1,5 +1,6 @@
 // The options that every verb with a model takes.
 #include "command.h"
+#include "runtime/limits.h"
 
 namespace opscope::command {
 
@@ -21,6 +22,15 @@ void Setup::declare_loading(CommandLine& line) {
             [this](const std::string& path) { load.lib = path; });
   line.flag("--allow-native", "Permit MODEL to be such a library, or to hold one",
             load.allow_native);
+  line.each("--limit", "NAME=N", "Such as nodes=2e6 or tensor_bytes=128GiB; may repeat",
+            [](const std::string& setting) {
+              within("--limit " + setting, [&] {
+                const std::size_t equals = setting.find('=');
+                if (equals == std::string::npos) throw invalid("expected the form nodes=2000000");
+                set_limits(with_limits(
+                    {{setting.substr(0, equals), parse_amount(setting.substr(equals + 1))}}));
+              });
+            });
   declare_log_level(line);
 }
 
@@ -49,6 +59,24 @@ void Setup::declare_running(CommandLine& line) {
   line.flag("--no-fuse", "Give every node its own step", executor.fuse, false);
   line.list("--disable-fusion", "NAME", "Switch off one fusion; may repeat",
             executor.disabled_fusions);
+}
+
+void Setup::declare_remote(CommandLine& line) {
+  line.group("On another machine");
+  line.text("--remote", "ADDRESS", "HOST:PORT of `opscope serve`, or ssh://USER@HOST",
+            [this](const std::string& address) {
+              if (address.empty()) throw invalid("--remote: expected an address, found nothing");
+              server = address;
+            });
+  line.content("--token-file", "The server's token; or set OPSCOPE_TOKEN", remote.token);
+  line.text("--tls-ca", "FILE", "The certificate to trust, in place of the system's",
+            [this](const std::string& path) { remote.tls_ca = path; });
+  line.number("--job-deadline", "Seconds that a job may run; the server's by default",
+              remote.deadline_s);
+}
+
+void Setup::expect_local(std::string_view feature) const {
+  if (!server.empty()) throw unsupported("{} does not work with --remote", feature);
 }
 
 Setup Setup::with(const std::string& verb, const std::string& text) const {

@@ -40,11 +40,9 @@ class Output {
                           : report.to_table(table_options()));
   }
 
-  /// Does so, and returns true, if one of TVM's formats is chosen.
-  bool write_for_tvm(const Model& model, const Profile& profile) const {
-    if (!format().starts_with("tvm-")) return false;
+  bool is_for_tvm() const { return format().starts_with("tvm-"); }
+  void write_for_tvm(const Model& model, const Profile& profile) const {
     write(format() == "tvm-json" ? tvm::to_json(model, profile) : tvm::to_csv(model, profile));
-    return true;
   }
 
   std::string path;

@@ -18,11 +18,18 @@ int time(CommandLine& line) {
   line.number("--deadline-ms", "Stop after about this long", options.deadline_ms);
   output.declare(line, {"tvm-json", "tvm-csv"});
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
-  DebugExecutor executor = setup.prepare();
-  const TimingReport report = with_progress(setup.model, "timing", options.progress,
-                                            [&] { return executor.run_individual(options); });
-  if (!output.write_for_tvm(executor.model(), tvm::as_profile(report))) output.write_report(report);
+  if (output.is_for_tvm()) setup.expect_local("--format " + output.format());
+  setup.on_executor([&](auto& executor) {
+    const TimingReport report = with_progress(setup.model, "timing", options.progress,
+                                              [&] { return executor.run_individual(options); });
+    if constexpr (kIsLocal<decltype(executor)>) {
+      if (output.is_for_tvm())
+        return output.write_for_tvm(executor.model(), tvm::as_profile(report));
+    }
+    output.write_report(report);
+  });
   return 0;
 }
 

@@ -36,9 +36,7 @@ void choose_regenerated(const std::vector<std::string>& words, SpecVectorOptions
 }  // namespace
 
 int vectors(CommandLine& line) {
-  constexpr std::uint64_t kNoSeed = UINT64_MAX;
   Setup setup;
-  setup.seed = kNoSeed;
   std::string folder;
   bool as_json = false;
   line.text("SPEC|MODEL", "", "A JSON spec of cases; with --node, a model", setup.model, true);
@@ -80,8 +78,7 @@ int vectors(CommandLine& line) {
   setup.declare_loading(line);
   line.parse();
   choose_regenerated(regenerated, spec);
-  if (setup.seed != kNoSeed) spec.seed = setup.seed;
-  setup.seed = spec.seed.value_or(0);
+  spec.seed = setup.seed;
 
   std::vector<VectorCase> cases;
   if (node) {

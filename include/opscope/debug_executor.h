@@ -13,6 +13,12 @@
 
 namespace opscope {
 
+struct BenchOptions {
+  int runs = 0;    ///< 0: about a second's worth.
+  int warmup = 3;  ///< Untimed runs after the first.
+  Progress progress{};
+};
+
 enum class TimingMode {
   kIsolated,  ///< Each step is called again and again, alone, on its real inputs.
   kInOrder,   ///< Whole runs are repeated, and `min_repeat_ms` applies to the batch of runs.
@@ -62,6 +68,9 @@ class DebugExecutor : public GraphExecutor {
 
   /// The steps and memory for the current inputs.
   PlanReport plan();
+
+  /// Times whole runs, unobserved.
+  BenchReport bench(const BenchOptions& options = {});
 
   /// Times each step by itself.
   TimingReport run_individual(const TimingOptions& options = {});

@@ -175,6 +175,9 @@ struct CheckReport {
   std::vector<TensorCheck> tensors{};        ///< In the graph's order.
   std::vector<std::string> warnings{};
 
+  /// Whether there is any finding.
+  bool found() const { return first_nonfinite || first_bad_scale; }
+
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;

@@ -103,6 +103,23 @@ struct PlanReport : ReportHeader {
   static PlanReport from_json(std::string_view text);
 };
 
+/// The result of `bench`.
+struct BenchReport {
+  std::string model{};
+  std::string device{};
+  int threads = 0;
+  Machine machine{};
+  double median_us = kNotMeasured;
+  std::array<double, 2> ci95_us{kNotMeasured, kNotMeasured};
+  double first_us = kNotMeasured;  ///< The first run, with any planning and packing.
+  std::vector<double> samples_us{};
+
+  std::string to_table(const TableOptions& options = {}) const;
+  std::string to_json() const;
+  std::string to_csv() const;
+  static BenchReport from_json(std::string_view text);
+};
+
 struct StepTiming : StepInfo {
   std::int64_t number = 0;           ///< Calls in each repeat, after any growth.
   std::vector<double> samples_us{};  ///< The time of one call, for each repeat.

@@ -1,5 +1,6 @@
 #include "opscope/debug_executor.h"
 
+#include "debug/bench.h"
 #include "debug/capture.h"
 #include "debug/numerics/check.h"
 #include "debug/numerics/diff.h"
@@ -25,6 +26,10 @@ PlanReport DebugExecutor::plan() {
     session.stepper().note_run(false);  // Binding may put another plan in the arena.
     return describe_plan(session);
   });
+}
+
+BenchReport DebugExecutor::bench(const BenchOptions& options) {
+  return impl().call([&] { return time_whole_runs(impl(), options); });
 }
 
 TimingReport DebugExecutor::run_individual(const TimingOptions& options) {

@@ -7,6 +7,11 @@
 
 namespace opscope {
 
+bool is_one_file_dump(const std::filesystem::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  return extension == ".npz" || extension == ".safetensors" || extension == ".params";
+}
+
 int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
                      const CaptureOptions& options) {
   check_capture(session.graph(), options);
@@ -16,8 +21,7 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
       throw invalid("no tensor both matches {} and comes from {}", quoted_list(options.only),
                     quoted_list(options.ops));
   };
-  const std::string extension = lower_case(path.extension().string());
-  if (extension == ".npz" || extension == ".safetensors" || extension == ".params") {
+  if (is_one_file_dump(path)) {
     if (options.stats_only)
       throw invalid("statistics go in a manifest; expected a folder, found '{}'", path);
     TensorSpool spool(path);

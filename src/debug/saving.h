@@ -6,6 +6,9 @@
 
 namespace opscope {
 
+/// Rather than a folder.
+bool is_one_file_dump(const std::filesystem::path& path);
+
 int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
                      const CaptureOptions& options);
 

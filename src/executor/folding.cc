@@ -5,6 +5,7 @@
 #include "kernels/reference/reference.h"
 #include "runtime/errors.h"
 #include "runtime/memory.h"
+#include "runtime/watch.h"
 
 namespace opscope {
 namespace {
@@ -91,6 +92,8 @@ bool is_foldable(const ResolvedNode& node) {
 std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
                            const Shapes& shapes) {
   const ResolvedNode& node = graph.nodes[id];
+  poll_watcher();
+  const Watched watched([&](Watcher& watcher) { watcher.enter(node.name, node.op->name); });
   try {
     if (node.op->acts_as_view(op)) return fold_view(*node.op, std::move(op), shapes);
     std::vector<Constant> results = node.op->value

@@ -5,6 +5,7 @@
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 namespace {
@@ -82,6 +83,9 @@ std::shared_ptr<const Model::Impl> build(const Bytes& content, const std::filesy
   }
   in_model([&] {
     for (const Declaration& input : file->graph.inputs) {
+      if (input.shape && std::ssize(*input.shape) > limits().rank)
+        throw_over_limit(&Limits::rank,
+                         strf("input '{}' of rank {}", input.name, input.shape->size()));
       const auto stored = file->graph.constants.find(input.name);
       if (stored == file->graph.constants.end()) {
         model->inputs.push_back(input);

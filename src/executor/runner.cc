@@ -4,6 +4,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/log.h"
+#include "runtime/watch.h"
 
 namespace opscope {
 
@@ -22,6 +23,11 @@ std::string greediest_step(const ResolvedGraph& graph, const Plan& plan) {
         strf("step '{}', which needs the most memory ({} bytes)", plan.name_of(graph, step), bytes);
   }
   return place;
+}
+
+void enter_step(Watcher& watcher, const ResolvedGraph& graph, const Plan& plan, const Step& step) {
+  if (step.main == kNone) return watcher.enter(plan.name_of(graph, step), step.op);
+  watcher.enter(graph.nodes[step.main].name, graph.nodes[step.main].op->name);
 }
 
 }  // namespace
@@ -166,6 +172,7 @@ void Runner::provide_memory(Plan& plan) {
 }
 
 Plan& Runner::bind(int stage) {
+  poll_watcher();
   synchronize();
   active_ = nullptr;
   Plan& plan = find_or_make_plan(stage);
@@ -195,6 +202,8 @@ void Runner::synchronize() {
   if (first_queued_ == kNone) return;
   const int first = std::exchange(first_queued_, kNone);
   try {
+    const Watched watched(
+        [&](Watcher& watcher) { enter_step(watcher, graph(), *active_, active_->steps[first]); });
     target_.device()->synchronize();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kDevice) throw;  // Bad input, which names its node already.
@@ -218,6 +227,8 @@ Error Runner::failure_of(const Step& step) {
 
 void Runner::run_step(int index, RunContext& context, void* output) {
   const Step& step = active_->steps[index];
+  poll_watcher();
+  const Watched watched([&](Watcher& watcher) { enter_step(watcher, graph(), *active_, step); });
   void** inputs = active_->pointers.data() + step.first_pointer;
   void** outputs = inputs + step.inputs.size();
   Device* device = step.side == kDevice ? target_.device() : nullptr;

@@ -31,6 +31,11 @@ void check_given(const TensorInfo& declared, const Tensor& value, std::string_vi
 
 }  // namespace
 
+Error stale_output(const std::string& name) {
+  return invalid("output '{}' has no value for the current inputs and weights; call run() first",
+                 name);
+}
+
 int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
                 std::string_view role) {
   if (which.index) {
@@ -264,8 +269,7 @@ void GraphExecutor::Impl::deliver_outputs() {
 
 Tensor GraphExecutor::Impl::output(int index) {
   if (outputs_current_) return runner_->output(index);
-  throw invalid("output '{}' has no value for the current inputs and weights; call run() first",
-                model_.outputs()[index].name);
+  throw stale_output(model_.outputs()[index].name);
 }
 
 }  // namespace opscope

@@ -96,6 +96,8 @@ class GraphExecutor::Impl {
   bool outputs_current_ = false;
 };
 
+Error stale_output(const std::string& name);
+
 /// The position that `which` names. `role` is "input" or the like.
 int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
                 std::string_view role);

@@ -86,6 +86,18 @@ void apply_tvm_params(GraphFile& file, const TensorMap& params) {
   for (const auto& [name, tensor] : params) file.graph.constants[name] = tensor;
 }
 
+std::vector<std::string> weight_files(const std::filesystem::path& model) {
+  const Bytes content = map_file(model);
+  if (is_tar(content.view) || is_shared_object(content.view)) return {};
+  std::vector<std::string> names;
+  within(model.string(), [&] {
+    read_graph(content, {.folder = model.parent_path(),
+                         .params_optional = true,
+                         .opened = [&](const std::string& name) { names.push_back(name); }});
+  });
+  return names;
+}
+
 GraphFile read_model(const Bytes& content, const std::filesystem::path& path,
                      const LoadOptions& options) {
   Parts parts{content};

@@ -14,4 +14,7 @@ GraphFile read_model(const Bytes& content, const std::filesystem::path& path,
 /// Gives placeholders their values. Every tensor must be one's, and fit it.
 void apply_tvm_params(GraphFile& file, const TensorMap& params);
 
+/// The files that a model's own file names, relative to its folder. No native code is loaded.
+std::vector<std::string> weight_files(const std::filesystem::path& model);
+
 }  // namespace opscope

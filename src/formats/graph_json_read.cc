@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -7,6 +8,7 @@
 #include "formats/tensor_formats.h"
 #include "formats/tvm/graph.h"
 #include "runtime/errors.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 namespace {
@@ -49,6 +51,18 @@ Attribute read_list(const JsonField& field) {
   throw field.expected("a list of numbers or a list of strings");
 }
 
+/// The keys called "op", of which each node has one. This is far quicker than parsing.
+int64_t count_ops(std::string_view text) {
+  constexpr std::string_view kKey = R"("op")";
+  int64_t count = 0;
+  while (const void* found = memmem(text.data(), text.size(), kKey.data(), kKey.size())) {
+    text.remove_prefix(static_cast<const char*>(found) - text.data() + kKey.size());
+    const std::size_t next = text.find_first_not_of(" \t\r\n");
+    count += next != std::string_view::npos && text[next] == ':' ? 1 : 0;
+  }
+  return count;
+}
+
 class Reader {
  public:
   GraphFile read(const JsonField& root, const ReadOptions& options) {
@@ -56,9 +70,11 @@ class Reader {
     root.expect_keys({"format", "version", "opset", "opsets", "name", "inputs", "params",
                       "constants", "nodes", "outputs", "value_info", "functions"});
     if (const std::optional<JsonField> name = root.find("params")) {
-      const std::filesystem::path path = options.folder / name->text();
+      const std::filesystem::path path =
+          within("params", [&] { return path_inside(options.folder, name->text()); });
       if (!options.params_optional || std::filesystem::exists(path)) {
         params_ = within("params", [&] { return map_tensors(path); });
+        if (options.opened) options.opened(name->text());
       }
     }
     GraphFile file{graph(root), {}, read_opsets(root)};
@@ -158,7 +174,7 @@ class Reader {
 
   GraphPtr subgraph(const JsonField& object) {
     object.expect_keys({"name", "inputs", "constants", "nodes", "outputs", "value_info"});
-    if (++depth_ > kMaxNesting) throw invalid("expected at most {} nested graphs", kMaxNesting);
+    check_nesting(++depth_);
     auto result = std::make_shared<const Graph>(graph(object));
     --depth_;
     return result;
@@ -188,10 +204,12 @@ class Reader {
 
 }  // namespace
 
-GraphFile read_graph_json(std::string_view text, const ReadOptions& options) {
+GraphFile read_graph_json(std::string_view bytes, const ReadOptions& options) {
+  const std::string text = to_utf8(bytes);
+  check_node_count(count_ops(text));
   // TVM writes a name's bytes as they are, UTF-8 or not.
   const bool may_be_raw = text.find("\"arg_nodes\"") != std::string_view::npos;
-  const Json json = may_be_raw ? parse_json(valid_utf8(std::string(text))) : parse_json(text);
+  const Json json = may_be_raw ? parse_json(valid_utf8(text)) : parse_json(text);
   const JsonField root(json);
   return is_tvm_graph(root) ? read_tvm_graph(root, options.library, options.for_cuda)
                             : Reader().read(root, options);

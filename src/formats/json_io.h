@@ -49,6 +49,8 @@ struct JsonWriter {
   static OrderedJson write(const T& value) {
     if constexpr (std::is_same_v<T, DType>) {
       return to_string(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      return static_cast<int>(value);
     } else if constexpr (std::is_floating_point_v<T>) {
       return std::isinf(value) ? OrderedJson(value > 0 ? "Infinity" : "-Infinity")
                                : OrderedJson(value);
@@ -93,7 +95,7 @@ struct JsonReader {
       value = field.boolean();
     } else if constexpr (std::is_floating_point_v<T>) {
       value = field.json().is_null() ? kNotMeasured : field.real();
-    } else if constexpr (std::is_integral_v<T>) {
+    } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
       value = static_cast<T>(field.integer());
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = field.text();

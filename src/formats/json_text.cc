@@ -1,15 +1,25 @@
 #include "formats/json_text.h"
 
 #include <algorithm>
+#include <deque>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
 #include "runtime/errors.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 namespace {
 
-constexpr std::size_t kMaxDepth = 512;
+/// A subgraph takes five levels, and a tensor's data one for each axis.
+std::size_t most_levels() {
+  return 5 * limits().nesting + std::min<int64_t>(limits().rank, 1024) + 128;
+}
+
+void check_size(std::string_view text) {
+  if (std::ssize(text) > limits().text_bytes)
+    throw_over_limit(&Limits::text_bytes, strf("{} bytes of text", text.size()));
+}
 
 void append_utf8(std::string& text, std::uint32_t code) {
   const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
@@ -60,10 +70,13 @@ class Tidier {
     }
     if (c == ',') comma_ = previous == '[' || previous == '{' ? std::string::npos : strict_.size();
     if (c == '{' || c == '[') keys_.emplace_back();
-    if (keys_.size() > kMaxDepth) {
-      throw error_at(at_, strf("expected at most {} levels of nesting", kMaxDepth));
+    if (keys_.size() > most_levels_) {
+      throw error_at(at_,
+                     strf("expected at most {} levels of nesting, which --limit nesting=N raises",
+                          most_levels_));
     }
-    if (c == ':' && previous == '"' && !keys_.empty() && !keys_.back().insert(string_).second) {
+    if (c == ':' && previous == '"' && !keys_.empty() &&
+        !keys_.back().insert(spelled_out(string_)).second) {
       throw error_at(string_.data() - source_.data(),
                      strf("the key {} is repeated; expected it once", string_));
     }
@@ -72,6 +85,14 @@ class Tidier {
       if (!keys_.empty()) keys_.pop_back();
     }
     copy(1);
+  }
+
+  /// "\u0061" is the same key as "a".
+  std::string_view spelled_out(std::string_view key) {
+    if (key.find('\\') == std::string_view::npos) return key;
+    const Json parsed = Json::parse(key, nullptr, false);
+    return parsed.is_string() ? unescaped_.emplace_back('"' + parsed.get<std::string>() + '"')
+                              : key;
   }
 
   void take_string(std::string_view rest) {
@@ -101,6 +122,8 @@ class Tidier {
 
   std::string source_;
   std::string strict_;
+  std::size_t most_levels_ = most_levels();
+  std::deque<std::string> unescaped_;
   std::size_t at_ = 0;
   char last_ = 0;            // The first character of the last token.
   std::size_t comma_ = 0;    // Where the last comma is in `strict_`.
@@ -136,6 +159,7 @@ void append_json(std::string& text, const OrderedJson& value, int open_levels, i
 }  // namespace
 
 std::string to_utf8(std::string_view bytes) {
+  check_size(bytes);
   if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
   if (bytes.size() < 2) return std::string(bytes);
   // JSON starts with ASCII, so UTF-16 shows as a zero byte even without its mark.

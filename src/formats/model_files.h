@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "graph/graph.h"
@@ -16,12 +17,16 @@ inline constexpr int kGraphJsonVersion = 1;
 
 struct ReadOptions {
   std::filesystem::path folder;  ///< What the names of weight files are relative to.
-  bool params_optional =
-      false;  ///< The caller has weights, so a missing `params` file is no error.
+
+  /// The caller has weights, so a missing `params` file is no error.
+  bool params_optional = false;
 
   // For a TVM graph.
   std::shared_ptr<const TvmLibrary> library{};
   bool for_cuda = false;
+
+  /// Told the name of each file of weights that is read.
+  std::function<void(const std::string&)> opened{};
 };
 
 /// Tells the format from the content.

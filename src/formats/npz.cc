@@ -3,6 +3,7 @@
 
 #include "formats/tensor_formats.h"
 #include "runtime/errors.h"
+#include "runtime/limits.h"
 #include "runtime/memory.h"
 
 namespace opscope {
@@ -35,6 +36,9 @@ Bytes read_entry(zip_t* archive, const zip_stat_t& entry, std::size_t archive_si
   if (entry.size / (entry.comp_method == ZIP_CM_STORE ? 1 : kBestDeflateRatio) > archive_size) {
     throw invalid("it claims {} bytes, more than a file of {} can hold", entry.size, archive_size);
   }
+  constexpr std::size_t kHeaderRoom = 1 << 16;
+  if (entry.size > kHeaderRoom + limits().tensor_bytes)
+    throw_over_limit(&Limits::tensor_bytes, strf("{} bytes", entry.size));
   const Entry file(zip_fopen_index(archive, entry.index, 0));
   if (!file) throw invalid("cannot read it: {}", zip_strerror(archive));
   const Memory memory = allocate(entry.size + 1);

@@ -4,6 +4,7 @@
 #include "formats/onnx_tensor.h"
 #include "formats/protobuf.h"
 #include "runtime/dtype.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 namespace {
@@ -97,8 +98,7 @@ ValueInfo read_value_info(std::string_view bytes) {
 
 class Reader {
  public:
-  Reader(const Bytes& content, const ReadOptions& options)
-      : content_(content), tensors_(options.folder) {}
+  Reader(const Bytes& content, const ReadOptions& options) : content_(content), tensors_(options) {}
 
   GraphFile model() {
     GraphFile file;
@@ -126,7 +126,8 @@ class Reader {
 
  private:
   Graph graph(std::string_view bytes, Properties properties) {
-    if (++depth_ > kMaxNesting + 1) throw invalid("expected at most {} nested graphs", kMaxNesting);
+    check_nesting(depth_++);
+    count_nodes(bytes, 1);
     Graph result;
     for (ProtoReader in(bytes); in.next();) {
       switch (in.field()) {
@@ -145,6 +146,12 @@ class Reader {
     result.metadata = json_object_of(properties);
     --depth_;
     return result;
+  }
+
+  /// Before any is read.
+  void count_nodes(std::string_view bytes, std::uint32_t field) {
+    for (ProtoReader in(bytes); in.next(); in.skip()) nodes_ += in.field() == field ? 1 : 0;
+    check_node_count(nodes_);
   }
 
   void add_initializer(Graph& into, std::string_view bytes) {
@@ -235,6 +242,7 @@ class Reader {
   }
 
   Function function(std::string_view bytes) {
+    count_nodes(bytes, 7);
     Function result;
     Properties properties;
     std::string overload;
@@ -262,6 +270,7 @@ class Reader {
   const Bytes& content_;
   OnnxTensorReader tensors_;
   int depth_ = 0;
+  int64_t nodes_ = 0;
 };
 
 }  // namespace

@@ -104,8 +104,11 @@ std::pair<std::string, Tensor> OnnxTensorReader::read(const Bytes& bytes) {
 Bytes OnnxTensorReader::external_bytes(std::map<std::string, std::string> keys,
                                        std::size_t expected) {
   const std::string& location = keys["location"];
-  const std::filesystem::path path = path_inside(folder_, location);
-  if (!files_.contains(location)) files_[location] = map_file(path);
+  const std::filesystem::path path = path_inside(options_.folder, location);
+  if (!files_.contains(location)) {
+    files_[location] = map_file(path);
+    if (options_.opened) options_.opened(location);
+  }
   const Bytes& file = files_[location];
   const std::size_t offset = keys.contains("offset") ? parse_size("offset", keys["offset"]) : 0;
   const std::size_t length =
@@ -121,7 +124,7 @@ Bytes OnnxTensorReader::external_bytes(std::map<std::string, std::string> keys,
 TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& folder) {
   return read_protobuf(kTensorFormats, [&] {
     if (parse(content.view).data_type == 0) throw protozero::invalid_tag_exception();
-    return TensorMap{OnnxTensorReader(folder).read(content)};
+    return TensorMap{OnnxTensorReader({folder}).read(content)};
   });
 }
 

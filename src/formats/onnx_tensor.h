@@ -4,15 +4,14 @@
 #include <map>
 #include <string>
 
-#include "opscope/tensor.h"
-#include "runtime/files.h"
+#include "formats/model_files.h"
 
 namespace opscope {
 
 /// Reads TensorProtos in place, mapping each file of external data once.
 class OnnxTensorReader {
  public:
-  explicit OnnxTensorReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit OnnxTensorReader(ReadOptions options) : options_(std::move(options)) {}
 
   /// The tensor's name, and elements that may be misaligned.
   std::pair<std::string, Tensor> read(const Bytes& message);
@@ -20,7 +19,7 @@ class OnnxTensorReader {
  private:
   Bytes external_bytes(std::map<std::string, std::string> keys, std::size_t expected);
 
-  std::filesystem::path folder_;
+  ReadOptions options_;
   std::map<std::string, Bytes> files_;
 };
 

@@ -6,6 +6,7 @@
 #include "formats/json_text.h"
 #include "formats/model_files.h"
 #include "formats/onnx_tensor.h"
+#include "graph/functions.h"
 #include "graph/resolved.h"
 #include "opscope/library.h"
 #include "runtime/errors.h"
@@ -62,13 +63,15 @@ std::string kind_of(const Op& op, const Attributes::Entry& attribute) {
 class Writer {
  public:
   /// `outputs` takes the place of what the graph declares about those, if it is given.
-  void graph(Out& out, const ResolvedGraph& resolved, const std::vector<TensorInfo>& outputs = {}) {
+  void graph(Out& out, const ResolvedGraph& resolved, const std::vector<TensorInfo>& outputs,
+             int scalar_inputs = 0) {
     const Graph& source = *resolved.source;
     for (const NodeId id : resolved.order) node(out, resolved.nodes[id]);
     out.add_string(2, source.name.empty() ? "graph" : source.name);
     for (const auto& [name, tensor] : source.constants) out.add_message(5, counted(name, tensor));
     for (TensorInfo input : source.inputs) {
       input.dtype = resolved.values[resolved.by_name.at(input.name)].dtype;
+      if (scalar_inputs-- > 0 && !input.shape) input.shape.emplace();
       write_value_info(out, 11, input);
     }
     for (std::size_t i = 0; i < resolved.outputs.size(); ++i) {
@@ -94,6 +97,8 @@ class Writer {
 
   void node(Out& graph_out, const ResolvedNode& resolved) {
     const Node& source = *resolved.source;
+    if (resolved.op->domain == "opscope" && resolved.op->name == kFunctionResults)
+      return function_results(graph_out, resolved);
     opsets.emplace(resolved.op->domain, resolved.opset);
     Out out(graph_out, 1);
     for (const std::string& name : source.inputs) out.add_string(1, name);
@@ -106,6 +111,17 @@ class Writer {
     }
     if (!resolved.op->domain.empty()) out.add_string(7, resolved.op->domain);
     write_metadata(out, 9, source.metadata);
+  }
+
+  /// What stands for an inlined call is an op of our own, which no other runtime has.
+  static void function_results(Out& graph_out, const ResolvedNode& call) {
+    for (std::size_t i = 0; i < call.source->outputs.size(); ++i) {
+      Out out(graph_out, 1);
+      out.add_string(1, call.source->inputs[i]);
+      out.add_string(2, call.source->outputs[i]);
+      out.add_string(3, i == 0 ? call.name : strf("{}/output{}", call.name, i));
+      out.add_string(4, "Identity");
+    }
   }
 
   void attribute(Out& out, const ResolvedNode& owner, const Attributes::Entry& entry) {
@@ -126,7 +142,8 @@ class Writer {
           owner.subgraphs.begin(), owner.subgraphs.end(),
           [&](const Subgraph& each) { return each.graph->source == attrs.graph(name); });
       Out body_out(out, 6);
-      graph(body_out, *body->graph);
+      // ONNX Runtime needs the shapes of the trip and the condition.
+      graph(body_out, *body->graph, {}, owner.op->name == "Loop" ? 2 : 0);
     }
     if (kind == "floats") {
       for (const double value : attrs.reals(name)) out.add_float(7, static_cast<float>(value));

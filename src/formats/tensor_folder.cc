@@ -33,12 +33,8 @@ constexpr std::string_view kStagingPrefix = ".opscope-partial-";
 /// Safe everywhere, and distinct even on a case-blind file system thanks to the serial number.
 std::string file_name(std::size_t serial, const std::string& tensor) {
   constexpr std::size_t kLongestStem = 80;
-  std::string stem;
-  for (const char c : tensor.substr(tensor.size() - std::min(tensor.size(), kLongestStem))) {
-    const bool plain = (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-    if (plain || (!stem.empty() && !stem.ends_with('_'))) stem += plain ? c : '_';
-  }
-  return strf("{:05}_{}.npy", serial, stem);
+  return strf("{:05}_{}.npy", serial,
+              underscored(tensor.substr(tensor.size() - std::min(tensor.size(), kLongestStem))));
 }
 
 std::string checksum_of(const Bytes& content) {

@@ -82,6 +82,7 @@ class FolderReader {
   /// Throws unless the folder is complete.
   explicit FolderReader(std::filesystem::path folder);
 
+  const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
 
   /// Read-only, in the mapped file, and checked against its checksum.

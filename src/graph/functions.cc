@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "runtime/errors.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 namespace {
@@ -87,7 +88,25 @@ class Inliner {
     }
   }
 
+  /// How many nodes these become, but for any in subgraphs that are passed as attributes.
+  int64_t count(const std::vector<Node>& nodes, int depth) {
+    check_nesting(depth);
+    int64_t total = std::ssize(nodes);
+    for (const Node& node : nodes) {
+      if (const auto called = functions_.find({node.domain, node.op}); called != functions_.end())
+        total += count(*called->second, depth + 1);
+      for (const auto& entry : node.attrs.entries()) {
+        if (const auto* body = std::get_if<GraphPtr>(&entry.second))
+          total += count((*body)->nodes, depth + 1);
+      }
+      check_node_count(total);
+    }
+    return total;
+  }
+
   Graph expand(Graph graph, int depth) {
+    check_nesting(depth);
+    if (depth > 0) check_node_count(made_ += std::ssize(graph.nodes));
     std::vector<std::string> names = unique_node_names(graph.nodes);
     std::vector<int> depths(graph.nodes.size(), depth);
     for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -97,12 +116,16 @@ class Inliner {
         continue;
       }
       const Function& function = *called->second;
-      made_ += function.nodes.size();
-      if (depths[i] >= kMaxNesting || made_ > kMostNodesMade) {
-        throw invalid("function '{}' calls itself, or expands past {} levels or {} nodes",
-                      function.name, kMaxNesting, kMostNodesMade);
-      }
-      const Instantiation body(function, graph.nodes[i], names[i] + "/");
+      within(strf("function '{}'", function.name), [&] {
+        check_nesting(depths[i] + 1);
+        made_ += std::ssize(function.nodes);
+        check_node_count(made_);
+      });
+      // A subgraph's call may have the name of another graph's, but their tensors must differ.
+      const int earlier = uses_[names[i]]++;
+      const Instantiation body(
+          function, graph.nodes[i],
+          earlier == 0 ? names[i] + "/" : strf("{}~{}/", names[i], earlier + 1));
       graph.nodes[i] = results_of(graph.nodes[i], names[i], function, body);
       for (Node& node : body.nodes(function.nodes)) {
         names.push_back(node.name);
@@ -114,7 +137,13 @@ class Inliner {
   }
 
  private:
-  static constexpr std::size_t kMostNodesMade = 500'000;
+  int64_t count(const Function& function, int depth) {
+    const auto [known, is_new] = sizes_.emplace(&function, -1);
+    if (is_new) known->second = count(function.nodes, depth);
+    if (known->second < 0)
+      throw invalid("function '{}' calls itself; expected no recursion", function.name);
+    return known->second;
+  }
 
   static Node results_of(const Node& call, const std::string& name, const Function& function,
                          const Instantiation& body) {
@@ -140,13 +169,17 @@ class Inliner {
   }
 
   std::map<std::pair<std::string, std::string>, const Function*> functions_;
-  std::size_t made_ = 0;
+  std::map<const Function*, int64_t> sizes_;  // -1 while it is being counted.
+  std::unordered_map<std::string, int> uses_;
+  int64_t made_ = 0;
 };
 
 }  // namespace
 
 Graph inline_functions(const GraphFile& file) {
-  return Inliner(file.functions).expand(file.graph, 0);
+  Inliner inliner(file.functions);
+  inliner.count(file.graph.nodes, 0);
+  return inliner.expand(file.graph, 0);
 }
 
 }  // namespace opscope

@@ -15,9 +15,6 @@ inline constexpr int kOldestOpset = 6;
 inline constexpr int kNewestOpset = 29;
 inline constexpr int kPartsOpset = 23;  ///< Of the nodes inside a composite op.
 
-/// How deep subgraphs and function calls may nest.
-inline constexpr int kMaxNesting = 64;
-
 /// JSON text, or empty.
 using Metadata = std::string;
 

@@ -16,13 +16,6 @@ ValueId ResolvedGraph::add_value(Value value) {
   return id;
 }
 
-std::vector<std::string> ResolvedGraph::names_of(const std::vector<ValueId>& ids) const {
-  std::vector<std::string> names;
-  names.reserve(ids.size());
-  for (const ValueId id : ids) names.push_back(values[id].name);
-  return names;
-}
-
 std::vector<std::string> ResolvedGraph::all_names() const {
   std::vector<std::string> names;
   for (const Value& value : values) {

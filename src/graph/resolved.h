@@ -56,7 +56,6 @@ struct ResolvedGraph {
   std::optional<DType> rounds_to;  ///< When emulating: what each float32 result is rounded to.
 
   ValueId add_value(Value value);
-  std::vector<std::string> names_of(const std::vector<ValueId>& ids) const;
   std::vector<std::string> all_names() const;
 
   /// Which values these are computed from, themselves included. The walk stops at `stops`, if any.

@@ -6,12 +6,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <utility>
 
 #include "runtime/errors.h"
+#include "runtime/limits.h"
+#include "runtime/watch.h"
 
 namespace opscope {
 namespace {
@@ -25,14 +28,21 @@ struct Close {
   void operator()(const int* descriptor) const { close(*descriptor); }
 };
 
+void check_size(std::int64_t bytes, const std::filesystem::path& path) {
+  if (bytes <= limits().file_bytes) return;
+  within(path.string(), [&] { throw_over_limit(&Limits::file_bytes, strf("{} bytes", bytes)); });
+}
+
 Bytes read_stream(int descriptor, const std::filesystem::path& path) {
   auto content = std::make_shared<std::string>();
   std::array<char, 65536> block{};
   for (;;) {
+    poll_watcher();
     const ssize_t count = read(descriptor, block.data(), block.size());
     if (count == 0) return {*content, content};
     if (count < 0 && errno != EINTR) throw file_error("read", path, errno);
     if (count > 0) content->append(block.data(), count);
+    check_size(std::ssize(*content), path);
   }
 }
 
@@ -56,6 +66,7 @@ Bytes map_descriptor(int descriptor, const std::filesystem::path& path) {
   if (S_ISDIR(status.st_mode)) throw invalid("expected a file at '{}', found a folder", path);
   if (S_ISFIFO(status.st_mode)) return read_stream(descriptor, path);
   if (!S_ISREG(status.st_mode)) throw invalid("expected a file at '{}', found a device", path);
+  check_size(status.st_size, path);
   const auto bytes = static_cast<std::size_t>(status.st_size);
   if (bytes == 0) return Bytes::copy_of("");
   const void* data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
@@ -100,6 +111,17 @@ void OutputFile::commit() {
   temporary_.clear();
 }
 
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = (std::filesystem::temp_directory_path() / "opscope-XXXXXX").string();
+  if (mkdtemp(pattern.data()) == nullptr) throw file_error("create the folder", pattern, errno);
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 void write_file(const std::filesystem::path& path, std::string_view content) {
   OutputFile file(path);
   file.write(content);
@@ -107,8 +129,10 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
 }
 
 void write_all(int descriptor, std::string_view bytes, const std::filesystem::path& path) {
+  constexpr std::size_t kMostAtOnce = std::size_t{1} << 25;  // So that it can be interrupted.
   while (!bytes.empty()) {
-    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    poll_watcher();
+    const ssize_t count = write(descriptor, bytes.data(), std::min(bytes.size(), kMostAtOnce));
     if (count < 0 && errno != EINTR) throw file_error("write", path, errno);
     if (count > 0) bytes.remove_prefix(count);
   }

@@ -42,6 +42,20 @@ class OutputFile {
   int descriptor_ = -1;
 };
 
+/// A new folder, which is removed with all that is in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 void write_file(const std::filesystem::path& path, std::string_view content);
 
 void write_all(int descriptor, std::string_view bytes, const std::filesystem::path& path);

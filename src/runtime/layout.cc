@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "runtime/errors.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 
 int64_t element_count(const Shape& shape) {
   constexpr int64_t kMostElements = int64_t{1} << 48;
+  if (std::ssize(shape) > limits().rank)
+    throw_over_limit(&Limits::rank, strf("a tensor of rank {}", shape.size()));
   int64_t count = 1;
   bool empty = false;
   for (const int64_t size : shape) {
@@ -23,7 +27,10 @@ int64_t element_count(const Shape& shape) {
 }
 
 std::size_t byte_count(const TensorType& type) {
-  return element_count(type.shape) * size_of(type.dtype);
+  const std::size_t bytes = element_count(type.shape) * size_of(type.dtype);
+  if (std::cmp_greater(bytes, limits().tensor_bytes))
+    throw_over_limit(&Limits::tensor_bytes, strf("{}, a tensor of {} bytes", type, bytes));
+  return bytes;
 }
 
 int64_t product(const Shape& shape, int begin, int end) {

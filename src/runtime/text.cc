@@ -83,6 +83,15 @@ std::string lower_case(std::string_view text) {
 }
 
 // Not fnmatch: tensor names often hold brackets and backslashes, which must stand for themselves.
+std::string underscored(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
+    const bool plain = (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+    if (plain || (!result.empty() && !result.ends_with('_'))) result += plain ? c : '_';
+  }
+  return result;
+}
+
 bool glob_matches(std::string_view pattern, std::string_view text) {
   std::size_t p = 0;
   std::size_t t = 0;

@@ -55,6 +55,9 @@ std::string count_of(std::size_t count, std::string_view noun);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string lower_case(std::string_view text);
 
+/// ASCII letters and digits, with one underscore for each run of anything else but the first.
+std::string underscored(std::string_view text);
+
 /// Whether `text` matches `pattern`, in which * stands for any text and ? for any one byte.
 bool glob_matches(std::string_view pattern, std::string_view text);
 

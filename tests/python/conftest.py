@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and is read at
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("OPSCOPE_BUILD", ROOT / "build/release")).resolve() / "bin"
+
+# The Python package, for this process and for those that it starts.
+sys.path.insert(0, str(BIN.parent / "python"))
+os.environ["PYTHONPATH"] = sys.path[0]
 
 
 class Command:

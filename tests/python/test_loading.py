@@ -49,6 +49,9 @@ def test_functions_and_subgraphs_run_and_survive_convert(opscope, flip):
     opscope("convert", "m.json", "-o", "again.json")
     for name in ("m.onnx", "m.json"):
         assert outputs(opscope, name, "-i", "in.npz")["y"] == expected.flatten().tolist()
+    opscope("convert", "m.json", "-o", "back.onnx")
+    (back,) = onnxruntime.InferenceSession(opscope.folder / "back.onnx").run(None, inputs)
+    assert back.tolist() == expected.tolist()
     first, second = (json.loads((opscope.folder / n).read_text()) for n in ("m.json", "again.json"))
     assert first == second
     assert first["functions"][0]["attr_defaults"] == {"slope": 0.25}
@@ -213,14 +216,44 @@ def test_json_as_people_save_it(opscope, encoding):
     ("content", "expected"),
     [
         ('{"a": 1,\n "a": 2}', 'line 2, column 2: the key "a" is repeated'),
+        ('{"a": 1, "\\u0061": 2}', "line 1, column 10: the key"),
         ('{"a": [NaN, 1 2]}', "line 1, column 15: invalid JSON"),
         ("[" * 100_000, "levels of nesting"),
         ("", "an empty file"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("\n<!DOCTYPE html><html>", "HTML page"),
+        ("\x1c\0\0\0TFL3\x14\0", "a TFLite model"),
+        ("PK\3\4" + "\0" * 26 + "model/data.pkl", "a PyTorch file"),
     ],
     ids=lambda value: value[:20],
 )
 def test_files_that_are_not_models(opscope, content, expected):
     (opscope.folder / "m").write_text(content)
     assert expected in opscope.error("run", "m")
+
+
+def test_a_folder_is_not_a_model(opscope):
+    assert "found a folder" in opscope.error("run", ".")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "fits"),
+    [
+        ("float32", np.array([0.1, 1e30]), True),
+        ("float32", np.array([0.1, 1e300]), False),
+        ("int64", np.array([1, -(2**31)], "int32"), True),
+        ("int32", np.array([1, 2**31]), False),
+        ("int64", np.array([1, 2**63], "uint64"), False),
+    ],
+)
+def test_inputs_are_converted_only_where_nothing_but_rounding_is_lost(opscope, wanted, given, fits):
+    graph = opscope.graph([("Identity", ["x"], "y")])
+    text = (opscope.folder / graph).read_text()
+    (opscope.folder / graph).write_text(text.replace("float32", wanted))
+    np.save(opscope.folder / "x.npy", given)
+    if not fits:
+        assert "does not fit" in opscope.error("run", graph, "-i", "x.npy")
+        return
+    done = opscope("run", graph, "-i", "x.npy", "-o", "y.npy")
+    assert f"converted input 'x' from {given.dtype} to {wanted}" in done.stderr
+    assert np.load(opscope.folder / "y.npy").tolist() == given.astype(wanted).tolist()

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "opscope/opscope.h"
+#include "runtime/files.h"
 #include "runtime/text.h"
 #include "support/cases.h"
 #include "support/sketch.h"
@@ -69,24 +70,8 @@ inline std::string elision_of(const ReportHeader& report, const std::string& nam
   return "";
 }
 
-class TemporaryFolder {
- public:
-  TemporaryFolder() : path_((std::filesystem::temp_directory_path() / "opscope-XXXXXX").string()) {
-    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::filesystem::path operator/(const std::string& name) const {
-    return std::filesystem::path(path_) / name;
-  }
-
- private:
-  std::string path_;
+struct TemporaryFolder : opscope::TemporaryFolder {
+  std::filesystem::path operator/(const std::string& name) const { return path() / name; }
 };
 
 }  // namespace opscope::testing

@@ -1,6 +1,10 @@
 // A library written by hand to the interface of TVM's generated code. It shares no header with
 // opscope. With PLAIN_NAMES it imports its services as the c target does, and with SYSTEM_LIB it
 // also hides its functions and registers them; otherwise it has the llvm target's variables.
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -166,6 +170,21 @@ OPERATOR(sort_some) {
   return call("tvm.contrib.sort.argsort_nms",
               {address(7, slots[0].pointer), address(7, slots[1].pointer),
                address(7, slots[2].pointer), integer(1), integer(0)});
+}
+
+OPERATOR(hang) {
+  while (slots) pause();
+  return 0;
+}
+
+OPERATOR(crash) { return slots ? std::raise(SIGSEGV) : 0; }
+
+OPERATOR(one_millisecond) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  std::memcpy(array(slots, 1).data, array(slots, 0).data, 4 * size(array(slots, 0)));
+  while (std::chrono::steady_clock::now() < end) {
+  }
+  return 0;
 }
 
 OPERATOR(vendor) { return call("tvm.contrib.cblas.matmul", {address(7, slots[0].pointer)}); }

@@ -1,5 +1,5 @@
 // The built-in collector.
-#include "opscope/metrics.h"
+#include "debug/profiling/metrics.h"
 
 #include <linux/perf_event.h>
 #include <pthread.h>
@@ -99,6 +99,8 @@ class BuiltinMetrics final : public MetricCollector {
  public:
   explicit BuiltinMetrics(std::set<std::string> names) : names_(std::move(names)) {}
 
+  const std::set<std::string>& names() const { return names_; }
+
   std::vector<std::string> prepare() override {
     std::vector<pid_t> threads(thread_count());
     clocks_.resize(threads.size());
@@ -178,6 +180,12 @@ std::shared_ptr<MetricCollector> builtin_metrics(const std::vector<std::string>&
     }
   }
   return std::make_shared<BuiltinMetrics>(std::move(chosen));
+}
+
+std::vector<std::string> builtin_metric_names(const MetricCollector* collector) {
+  const auto* builtin = dynamic_cast<const BuiltinMetrics*>(collector);
+  if (!builtin) return {};
+  return {builtin->names().begin(), builtin->names().end()};
 }
 
 }  // namespace opscope

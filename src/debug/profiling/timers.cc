@@ -37,7 +37,6 @@ class NamedTimer final : public Timer {
     }
     refresh();
   }
-  virtual ~NamedTimer() = default;
 
   const TimerOptions& options() const { return options_; }
 

@@ -1,5 +1,6 @@
 // The reports of diff and check, to and from JSON.
 #include "debug/reports/report_json.h"
+#include "runtime/layout.h"
 
 namespace opscope {
 
@@ -20,6 +21,8 @@ void fields(Io& io, TensorDiff& it) {
   fields(io, static_cast<NodeOutput&>(it));
   FIELD(reference), FIELD(verdict), FIELD(rtol), FIELD(error), FIELD(own), FIELD(inherited),
       FIELD(note);
+  if (std::max(it.error.index, it.own ? it.own->index : -1) >= element_count(it.shape))
+    throw invalid("tensor '{}': expected its error's index within {}", it.name, it.shape);
 }
 
 template <class Io>
@@ -31,6 +34,10 @@ template <class Io>
 void fields(Io& io, DiffReport& it) {
   FIELD(model), FIELD(against), FIELD(first_divergence), FIELD(warnings);
   FIELD(unmatched), FIELD(only_reference), FIELD(tensors);
+  if (!it.first_divergence) return;
+  const int64_t row = it.first_divergence->row;
+  if (row < 0 || row >= std::ssize(it.tensors))
+    throw invalid("first_divergence.row: expected a position in 'tensors', found {}", row);
 }
 
 template <class Io>

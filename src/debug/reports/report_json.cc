@@ -62,6 +62,12 @@ void fields(Io& io, Report& it) {
 }
 
 template <class Io>
+void fields(Io& io, BenchReport& it) {
+  FIELD(model), FIELD(device), FIELD(threads), FIELD(machine);
+  FIELD(median_us), FIELD(ci95_us), FIELD(first_us), FIELD(samples_us);
+}
+
+template <class Io>
 void fields(Io& io, StepTiming& it) {
   fields(io, static_cast<StepInfo&>(it));
   FIELD(number), FIELD(samples_us), FIELD(median_us), FIELD(first_us), FIELD(calls), FIELD(note);
@@ -159,6 +165,7 @@ void check_report_json(const JsonField& root, const std::string& kind, const cha
 }
 
 OPSCOPE_JSON_REPORT(PlanReport, "plan", "steps")
+OPSCOPE_JSON_REPORT(BenchReport, "bench", "samples_us")
 OPSCOPE_JSON_REPORT(TimingReport, "timing", "steps")
 OPSCOPE_JSON_REPORT(Profile, "profile", "steps")
 OPSCOPE_JSON_REPORT(Comparison, "comparison", "steps")

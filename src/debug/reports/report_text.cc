@@ -9,6 +9,23 @@
 
 namespace opscope {
 
+std::string BenchReport::to_table(const TableOptions& /*options*/) const {
+  const Statistics all = Statistics::of(samples_us);
+  return strf(
+      "{} on {}, {}\n\nMedian     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
+      "First run  {}, with planning and packing\n",
+      count_of(samples_us.size(), "run"), device, count_of(threads, "thread"),
+      format_time(median_us), format_time(ci95_us[0]), format_time(ci95_us[1]),
+      format_time(all.min_us), format_time(all.max_us), format_time(first_us));
+}
+
+std::string BenchReport::to_csv() const {
+  Table table({{"run", true}, {"time_us", true}});
+  for (std::size_t i = 0; i < samples_us.size(); ++i)
+    table.add_row({std::to_string(i), number_cell(samples_us[i])});
+  return table.to_csv();
+}
+
 std::string PlanReport::to_table(const TableOptions& options) const {
   Table table({{"step", false, 34},
                {"op", false, 16},

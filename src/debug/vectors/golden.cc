@@ -83,11 +83,7 @@ bool is_generated(const fs::path& path) {
 
 std::string c_identifier(std::string_view name) {
   constexpr std::size_t kLongest = 120;
-  std::string text;
-  for (const char c : lower_case(name)) {
-    const bool plain = (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z');
-    if (plain || (!text.empty() && !text.ends_with('_'))) text += plain ? c : '_';
-  }
+  std::string text = underscored(lower_case(name));
   if (text.ends_with('_')) text.pop_back();
   if (text.size() > kLongest) return c_identifier(text.substr(text.size() - kLongest));
   return text.empty() ? "case" : text[0] <= '9' ? "case_" + text : text;

@@ -2,6 +2,7 @@
 
 #include "kernels/reference/reference.h"
 #include "runtime/errors.h"
+#include "runtime/limits.h"
 
 namespace opscope {
 namespace {
@@ -55,6 +56,21 @@ Tensor stack(const std::vector<Tensor>& trips, const TensorType& if_none) {
   return result;
 }
 
+void check_trips(int64_t trips) {
+  if (trips > limits().loop_trips)
+    throw_over_limit(&Limits::loop_trips, strf("{} trips or more", trips));
+}
+
+/// Whether the condition that a body returns is other than the one that it was given.
+bool computes_condition(const ResolvedGraph& body) {
+  ValueId id = body.outputs[0];
+  for (NodeId maker = kNone; (maker = body.values[id].producer) != kNone;) {
+    if (body.nodes[maker].op->name != "Identity") return true;
+    id = body.nodes[maker].inputs[0];
+  }
+  return id != body.inputs[1];
+}
+
 void run_loop(const ReferenceCall& call) {
   if (call.op.has(0)) call.op.expect_one_element(0);
   const int64_t limit = call.op.has(0) ? call.in(0).get<int64_t>(0) : INT64_MAX;
@@ -63,8 +79,10 @@ void run_loop(const ReferenceCall& call) {
   for (int i = 2; i < std::ssize(call.op.node->inputs); ++i) state.push_back(call.in(i).borrowed());
   const int carried = static_cast<int>(state.size()) - 2;
 
+  const bool may_stop = computes_condition(*call.op.resolved->subgraphs[0].graph);
   std::vector<std::vector<Tensor>> scans(call.op.output_count);
   for (int64_t trip = 0; trip < limit && is_true(state[1]); ++trip) {
+    check_trips(may_stop ? trip + 1 : limit);
     state[0] = Tensor::from({}, {trip});
     const std::vector<Tensor> results = run_body(call, 0, state, trip);
     std::copy_n(results.begin(), 1 + carried, state.begin() + 1);
@@ -111,6 +129,7 @@ void run_scan(const ReferenceCall& call) {
     throw invalid("input '{}' has {} steps; expected {}", call.op.node->inputs[i],
                   scanned.back().shape[0], scanned[0].shape[0]);
   }
+  check_trips(scanned[0].shape[0]);
   std::vector<std::vector<Tensor>> scans(call.op.output_count);
   for (int64_t trip = 0, trips = scanned[0].shape[0]; trip < trips; ++trip) {
     for (int i = carried; i < count; ++i) {

@@ -36,13 +36,8 @@ bool succeeds(std::vector<std::string> words, const fs::path& log) {
 }  // namespace
 
 Bytes link_objects(const std::map<std::string, Bytes>& members) {
-  std::string pattern = (fs::temp_directory_path() / "opscope-XXXXXX").string();
-  if (mkdtemp(pattern.data()) == nullptr) throw file_error("create the folder", pattern, errno);
-  const fs::path folder = pattern;
-  const std::shared_ptr<const fs::path> remover(&folder, [](const fs::path* path) {
-    std::error_code ignored;
-    fs::remove_all(*path, ignored);
-  });
+  const TemporaryFolder temporary;
+  const fs::path& folder = temporary.path();
   std::vector<std::string> words{"c++", "-shared", "-fPIC", "-O2", "-o", folder / "mod.so"};
   const std::size_t options = words.size();
   for (const auto& [name, content] : members) {

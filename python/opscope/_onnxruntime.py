@@ -1,0 +1,58 @@
+"""Reference tensors from ONNX Runtime, for `diff`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ._core import load_tensors, save_tensors
+from ._errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+FilePath = str | os.PathLike[str]
+
+
+def reference_tensors(
+    model: FilePath, inputs: Mapping[str, ArrayLike] | FilePath
+) -> dict[str, NDArray[Any]]:
+    """The inputs, and every node's outputs as ONNX Runtime computes them with no optimisation."""
+    import numpy as np
+
+    try:
+        import onnx
+        import onnxruntime
+    except ImportError as error:
+        raise UnsupportedError(f"{error}; install the packages onnx and onnxruntime") from error
+
+    given = inputs if isinstance(inputs, Mapping) else load_tensors(inputs)
+    feed = {name: np.asarray(value) for name, value in given.items()}
+    proto = onnx.load(model, load_external_data=False)
+    if list(feed) == [""]:  # A .npy file.
+        feed = {proto.graph.input[0].name: feed[""]}
+    listed = {output.name for output in proto.graph.output}
+    made = (name for node in proto.graph.node for name in node.output)
+    proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in made if n and n not in listed)
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", str(Path(model).absolute().parent)
+    )
+    session = onnxruntime.InferenceSession(
+        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    names = [output.name for output in session.get_outputs()]
+    results = zip(names, session.run(names, feed), strict=True)
+    return feed | {name: value for name, value in results if isinstance(value, np.ndarray)}
+
+
+def save_reference(
+    model: FilePath, inputs: Mapping[str, ArrayLike] | FilePath, path: FilePath
+) -> None:
+    """Saves `reference_tensors` in a .npz or .safetensors file, for `diff --against`."""
+    save_tensors(path, reference_tensors(model, inputs))

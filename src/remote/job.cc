@@ -1,0 +1,136 @@
+#include "remote/job.h"
+
+#include "formats/json_io.h"
+#include "formats/model_files.h"
+#include "formats/tensor_formats.h"
+#include "runtime/limits.h"
+
+namespace opscope {
+
+/// NameOrIndex has no empty value for a reader to start from.
+template <class Io>
+void name_or_index(Io& io, const char* key, std::optional<NameOrIndex>& it) {
+  if constexpr (std::is_same_v<Io, JsonReader>) {
+    const std::optional<JsonField> given = io.object.find(key);
+    if (given) it = given->json().is_string() ? NameOrIndex(given->text()) : given->integer();
+  } else if (it) {
+    it->index ? io(key, *it->index) : io(key, it->name);
+  }
+}
+
+template <class Io>
+void fields(Io& io, ExecutorOptions& it) {
+  FIELD(device), FIELD(threads), FIELD(kernels), FIELD(fuse), FIELD(disabled_fusions);
+  FIELD(max_cached_plans), FIELD(precision), FIELD(emulate);
+}
+
+template <class Io>
+void fields(Io& io, GenerateOptions& it) {
+  auto seed = static_cast<std::int64_t>(it.seed);
+  FIELD(shapes), FIELD(dims), io("seed", seed);
+  if constexpr (std::is_same_v<Io, JsonReader>) it.seed = static_cast<std::uint64_t>(seed);
+}
+
+template <class Io>
+void fields(Io& io, BenchOptions& it) {
+  FIELD(runs), FIELD(warmup);
+}
+
+template <class Io>
+void fields(Io& io, TimingOptions& it) {
+  FIELD(number), FIELD(repeat), FIELD(min_repeat_ms), FIELD(mode), FIELD(cooldown_ms);
+  FIELD(cold_cache), FIELD(deadline_ms), FIELD(cooldown_every);
+  name_or_index(io, "node", it.node);
+}
+
+template <class Io>
+void fields(Io& io, ProfileOptions& it) {
+  FIELD(runs), FIELD(noise), FIELD(budget_ms), FIELD(device_kernels);
+}
+
+template <class Io>
+void fields(Io& io, CaptureOptions& it) {
+  FIELD(only), FIELD(ops), FIELD(stats_only);
+  name_or_index(io, "until", it.until);
+}
+
+template <class Io>
+void fields(Io& io, DiffOptions& it) {
+  FIELD(rtol), FIELD(atol), FIELD(renames);
+}
+
+template <class Io>
+void fields(Io& io, CheckOptions& it) {
+  FIELD(ignore);
+}
+
+template <class Io>
+void fields(Io& io, Limits& it) {
+  for (const auto& [name, member] : kLimitNames) io(name, it.*member);
+}
+
+template <class Io>
+void fields(Io& io, Dim& it) {
+  FIELD(size), FIELD(symbol);
+}
+
+template <class Io>
+void fields(Io& io, TensorInfo& it) {
+  FIELD(name), FIELD(dtype), FIELD(shape);
+}
+
+namespace remote {
+
+template <class Io>
+void fields(Io& io, TensorFile& it) {
+  FIELD(name), io("dtype", it.type.dtype), io("shape", it.type.shape), FIELD(file);
+}
+
+template <class Io>
+void fields(Io& io, Subject& it) {
+  FIELD(model), FIELD(params), FIELD(lib), FIELD(tuning), FIELD(allow_native);
+  FIELD(options), FIELD(inputs), FIELD(weights);
+}
+
+template <class Io>
+void fields(Io& io, Job& it) {
+  FIELD(version);
+  if (it.version != kJobVersion) {
+    throw unsupported("expected a job of version {}, found {}; the client is newer than the server",
+                      kJobVersion, it.version);
+  }
+  FIELD(task), FIELD(subject), FIELD(reference), FIELD(tensors), FIELD(file);
+  name_or_index(io, "which", it.which);
+  FIELD(output), FIELD(metrics), FIELD(generate), FIELD(bench), FIELD(timing), FIELD(profile);
+  FIELD(capture), FIELD(diff), FIELD(check), FIELD(limits);
+}
+
+template <class Io>
+void fields(Io& io, Result& it) {
+  FIELD(failure), FIELD(text), FIELD(tensors), FIELD(count), FIELD(inputs), FIELD(outputs);
+}
+
+namespace {
+
+template <class T>
+T parsed(std::string_view text) {
+  const Json json = parse_json(text);
+  T value;
+  JsonReader::read(JsonField(json), value);
+  return value;
+}
+
+}  // namespace
+
+std::string Job::to_json() const { return format_json(JsonWriter::write(*this)); }
+Job Job::parse(std::string_view text) { return parsed<Job>(text); }
+
+std::string Result::to_json() const { return format_json(JsonWriter::write(*this)); }
+Result Result::parse(std::string_view text) { return parsed<Result>(text); }
+
+Tensor map_tensor(const std::filesystem::path& folder, const TensorFile& tensor) {
+  return tensor_in(map_file(path_inside(folder, tensor.file)), tensor.type);
+}
+
+}  // namespace remote
+}  // namespace opscope

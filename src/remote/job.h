@@ -1,0 +1,84 @@
+// What a client asks of a worker, and what it gets back, as JSON. A job has a folder of its own,
+// and every file that it names is relative to that.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "opscope/debug_executor.h"
+#include "opscope/error.h"
+#include "opscope/inputs.h"
+#include "opscope/limits.h"
+
+namespace opscope::remote {
+
+inline constexpr int kJobVersion = 1;
+
+inline constexpr const char* kJobFile = "job.json";
+inline constexpr const char* kResults = "results";  ///< The folder that is sent back. In it:
+inline constexpr const char* kResultFile = "result.json";
+inline constexpr const char* kLogFile = "log.txt";
+
+/// A tensor whose elements are a whole file.
+struct TensorFile {
+  std::string name{};
+  TensorType type{};
+  std::string file{};
+};
+
+/// An executor to make.
+struct Subject {
+  std::string model{};
+  std::string params{};
+  std::string lib{};
+  std::string tuning{};
+  bool allow_native = false;
+  ExecutorOptions options{};  ///< Without its paths.
+  std::vector<TensorFile> inputs{};
+  std::vector<TensorFile> weights{};
+};
+
+struct Job {
+  /// describe, generate, run, tensor, node_output, plan, bench, time, profile, dump, diff or check.
+  std::string task{};
+  Subject subject{};
+  std::optional<Subject> reference{};
+  std::optional<std::vector<TensorFile>> tensors{};  ///< Given inputs, or a stored reference.
+  std::string file{};  ///< A stored reference, or the name of the dump among the results.
+
+  std::optional<NameOrIndex> which{};  ///< A tensor or a node,
+  int output = 0;                      ///< and one of its outputs.
+  std::vector<std::string> metrics{};
+
+  GenerateOptions generate{};
+  BenchOptions bench{};
+  TimingOptions timing{};
+  ProfileOptions profile{};
+  CaptureOptions capture{};
+  DiffOptions diff{};
+  CheckOptions check{};
+
+  Limits limits = opscope::limits();
+  int version = kJobVersion;
+
+  std::string to_json() const;
+  static Job parse(std::string_view text);
+};
+
+struct Result {
+  std::optional<ErrorCode> failure{};
+  std::string text{};  ///< The failure's message, or a report's JSON.
+  std::vector<TensorFile> tensors{};
+  std::int64_t count = 0;  ///< Of dumped tensors.
+  std::vector<TensorInfo> inputs{};
+  std::vector<TensorInfo> outputs{};
+
+  std::string to_json() const;
+  static Result parse(std::string_view text);
+};
+
+/// Read-only, in the mapped file.
+Tensor map_tensor(const std::filesystem::path& folder, const TensorFile& tensor);
+
+}  // namespace opscope::remote
