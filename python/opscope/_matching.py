@@ -46,6 +46,7 @@ class Matcher:
         model = executor.model
         computed = {each.name for each in model.inputs}
         self.nodes: list[NodeInfo] = []  # Those that depend on the inputs' values.
+        self.static: dict[str, list[NodeInfo]] = defaultdict(list)  # The others, by module.
         self.modules: dict[str, str] = {}  # By node.
         known = {legacy_path(call): call.path for call in calls} | {p: p for p in self.repeats}
         for node, path in zip(model.nodes, model._modules(), strict=True):
@@ -53,6 +54,8 @@ class Matcher:
             if node.op not in ("Shape", "Size") and computed.intersection(node.inputs):
                 computed.update(node.outputs)
                 self.nodes.append(node)
+            else:
+                self.static[self.modules[node.name]].append(node)
         self.computed = computed
         self.readers: dict[str, set[str]] = defaultdict(set)
         for node in self.nodes:
@@ -112,6 +115,8 @@ class Matcher:
 
     def leaving(self, call: Call) -> list[str]:
         nodes = self.members.get(call, [])
+        if not nodes and len(self.repeats[call.path]) == 1:  # Such as an embedding of positions.
+            nodes = self.static[call.path]
         inside = {node.name for node in nodes}
         return [name for node in nodes for name in node.outputs if self.readers[name] - inside]
 

@@ -117,6 +117,7 @@ class Planner {
 
   bool try_step(const Group& group, Side side, std::vector<std::string>* declined = nullptr) try {
     KernelRequest request = request_for(group, side);
+    for (const TensorType& type : request.outputs) byte_count(type);  // Before any work on it.
     Step step;
     if (declined) step.declined = *declined;
     std::optional<Kernel> kernel;

@@ -15,7 +15,7 @@ BIN = Path(os.environ.get("OPSCOPE_BUILD", ROOT / "build/release")).resolve() / 
 
 # The Python package, for this process and for those that it starts.
 sys.path.insert(0, str(BIN.parent / "python"))
-os.environ["PYTHONPATH"] = sys.path[0]
+os.environ |= {"PYTHONPATH": sys.path[0], "OPSCOPE_BUILD": str(BIN.parent)}
 
 
 class Command:

@@ -82,6 +82,8 @@ def from_graph(nodes, constants=None, **more):
 
 TRUE = {"op": "Equal", "inputs": ["i", "i"], "outputs": ["on"]}
 HUGE = {"s": {"dtype": "int64", "shape": [2], "data": [1 << 20, 1 << 20]}}
+POOL = {"op": "AveragePool", "inputs": ["x"], "outputs": ["y"]}
+POOL["attrs"] = {"kernel_shape": [6, 3], "pads": [2**31 - 1, 1, 1, 1]}
 PAST = {
     "file_bytes": write_file_bytes,
     "text_bytes": write_text_bytes,
@@ -96,6 +98,7 @@ PAST = {
     "nesting": from_graph(*nested(65)),
     "tensor_bytes, folded": from_graph([("ConstantOfShape", ["s"], "y")], HUGE),
     "tensor_bytes, planned": from_graph([("Expand", ["x", "s"], "y")], HUGE, inputs={"x": [1]}),
+    "tensor_bytes, from padding": from_graph([POOL], inputs={"x": [4, 19, 9, 10]}),
     "tensor_bytes, of an input": from_graph([("Neg", ["x"], "y")], inputs={"x": [1 << 40]}),
     "tensor_bytes, in an archive": write_npz_bomb,
     "loop_trips, known": from_graph(*loop([], "go", 1 << 40)),
