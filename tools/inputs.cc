@@ -142,6 +142,8 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
 }  // namespace
 
 DebugExecutor Setup::prepare(const Model& loaded) const {
+  if (!remote.token.empty() || !remote.tls_ca.empty() || remote.deadline_s > 0)
+    throw invalid("--token-file, --tls-ca and --job-deadline are for a server; expected --remote");
   DebugExecutor prepared(loaded, executor);
   set_inputs(*this, prepared, [&](const TensorMap& given, const GenerateOptions& options) {
     return generate_inputs(loaded, given, options);

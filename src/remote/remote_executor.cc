@@ -1,5 +1,6 @@
 #include "opscope/remote_executor.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "debug/profiling/metrics.h"
@@ -102,6 +103,17 @@ struct RemoteExecutor::Impl {
     list.push_back(parcel.add_tensor(name, value.clone()));
     results.reset();
   }
+
+  /// Only the server knows the weights' names and types.
+  void store_if_accepted(std::vector<TensorFile> remote::Subject::* list,
+                         const TensorMap& tensors) {
+    Impl changed = *this;
+    for (const auto& [name, tensor] : tensors) changed.store(changed.subject.*list, name, tensor);
+    changed.submit({"describe"});
+    subject = std::move(changed.subject);
+    parcel = std::move(changed.parcel);
+    results.reset();
+  }
 };
 
 RemoteExecutor::RemoteExecutor(const std::string& address, const fs::path& model,
@@ -143,6 +155,9 @@ TensorMap RemoteExecutor::generate_inputs(const TensorMap& given, const Generate
 
 void RemoteExecutor::set_input(const NameOrIndex& input, const Tensor& value) {
   guarded([&] {
+    const auto is_named = [&](const TensorInfo& each) { return each.name == input.name; };
+    if (!input.index && std::none_of(inputs().begin(), inputs().end(), is_named))  // A stored one?
+      return impl_->store_if_accepted(&remote::Subject::inputs, {{input.name, value}});
     const TensorInfo& info = inputs()[position_in(inputs(), input, "input")];
     if (!value.defined())
       throw invalid("input '{}': expected a tensor, found an undefined one", info.name);
@@ -154,13 +169,7 @@ void RemoteExecutor::set_input(const NameOrIndex& input, const Tensor& value) {
 void RemoteExecutor::load_params(const TensorMap& params) {
   guarded([&] {
     if (params.empty()) throw invalid("expected the model's weights, found no tensors");
-    auto changed = std::make_unique<Impl>(*impl_);
-    for (const auto& [name, tensor] : params)
-      changed->store(changed->subject.weights, name, tensor);
-    changed->submit({"describe"});  // Only the server knows the weights' names and types.
-    std::swap(impl_->subject, changed->subject);
-    std::swap(impl_->parcel, changed->parcel);
-    impl_->results.reset();
+    impl_->store_if_accepted(&remote::Subject::weights, params);
   });
 }
 

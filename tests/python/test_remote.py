@@ -77,6 +77,10 @@ def test_findings_and_refusals_keep_their_exit_codes_and_our_paths(opscope, serv
     assert "'e'" in opscope("check", graph, "-i", "x.npy", *remote, code=1).stdout
     graph = opscope.graph([("Exp", ["z"], "e")], name="in/g.json")
     assert opscope.error("run", graph, *remote) == opscope.error("run", graph)
+    assert "expected --remote" in opscope.error("run", CNN, "--job-deadline", 1)
+    save(opscope, "g (float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Neg (w) }")
+    assert "-100" in opscope("run", "m.onnx", "-i", "w=x.npy", *remote).stdout
+    assert "found 'v'" in opscope.error("run", "m.onnx", "-i", "v=x.npy", *remote)
     assert "checkpoint" in opscope.error("run", CNN, "--checkpoint-root", ".", *remote)
     assert "HOST:PORT" in opscope.error("run", CNN, "--remote", "unix:/tmp/x:1")
     assert "cannot connect" in opscope.error(
