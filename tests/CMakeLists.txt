@@ -20,6 +20,8 @@ target_link_libraries(opscope-run-cases PRIVATE opscope_test_support)
 foreach(kind llvm c system)
   add_library(tvm_test_${kind} MODULE tvm/library.cc)
   opscope_configure(tvm_test_${kind})
+  # Like TVM's code, they share the host's layouts but not its C++ types.
+  target_compile_options(tvm_test_${kind} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endforeach()
 target_compile_definitions(tvm_test_c PRIVATE PLAIN_NAMES)
 target_compile_definitions(tvm_test_system PRIVATE PLAIN_NAMES SYSTEM_LIB)

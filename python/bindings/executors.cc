@@ -101,11 +101,20 @@ void add_constructor(Class& it) {
       "model"_a);
 }
 
+template <class Member>
+void add_option(nb::class_<ExecutorOptions>& it, Keyword<ExecutorOptions, Member> keyword) {
+  it.def_prop_ro(keyword.name, [keyword](const ExecutorOptions& self) -> Argument<Member> {
+    if constexpr (kNoneIfEmpty<Member>) {
+      if ((self.*keyword.member).empty()) return std::nullopt;
+    }
+    return self.*keyword.member;
+  });
+}
+
 void bind_graph_executor(nb::module_& module) {
   {
     auto it = record<ExecutorOptions>(module, "ExecutorOptions", "An executor's keywords.");
-    std::apply([&](auto... keyword) { (it.def_ro(keyword.name, keyword.member), ...); },
-               executor_keywords());
+    std::apply([&](auto... keyword) { (add_option(it, keyword), ...); }, executor_keywords());
   }
   nb::class_<GraphExecutor> it(module, "GraphExecutor", "Runs a Model, one call at a time.");
   add_constructor<GraphExecutor>(it);

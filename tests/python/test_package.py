@@ -80,6 +80,7 @@ def test_zero_copy_shares_memory_and_keeps_it_alive():
 
 
 def test_errors_are_exceptions_that_say_what_is_wrong(cnn):
+    assert (cnn.options.threads, cnn.options.checkpoint_root) == (1, None)
     name = cnn.inputs[0].name
     for work, expected in [
         (lambda: cnn.set_input(name, np.zeros(3)), r"found float64\[3\]"),

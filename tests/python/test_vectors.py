@@ -395,3 +395,9 @@ def test_a_bad_spec_is_explained(opscope):
     assert "matches 'z*'" in refusal(opscope, [CONV], "--only", "z*")
     assert "needs --node" in refusal(opscope, [CONV], "--type", "int16")
     assert "--node" in opscope.error("vectors", opscope.graph([("Relu", ["x"], "y")]), "-o", "out")
+
+
+def test_an_unclosed_placeholder_is_named(opscope):
+    family = {"template": {"name": "${op"}, "substitutions": {"op": ["add"]}}
+    (opscope.folder / "s.json").write_text(json.dumps({"cases": [family]}))
+    assert "expected a } to close" in opscope.error("vectors", "s.json", "-o", "out")

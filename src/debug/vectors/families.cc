@@ -28,7 +28,7 @@ void substitute(Json& value, const Json& values, std::set<std::string>& used) {
   for (std::size_t start = 0; (start = text.find("${", start)) != std::string::npos;) {
     const std::size_t end = text.find('}', start);
     if (end == std::string::npos)
-      throw invalid("expected a } to close the placeholder in '{}'", text);
+      throw invalid("expected a }} to close the placeholder in '{}'", text);
     const std::string name = text.substr(start + 2, end - start - 2);
     if (!values.contains(name)) throw invalid("expected a value for '{}', found none", name);
     used.insert(name);
