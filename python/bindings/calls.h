@@ -9,7 +9,7 @@ namespace opscope::python {
 /// For as long as it lives, the objects are claimed, and Ctrl-C ends the library's work.
 class Call final : private Watcher {
  public:
-  explicit Call(std::initializer_list<const void*> objects);
+  Call(std::initializer_list<const void*> objects);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() override;

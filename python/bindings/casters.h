@@ -67,6 +67,9 @@ struct LateCaster {
   static bool accepts(nb::handle /*source*/) { return true; }
 
  private:
+  friend Self;
+  LateCaster() = default;
+
   nb::handle source_;
 };
 
@@ -78,6 +81,7 @@ namespace nanobind::detail {
 template <>
 struct type_caster<opscope::Tensor>
     : opscope::python::LateCaster<opscope::Tensor, type_caster<opscope::Tensor>> {
+  type_caster() = default;
   static constexpr auto Name =
       io_name("numpy.typing.ArrayLike", "numpy.typing.NDArray[typing.Any]");
   static opscope::Tensor load(handle source) { return opscope::python::to_tensor(source); }
@@ -87,6 +91,7 @@ struct type_caster<opscope::Tensor>
 template <>
 struct type_caster<opscope::TensorMap>
     : opscope::python::LateCaster<opscope::TensorMap, type_caster<opscope::TensorMap>> {
+  type_caster() = default;
   static constexpr auto Name = io_name("collections.abc.Mapping[str, numpy.typing.ArrayLike]",
                                        "dict[str, numpy.typing.NDArray[typing.Any]]");
   static bool accepts(handle source) { return hasattr(source, "items"); }
@@ -131,6 +136,7 @@ struct type_caster<opscope::NameOrIndex> {
   template <>                                                                           \
   struct type_caster<opscope::Enum>                                                     \
       : opscope::python::LateCaster<opscope::Enum, type_caster<opscope::Enum>> {        \
+    type_caster() = default;                                                            \
     static constexpr auto Name = const_name("typing.Literal[" words "]");               \
     static opscope::Enum load(handle source) {                                          \
       return static_cast<opscope::Enum>(opscope::python::literal_index(words, source)); \

@@ -28,7 +28,7 @@ template <class Member>
 using Argument = std::conditional_t<kNoneIfEmpty<Member>, std::optional<Member>, Member>;
 
 template <class Member>
-Member member_from(Argument<Member> value) {
+Member member_from(const Argument<Member>& value) {
   if constexpr (std::is_same_v<Member, Progress>) {
     return callback(value.value_or(Progress()));
   } else if constexpr (kNoneIfEmpty<Member>) {
@@ -55,11 +55,11 @@ template <class... Leading, class Scope, class Options, class... Members, class 
 void define(Scope& scope, const char* name,
             const std::tuple<Keyword<Options, Members>...>& keywords, Work work,
             const Extra&... extra) {
-  const auto function = [keywords, work](Leading... leading, Argument<Members>... values) {
+  const auto function = [keywords, work](Leading... leading, const Argument<Members>&... values) {
     Options options{};
     std::apply(
         [&](const Keyword<Options, Members>&... keyword) {
-          ((options.*keyword.member = member_from<Members>(std::move(values))), ...);
+          ((options.*keyword.member = member_from<Members>(values)), ...);
         },
         keywords);
     return work(leading..., options);
