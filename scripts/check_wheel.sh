@@ -9,7 +9,8 @@ cd "$work"
 mkdir examples
 cp "$root/examples/small_cnn.json" examples
 sed -n '/^```python$/,/^```$/{/^```/!p}' "$root/README.md" >example.py
-# With the flags of ./dev's build and the same relative paths, the compile cache has the library.
+# With ./dev's compiler, flags and relative paths, the compile cache has the library already.
+export CXX=${CXX:-c++}
 export CMAKE_ARGS="-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache) -DOPSCOPE_WARNINGS_AS_ERRORS=${CI:-OFF}"
 unset PYTHONPATH
 
