@@ -4,7 +4,7 @@ project(opscope VERSION 0.1.0 LANGUAGES CXX
 
 option(OPSCOPE_BUILD_TESTS "Build the tests and the benchmark programs" OFF)
 option(OPSCOPE_BUILD_FUZZER "With the tests and Clang, build the fuzz targets" OFF)
-option(OPSCOPE_BUILD_PYTHON "Build the Python module, as pip does" ${SKBUILD})
+option(OPSCOPE_BUILD_PYTHON "Build the Python module, as pip does" OFF)
 option(OPSCOPE_WITH_ONEDNN "Use oneDNN if it is found" ON)
 option(OPSCOPE_WITH_CUDA "Build the CUDA back end if CUDA 13 and cuDNN are found" ON)
 option(OPSCOPE_WITH_GRPC "Build the server and its client if gRPC is found" ON)
