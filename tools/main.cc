@@ -1,4 +1,6 @@
 // The verbs, and exit codes.
+#include <malloc.h>
+
 #include <array>
 #include <csignal>
 
@@ -74,6 +76,9 @@ int main(int argc, char** argv) {
   using opscope::ErrorCode;
   namespace command = opscope::command;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails a write, like a full disk.
+#ifdef M_MXFAST
+  mallopt(M_MXFAST, 0);  // Merging glibc's fast bins took a third of the time on a huge graph.
+#endif
   command::stop_on_signals();
   std::set_terminate([] {  // Memory can run out where nothing may throw, as in a destructor.
     std::fputs("opscope: error: out of memory, or an internal error\n", stderr);
