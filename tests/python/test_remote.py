@@ -254,8 +254,8 @@ def test_one_job_runs_at_a_time_and_the_queue_is_bounded(opscope):
         (refused,) = wait_until(lambda: [each for each in rivals if each.poll() is not None])
         assert "queue of 1 is full" in refused.communicate()[1]
         assert len(children_of(server)) == 1
-        holder.send_signal(signal.SIGINT)  # Which also ends its job.
-        assert (holder.communicate()[1], holder.returncode) == ("", -signal.SIGINT)
+        holder.terminate()  # Which also ends its job.
+        assert (holder.communicate()[1], holder.returncode) == ("", -signal.SIGTERM)
         assert sorted(each.wait(60) for each in rivals) == [0, 3]
 
 
