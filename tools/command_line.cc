@@ -3,7 +3,6 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
-#include <utility>
 
 #include "formats/json_text.h"
 #include "runtime/errors.h"
@@ -44,6 +43,18 @@ struct CommandLine::Parser {
   CLI::App app;
   std::vector<std::string> words;
   std::string group = "Options";
+
+  void add_repeating(const char* name, const std::string& form, const std::string& help,
+                     const std::function<void(const CLI::results_t&)>& take) {
+    const auto take_all = [take](const CLI::results_t& results) {
+      take(results);
+      return true;
+    };
+    app.add_option(name, take_all, help)
+        ->type_name(form)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->group(group);
+  }
 };
 
 CommandLine::CommandLine(const std::string& verb, const std::string& help,
@@ -74,23 +85,15 @@ void CommandLine::text(const char* name, const std::string& form, const std::str
 
 void CommandLine::list(const char* name, const std::string& form, const std::string& help,
                        std::vector<std::string>& values) {
-  // They replace any that were there, as --vs needs.
-  each(name, form, help, [&values, first = true](const std::string& given) mutable {
-    if (std::exchange(first, false)) values.clear();
-    values.push_back(given);
-  });
+  parser_->add_repeating(name, form, help,
+                         [&values](const CLI::results_t& given) { values = given; });
 }
 
 void CommandLine::each(const char* name, const std::string& form, const std::string& help,
                        const Take& take) {
-  const auto take_all = [take](const CLI::results_t& results) {
-    for (const std::string& result : results) take(result);
-    return true;
-  };
-  parser_->app.add_option(name, take_all, help)
-      ->type_name(form)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->group(parser_->group);
+  parser_->add_repeating(name, form, help, [take](const CLI::results_t& given) {
+    for (const std::string& value : given) take(value);
+  });
 }
 
 void CommandLine::flag(const char* name, const std::string& help, bool& value, bool set_to) {

@@ -82,7 +82,6 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
-// Not fnmatch: tensor names often hold brackets and backslashes, which must stand for themselves.
 std::string underscored(std::string_view text) {
   std::string result;
   for (const char c : text) {
@@ -92,6 +91,7 @@ std::string underscored(std::string_view text) {
   return result;
 }
 
+// Not fnmatch: tensor names often hold brackets and backslashes, which must stand for themselves.
 bool glob_matches(std::string_view pattern, std::string_view text) {
   std::size_t p = 0;
   std::size_t t = 0;
