@@ -22,8 +22,11 @@ Shapes dft_shapes(const OpContext& op) {
 }
 
 Parts short_time_transform(Composite& c) {
-  c.op.expect_rank(0, 3, 3);
+  c.op.expect_rank(0, 2, 3);
   const int64_t samples = c.op.shape(0)[1];
+  // PyTorch exports a real signal without its last axis, and ONNX Runtime takes that.
+  const Part signal =
+      c.op.rank(0) == 2 ? c.reshape(c.in(0), {c.op.shape(0)[0], samples, 1}) : c.in(0);
   if (c.op.has(2)) c.op.expect_rank(2, 1, 1);
   const int64_t step = whole(c.op, 1, 1);
   const int64_t length = c.op.has(3) ? whole(c.op, 3, 1) : c.op.has(2) ? c.op.shape(2)[0] : samples;
@@ -32,7 +35,7 @@ Parts short_time_transform(Composite& c) {
   const int64_t count = (samples - length) / step + 1;
   const Part starts = c("Mul", {c.range(count, {count, 1}), c.ints({step})});
   const Part frames =
-      c("Gather", {c.in(0), c("Add", {starts, c.range(length, {length})})}, {{"axis", 1}});
+      c("Gather", {signal, c("Add", {starts, c.range(length, {length})})}, {{"axis", 1}});
   return {c("DFT", {c.maybe("Mul", frames, c.along(c.in(2), 2, 4))},
             {{"onesided", c.attrs().integer("onesided", 1)}})};
 }
