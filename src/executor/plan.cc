@@ -7,6 +7,7 @@
 #include "executor/emulation.h"
 #include "executor/fusion.h"
 #include "executor/placement.h"
+#include "executor/poison.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -216,6 +217,7 @@ Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
   planner.account_for_other_nodes();
   plan_memory(plan);
   check_no_overlap(plan);
+  poison_if_asked(plan);
   return plan;
 }
 

@@ -129,6 +129,7 @@ class Runner final : private KernelHost {
   void note_queued(int first, int last);
 
   Checkpoints& checkpoints() override { return target_.checkpoints(); }
+  const std::vector<int64_t>& trips() const override { return context_->trips; }
   void set_output(int index, Tensor value) override;
   std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
                                    std::optional<int64_t> trip) override;

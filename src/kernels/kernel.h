@@ -22,6 +22,9 @@ class KernelHost {
  public:
   virtual Checkpoints& checkpoints() = 0;
 
+  /// The trip of each loop that is now running, outermost first.
+  virtual const std::vector<int64_t>& trips() const = 0;
+
   /// For an op whose output shapes are known only as it runs.
   virtual void set_output(int index, Tensor value) = 0;
 

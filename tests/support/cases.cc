@@ -15,6 +15,9 @@
 namespace opscope::testing {
 namespace {
 
+// For every test that is linked with this file, however it is started.
+const int poisoned = setenv("OPSCOPE_POISON", "1", 1);
+
 /// Memory for an output, between two runs of guard bytes.
 struct Guarded {
   static constexpr std::size_t kGuard = 64;
