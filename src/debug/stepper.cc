@@ -166,8 +166,8 @@ void Stepper::run_for(const Plan& plan, const std::vector<int>& buffers, Observe
     runner().run_steps(context, [&](int index) {
       if (!chosen[index]) return false;
       const Step& step = plan.steps[index];
-      context.replay = step.main != kNone && had_effects_[step.main];
-      if (step.main != kNone) had_effects_[step.main] = true;
+      context.replay = !effects_allowed_ || (step.main != kNone && had_effects_[step.main]);
+      if (effects_allowed_ && step.main != kNone) had_effects_[step.main] = true;
       contents_.write(plan, step);
       return true;
     });

@@ -18,6 +18,9 @@ class Stepper {
   void note_changed(const std::vector<ValueId>& ids);
   void note_run(bool done);
 
+  /// While this is off, every step is a replay, and a later call may still have its effects.
+  void allow_effects(bool allow) { effects_allowed_ = allow; }
+
   /// Runs what the node needs and is missing, then the node. `observer` sees those steps.
   void execute(NodeId node, Observer* observer = nullptr);
 
@@ -68,6 +71,7 @@ class Stepper {
   std::uint64_t plan_id_ = 0;
   Contents contents_;
   std::vector<bool> had_effects_;  // By node: it has run for these inputs, so a rerun is a replay.
+  bool effects_allowed_ = true;
   bool whole_run_ = false;
   std::vector<ValueId> changed_;
 };

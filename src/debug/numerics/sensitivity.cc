@@ -27,6 +27,7 @@ class Trials {
  public:
   explicit Trials(DebugSession& session) : trial_(session.model(), session.target().options()) {
     session.check_inputs();
+    trial_.stepper().allow_effects(false);
     trial_.take_weights(session);
     trial_.take_inputs(session, [](const std::string& name) { return name; });
     expected_ = outputs();
