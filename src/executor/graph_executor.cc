@@ -41,7 +41,10 @@ void GraphExecutor::load_params(const std::filesystem::path& path) {
 }
 
 void GraphExecutor::run() {
-  impl_->call([&] { impl_->run({}); });
+  impl_->call([&] {
+    impl_->run({});
+    impl_->target().tuning().warn_of_unused();
+  });
 }
 
 void GraphExecutor::flush_checkpoints() {

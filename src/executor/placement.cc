@@ -17,10 +17,15 @@ Strides compacted(const Shape& shape, const Strides& strides) {
   return strides_in_order(shape, memory_order(shape, strides));
 }
 
-}  // namespace
+std::string tuning_key(const KernelRequest& request) {
+  std::vector<Shape> inputs(request.inputs.size());
+  for (int i = 0; i < request.input_count(); ++i) inputs[i] = request.shape(i);
+  return step_key(request.resolved->op->name, inputs, request.output_shape());
+}
 
-std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Target& target,
-                                    Step& step) {
+/// The first that accepts, starting with the one called `chosen`.
+std::optional<Kernel> first_kernel(KernelRequest& request, Side side, const Target& target,
+                                   const std::string& chosen, Step& step) {
   request.threads = target.options().threads;
   request.device = side == kDevice ? target.device() : nullptr;
   step.side = side;
@@ -31,7 +36,6 @@ std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Tar
   if (target.options().kernels == Kernels::kFast) {
     const auto& entries =
         (side == kDevice ? target.device_kernels() : cpu_kernels()).find(request.op);
-    const std::string chosen = target.chosen_kernel(request);
     std::vector<std::reference_wrapper<const KernelRegistry::Entry>> order(entries.begin(),
                                                                            entries.end());
     const auto first = std::find_if(order.begin(), order.end(),
@@ -69,6 +73,18 @@ std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Tar
   }
   step.kernel = request.resolved && request.resolved->op->custom ? "custom" : "reference";
   return prepare_reference(request);
+}
+
+}  // namespace
+
+std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Target& target,
+                                    Step& step) {
+  Tuning& tuning = target.tuning();
+  if (tuning.empty() || !request.resolved) return first_kernel(request, side, target, "", step);
+  const std::string key = tuning_key(request);
+  std::optional<Kernel> kernel = first_kernel(request, side, target, tuning.kernel_for(key), step);
+  if (kernel) tuning.note_step(key, step.kernel, step.declined);
+  return kernel;
 }
 
 Placement::Placement(Plan& plan, const BoundStage& stage, const Target& target)

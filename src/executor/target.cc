@@ -74,11 +74,10 @@ void check(const ExecutorOptions& options) {
 
 Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices)
     : options_(std::move(options)),
-      choices_(std::move(choices)),
       checkpoints_(std::make_shared<Checkpoints>(options_.checkpoint_root)) {
   check(options_);
   if (options_.threads == 0) options_.threads = default_thread_count();
-  if (choices_.empty()) choices_ = load_choices(options_);
+  tuning_ = std::make_shared<Tuning>(options_, std::move(choices));
   if (check_compiled(graph, options_) && DeviceName::parse(options_.device).is_cpu())
     options_.device = "cuda";
   DeviceName accelerator = DeviceName::parse(options_.device);
@@ -116,15 +115,6 @@ bool Target::fuses(std::string_view fusion) const {
   const std::vector<std::string>& off = options_.disabled_fusions;
   return options_.fuse && options_.kernels == Kernels::kFast &&
          std::find(off.begin(), off.end(), fusion) == off.end();
-}
-
-std::string Target::chosen_kernel(const KernelRequest& request) const {
-  if (choices_.empty() || !request.resolved) return "";
-  std::vector<Shape> inputs(request.inputs.size());
-  for (int i = 0; i < request.input_count(); ++i) inputs[i] = request.shape(i);
-  auto found = choices_.find(step_key(request.resolved->op->name, inputs, request.output_shape()));
-  if (found == choices_.end()) found = choices_.find("");
-  return found == choices_.end() ? "" : found->second;
 }
 
 Memory Target::allocate_host(std::size_t bytes) const {

@@ -26,8 +26,7 @@ class Target {
   bool wants_device(const ResolvedNode& node) const;
   bool fuses(std::string_view fusion) const;
 
-  /// The name of the kernel to try first, or "".
-  std::string chosen_kernel(const KernelRequest& request) const;
+  Tuning& tuning() const { return *tuning_; }
 
   /// Pinned, if there is a device to copy it to.
   Memory allocate_host(std::size_t bytes) const;
@@ -35,7 +34,7 @@ class Target {
 
  private:
   ExecutorOptions options_;
-  KernelChoices choices_;
+  std::shared_ptr<Tuning> tuning_;
   bool default_on_device_ = false;
   Backend backend_;
   std::shared_ptr<Checkpoints> checkpoints_;
