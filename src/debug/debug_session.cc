@@ -30,8 +30,21 @@ std::shared_ptr<const ResolvedGraph> with_inputs(const std::shared_ptr<const Res
 }  // namespace
 
 Tensor DebugSession::output(int index) {
-  stepper_.complete(graph().outputs[index]);
+  // Finding out what is missing takes a walk over the graph, which is too much for each output.
+  const ValueId id = graph().outputs[index];
+  const bool ready = ran_whole_ && (runner().is_fresh(id) || runner().program().constants[id]);
+  if (!ready) stepper_.complete(id);
   return runner().output(index);
+}
+
+void DebugSession::installed() {
+  tracer_.reset();
+  ran_whole_ = false;
+}
+
+void DebugSession::running(bool done) {
+  stepper_.note_run(done);
+  ran_whole_ = done;
 }
 
 void DebugSession::trace(Timeline& timeline) {
@@ -70,6 +83,7 @@ void DebugSession::use_replacements(std::map<ValueId, Tensor> next) {
 
 void DebugSession::changed(const std::vector<ValueId>& ids) {
   stepper_.note_changed(ids);
+  ran_whole_ = false;
   if (replaced_.empty()) return;
   std::map<ValueId, Tensor> next = surviving(ids);
   if (next.size() != replaced_.size()) use_replacements(std::move(next));

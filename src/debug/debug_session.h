@@ -24,8 +24,8 @@ class DebugSession final : public GraphExecutor::Impl {
 
  private:
   void changed(const std::vector<ValueId>& ids) override;
-  void installed() override { tracer_.reset(); }
-  void running(bool done) override { stepper_.note_run(done); }
+  void installed() override;
+  void running(bool done) override;
 
   /// The replacements that do not depend on these values.
   std::map<ValueId, Tensor> surviving(const std::vector<ValueId>& ids) const;
@@ -34,6 +34,7 @@ class DebugSession final : public GraphExecutor::Impl {
   Stepper stepper_{*this};
   std::unique_ptr<StepTimer> tracer_;  // Kept, so that only one traced run describes the steps.
   std::map<ValueId, Tensor> replaced_;
+  bool ran_whole_ = false;  // With these inputs and weights.
 };
 
 }  // namespace opscope
