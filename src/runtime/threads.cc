@@ -6,16 +6,34 @@
 #include <fstream>
 #include <set>
 #include <string>
+#include <vector>
 
-#include "runtime/layout.h"
+#include "runtime/cgroups.h"
 #include "runtime/text.h"
 
 namespace opscope {
 namespace {
 
+/// Where OpenMP binds threads, it has tied this one to the first of its places, so the thread's own
+/// affinity no longer tells where a team may run.
+cpu_set_t usable_cpus() {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  const omp_proc_bind_t binding = omp_get_proc_bind();
+  const bool spreads = binding == omp_proc_bind_true || binding == omp_proc_bind_close ||
+                       binding == omp_proc_bind_spread;
+  for (int place = 0; spreads && place < omp_get_num_places(); ++place) {
+    std::vector<int> ids(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, ids.data());
+    for (const int id : ids) CPU_SET(id, &cpus);
+  }
+  if (CPU_COUNT(&cpus) == 0) sched_getaffinity(0, sizeof(cpus), &cpus);
+  return cpus;
+}
+
 int physical_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return omp_get_num_procs();
+  const cpu_set_t allowed = usable_cpus();
+  if (CPU_COUNT(&allowed) == 0) return omp_get_num_procs();
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
@@ -30,16 +48,14 @@ int physical_cores() {
 }  // namespace
 
 int default_thread_count() {
-  static const int count = [] {
-    int64_t cores = physical_cores();
-    int64_t quota = 0;
-    int64_t period = 0;
-    if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-      cores = std::min(cores, ceil_div(quota, period));
-    }
-    return static_cast<int>(std::max<int64_t>(cores, 1));
-  }();
+  static const int count =
+      static_cast<int>(std::min<int64_t>({physical_cores(), omp_get_thread_limit(), cpu_quota()}));
   return count;
+}
+
+void unbind_thread() {
+  const cpu_set_t cpus = usable_cpus();
+  sched_setaffinity(0, sizeof(cpus), &cpus);
 }
 
 ThreadScope::ThreadScope(int threads) : outer_(omp_get_max_threads()) {

@@ -9,6 +9,9 @@ namespace opscope {
 /// The physical cores that this process may use, within its container's CPU quota.
 int default_thread_count();
 
+/// Undoes OMP_PROC_BIND for the calling thread, whose child processes would inherit its one CPU.
+void unbind_thread();
+
 /// Sets the calling thread's team size, and restores the host program's when it ends.
 class ThreadScope {
  public:
