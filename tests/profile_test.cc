@@ -3,6 +3,10 @@
 #include <locale>
 #include <random>
 
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
 #include "debug/machine.h"
 #include "debug/statistics.h"
 #include "support/helpers.h"
@@ -150,6 +154,47 @@ TEST(Profile, WarnsOfDriftABusyMachineAndADebugBuild) {
   time.slowdown = [](const std::string&, int64_t call) { return call < 35 ? 1 : 1.3; };
   EXPECT_THAT(warnings(), Contains(HasSubstr("drifted by +30%")));
 }
+
+TEST(Profile, WarnsOfDriftInTheLastFewRunsButNotOfNoise) {
+  for (const int runs : {20, 100, 1000}) {
+    SimulatedTime time;
+    std::mt19937 random(1);
+    double late = 1;
+    double factor = 1;
+    time.slowdown = [&](const std::string&, int64_t) {
+      return factor * std::uniform_real_distribution(0.93, 1.07)(random);
+    };
+    const Progress progress = [&](int64_t done, int64_t total) {
+      factor = done >= total * 9 / 10 ? late : 1;
+    };
+    const auto warnings = [&] {
+      return spending({1'000'000}).profile({.runs = runs, .progress = progress}).warnings;
+    };
+    EXPECT_THAT(warnings(), Not(Contains(HasSubstr("drifted")))) << runs;
+    late = 1.5;
+    EXPECT_THAT(warnings(), Contains(HasSubstr("in the last few runs"))) << runs;
+  }
+}
+
+TEST(Profile, WarnsOfStepsNearTheTimersCost) {
+  SimulatedTime time;
+  time.read_cost_ns = 50;
+  EXPECT_THAT(spending({499, 501, 100}).profile({.runs = 3}).warnings,
+              Contains(AllOf(HasSubstr("timer's cost of 100 ns"), HasSubstr("'s1', 's3'"))));
+  EXPECT_THAT(spending({501}).profile({.runs = 3}).warnings, Not(Contains(HasSubstr("timer"))));
+}
+
+#ifdef __SSE__
+TEST(Profile, RecordsTheFlushToZeroMode) {
+  const SimulatedTime time;
+  const Profile exact = spending({1000}).profile({.runs = 3});
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  const Profile flushed = spending({1000}).profile({.runs = 3});
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+  EXPECT_THAT(compare(exact, Profile::from_json(flushed.to_json())).warnings,
+              Contains("the flush-to-zero mode differs: off before, on after"));
+}
+#endif
 
 TEST(Profile, NotesSubnormalInputs) {
   const Profile profile = Sketch(

@@ -86,6 +86,10 @@ struct Profile : ReportHeader {
 
     std::vector<double> plain_samples_us{};
     std::vector<double> profiled_samples_us{};
+
+    // What ended the sampling, unless the number of runs was given.
+    double target_noise = kNotMeasured;
+    double budget_ms = kNotMeasured;
   };
 
   std::vector<StepProfile> steps{};
@@ -94,7 +98,8 @@ struct Profile : ReportHeader {
   std::vector<Span> timeline{};  ///< Of one further observed run.
   std::string grouped_by{};      ///< "op", "shape" or "module" if the steps are groups.
 
-  /// With a row for each group of steps. A fused step goes with its costliest node.
+  /// With a row for each group of steps. A fused step goes with its costliest node. A group's
+  /// `op`, `kernel` and `device` list all of its steps', as "highway.conv, onednn.conv".
   Profile grouped(GroupBy key) const;
 
   std::string to_table(const TableOptions& options = {}) const;

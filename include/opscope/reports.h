@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -61,6 +62,19 @@ struct Machine {
   std::string system{};
   std::string compiler{};
   std::string opscope{};  ///< Its version.
+
+  /// Whether the calling thread treats subnormal floats as zero. Unknown in an older report.
+  std::optional<bool> flush_to_zero{};
+};
+
+/// The executor's options in force, as the command spells them.
+struct RunOptions {
+  std::string kernels{};
+  bool fuse = true;
+  std::vector<std::string> disabled_fusions{};
+  std::string precision{};
+  std::string emulate{};  ///< Empty for none, as is the next.
+  std::string tuning{};
 };
 
 struct MemoryUse {
@@ -87,6 +101,8 @@ struct ReportHeader {
   MemoryUse memory{};
   std::vector<ElidedNode> elided{};
   std::vector<std::string> warnings{};
+  std::optional<RunOptions> options{};  ///< Unknown in an older report.
+  std::optional<std::uint64_t> seed{};  ///< Of generated inputs; for whoever generates them to set.
 };
 
 struct TableOptions {
@@ -113,6 +129,8 @@ struct BenchReport {
   std::array<double, 2> ci95_us{kNotMeasured, kNotMeasured};
   double first_us = kNotMeasured;  ///< The first run, with any planning and packing.
   std::vector<double> samples_us{};
+  std::optional<RunOptions> options{};  ///< These two are as in ReportHeader.
+  std::optional<std::uint64_t> seed{};
 
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;

@@ -20,7 +20,8 @@ BenchReport time_whole_runs(GraphExecutor::Impl& session, const BenchOptions& op
                      .device = session.target().options().device,
                      .threads = session.target().options().threads,
                      .machine = describe_machine(session.target().device()),
-                     .first_us = timed_run()};
+                     .first_us = timed_run(),
+                     .options = describe_options(session.target().options())};
   double warm_us = report.first_us;
   for (int i = 0; i < options.warmup; ++i) warm_us = timed_run();
   const int runs = options.runs > 0

@@ -2,6 +2,7 @@
 
 #include <sys/utsname.h>
 
+#include <cfloat>
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -27,6 +28,13 @@ std::string cpu_model(const std::string& fallback) {
       return line.substr(std::min(line.find(':') + 2, line.size()));
   }
   return fallback;
+}
+
+/// By trying it, which covers every CPU's flags for results and for operands.
+bool flushes_to_zero() {
+  volatile float tiny = FLT_MIN;
+  tiny = tiny / 2;
+  return tiny == 0;
 }
 
 /// The shortest of a few tries, in seconds, of every thread doing `work(thread)` at once.
@@ -80,7 +88,21 @@ Machine describe_machine(const Device* device) {
           device ? device->description() : "",
           join({system.sysname, system.release, system.machine}, " "),
           compiler,
-          std::string(version())};
+          std::string(version()),
+          flushes_to_zero()};
+}
+
+RunOptions describe_options(const ExecutorOptions& options) {
+  const auto name = [](Precision precision) {
+    return std::array{"fp32", "tf32", "fp16", "bf16"}.at(static_cast<int>(precision));
+  };
+  const bool fast = options.kernels == Kernels::kFast;
+  return {fast ? "fast" : "reference",
+          options.fuse && fast,
+          options.disabled_fusions,
+          name(options.precision),
+          options.emulate == Precision::kFp32 ? "" : name(options.emulate),
+          options.tuning.string()};
 }
 
 bool is_debug_build() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opscope/graph_executor.h"
 #include "opscope/profile.h"
 #include "runtime/device.h"
 
@@ -7,6 +8,8 @@ namespace opscope {
 
 /// `device` may be null.
 Machine describe_machine(const Device* device);
+
+RunOptions describe_options(const ExecutorOptions& options);
 
 /// Whether opscope itself was compiled without optimisation, or with a sanitizer.
 bool is_debug_build();

@@ -140,6 +140,7 @@ void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& heade
   header.memory = memory_.summary(session.graph());
   header.device = session.target().options().device;
   header.threads = session.target().options().threads;
+  header.options = describe_options(session.target().options());
   for (const ValueId id : runner.graph().inputs) {
     if (!runner.is_fresh(id)) continue;
     header.inputs.push_back(

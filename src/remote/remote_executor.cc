@@ -90,6 +90,9 @@ struct RemoteExecutor::Impl {
   Report report(const Job& job, const Progress& progress = {}, const Parcel& more = {}) const {
     Report report = Report::from_json(guarded([&] { return submit(job, progress, more); }).text);
     report.model = parcel.localized(report.model);
+    if constexpr (requires { report.options->tuning; }) {
+      if (report.options) report.options->tuning = parcel.localized(report.options->tuning);
+    }
     if constexpr (std::is_same_v<Report, DiffReport>)
       report.against = parcel.localized(more.localized(report.against));
     return report;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "debug/profiling/profiler.h"
+#include "debug/reports/step_text.h"
 #include "debug/statistics.h"
 #include "kernels/weight_cache.h"
 #include "opscope/debug_executor.h"
@@ -107,6 +108,13 @@ std::vector<std::string> warnings_of(const Profile& before, const Profile& after
   differ("device differs", before.device, after.device);
   differ("threads differ", before.threads, after.threads);
   differ("inputs differ", inputs_of(before), inputs_of(after));
+  if (before.options && after.options)
+    differ("options differ", options_text(*before.options), options_text(*after.options));
+  if (before.seed && after.seed) differ("seed differs", *before.seed, *after.seed);
+  if (before.machine.flush_to_zero && after.machine.flush_to_zero) {
+    differ("flush-to-zero mode differs", std::string(*before.machine.flush_to_zero ? "on" : "off"),
+           std::string(*after.machine.flush_to_zero ? "on" : "off"));
+  }
   for (const std::string& warning : before.warnings) warnings.push_back("before: " + warning);
   for (const std::string& warning : after.warnings) warnings.push_back("after: " + warning);
   return warnings;

@@ -1,6 +1,7 @@
 // Profile::grouped.
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "debug/modules.h"
@@ -42,14 +43,26 @@ void add_times(StepProfile& group, const Members& members) {
   if (!group.samples_us.empty()) static_cast<Statistics&>(group) = Statistics::of(group.samples_us);
 }
 
+/// What the members have in common; or else all that they have, without the kernels' variants.
+std::string listed(const Members& members, std::string StepInfo::* field) {
+  std::set<std::string> whole;
+  std::set<std::string> plain;
+  for (const StepProfile* step : members) {
+    const std::string& name = step->*field;
+    whole.insert(name);
+    plain.insert(name.substr(0, name.find('/')));
+  }
+  return whole.size() == 1 ? *whole.begin() : join({plain.begin(), plain.end()}, ", ");
+}
+
 StepProfile merge(const std::string& name, const Members& members) {
   const StepProfile& slowest = **std::max_element(
       members.begin(), members.end(), [](auto* a, auto* b) { return a->median_us < b->median_us; });
   StepProfile group;
   group.name = name;
-  group.op = slowest.op;
-  group.kernel = slowest.kernel;
-  group.device = slowest.device;
+  group.op = listed(members, &StepInfo::op);
+  group.kernel = listed(members, &StepInfo::kernel);
+  group.device = listed(members, &StepInfo::device);
   group.bound = slowest.bound;
   group.first_us = 0;
   group.calls = 0;

@@ -46,6 +46,10 @@ Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& option
   Profiler profiler(session);
   sample(profiler, options);
   Profile profile = profiler.result();
+  if (options.runs == 0) {
+    profile.run.target_noise = options.noise;
+    profile.run.budget_ms = options.budget_ms;
+  }
   Timeline timeline;
   profiler.timer().trace(session, true, timeline);
   profile.timeline = timeline.spans();

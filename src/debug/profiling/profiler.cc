@@ -4,11 +4,14 @@
 #include <cmath>
 
 #include "debug/machine.h"
+#include "debug/reports/table.h"
 #include "debug/statistics.h"
 #include "debug/timing.h"
 
 namespace opscope {
 namespace {
+
+constexpr double kNotable = 0.05;
 
 /// The change from the first third of the samples to the last, if it is beyond their noise.
 double drift(const std::vector<double>& samples) {
@@ -18,6 +21,31 @@ double drift(const std::vector<double>& samples) {
   const Statistics late = Statistics::of({samples.end() - third, samples.end()});
   const bool apart = early.ci95_us[1] < late.ci95_us[0] || late.ci95_us[1] < early.ci95_us[0];
   return apart ? late.median_us / early.median_us - 1 : 0;
+}
+
+/// The same for a change too late to move the last third's median: in the last fifth, tenth or
+/// twentieth of the runs. So few samples are easily all high by chance, so they must lie beyond
+/// nine tenths of the first half's, and both kinds of run count.
+double late_drift(const Profile::Run& run) {
+  constexpr std::ptrdiff_t kFewest = 4;
+  std::vector<double> samples;
+  for (std::size_t i = 0; i < run.plain_samples_us.size(); ++i) {
+    samples.push_back(run.plain_samples_us[i]);
+    samples.push_back(run.profiled_samples_us[i] - run.observer_us);
+  }
+  const std::ptrdiff_t count = std::ssize(samples);
+  if (count < 4 * kFewest) return 0;
+  std::vector<double> early(samples.begin(), samples.begin() + count / 2);
+  std::sort(early.begin(), early.end());
+  const std::size_t tenth = early.size() / 10;
+  for (const int part : {5, 10, 20}) {
+    const Statistics late =
+        Statistics::of({samples.end() - std::max(count / part, kFewest), samples.end()});
+    const double change = late.median_us / median(early) - 1;
+    const bool apart = late.ci95_us[0] > early.rbegin()[tenth] || late.ci95_us[1] < early[tenth];
+    if (apart && std::abs(change) > kNotable) return change;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -78,12 +106,37 @@ double Profiler::noise() const {
   return width / 2 / total;
 }
 
+// The timer's cost is taken off each call, but it varies by about its own size, and the CPU
+// overlaps it with the step. Under five times that cost, the doubt is a large part of the figure.
+void Profiler::warn_of_short_steps(Profile& profile) const {
+  constexpr double kLeastMultiple = 5;
+  const double host_cost_us = 2 * timer_.watch().cost_ns() / 1000;
+  Device* device = session_.target().device();
+  const double device_cost_us = device ? device->mark_cost_us() : 0;
+  std::vector<std::string> names;
+  double cost_us = 0;
+  for (const StepProfile& step : profile.steps) {
+    const double own_cost_us = step.device == "cpu" ? host_cost_us : device_cost_us;
+    if (step.kernel == "none" ||
+        step.median_us >= kLeastMultiple * own_cost_us * static_cast<double>(step.calls))
+      continue;
+    names.push_back(step.name);
+    cost_us = std::max(cost_us, own_cost_us);
+  }
+  if (names.empty()) return;
+  profile.warnings.push_back(strf(
+      "the time of {} is rough, being under {} times the timer's cost of {} a call: {}",
+      count_of(names.size(), "step"), kLeastMultiple, format_time(cost_us), quoted_list(names, 2)));
+}
+
 void Profiler::warn(Profile& profile) const {
-  constexpr double kNotable = 0.05;
   if (const double change = drift(run_.plain_samples_us); std::abs(change) > kNotable) {
     profile.warnings.push_back(
         strf("times drifted by {:+.0f}% from the first runs to the last", 100 * change));
+  } else if (const double late = late_drift(profile.run); late != 0) {
+    profile.warnings.push_back(strf("times drifted by {:+.0f}% in the last few runs", 100 * late));
   }
+  warn_of_short_steps(profile);
   const double waited_us =
       static_cast<double>(Clock::current().waited_ns() - waited_before_ns_) / 1000;
   const double elapsed_us = timer_.watch().since_us(sampling_since_ns_);

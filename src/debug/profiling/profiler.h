@@ -29,6 +29,7 @@ class Profiler {
  private:
   double timed_run(Observer* observer);
   void warn(Profile& profile) const;
+  void warn_of_short_steps(Profile& profile) const;
 
   GraphExecutor::Impl& session_;
   StepTimer timer_;

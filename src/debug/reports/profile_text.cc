@@ -138,7 +138,12 @@ std::string totals(const Profile& profile, int width) {
              machine.accelerator.empty() ? "" : "; ", machine.accelerator, machine.opscope)}) {
     text += wrapped(line, width);
   }
-  return text;
+  Cells settings;
+  if (profile.options) settings.push_back(options_text(*profile.options));
+  if (profile.seed) settings.push_back(strf("inputs from seed {}", *profile.seed));
+  if (machine.flush_to_zero)
+    settings.push_back(strf("flush-to-zero {}", *machine.flush_to_zero ? "on" : "off"));
+  return settings.empty() ? text : text + wrapped("Options:      " + join(settings, "; "), width);
 }
 
 std::string percent_change(double ratio) {

@@ -36,7 +36,26 @@ template <class Io>
 void fields(Io& io, Machine& it) {
   FIELD(cpu), FIELD(simd), FIELD(cores);
   io.if_any("accelerator", it.accelerator);
-  FIELD(system), FIELD(compiler), FIELD(opscope);
+  FIELD(system), FIELD(compiler), FIELD(opscope), FIELD(flush_to_zero);
+}
+
+template <class Io>
+void fields(Io& io, RunOptions& it) {
+  FIELD(kernels), FIELD(fuse), FIELD(disabled_fusions), FIELD(precision), FIELD(emulate);
+  FIELD(tuning);
+}
+
+/// A seed may be too large for the signed integers that are read elsewhere.
+template <class Io>
+void seed_field(Io& io, std::optional<std::uint64_t>& seed) {
+  if constexpr (std::is_same_v<Io, JsonReader>) {
+    const std::optional<JsonField> given = io.object.find("seed");
+    if (given && given->json().is_number_unsigned()) {
+      seed = given->json().get<std::uint64_t>();
+      return;
+    }
+  }
+  io("seed", seed);
 }
 
 template <class Io>
@@ -52,7 +71,9 @@ void fields(Io& io, MemoryUse& it) {
 
 template <class Io, std::derived_from<ReportHeader> Report>
 void fields(Io& io, Report& it) {
-  FIELD(model), FIELD(device), FIELD(threads), FIELD(machine), FIELD(inputs), FIELD(warnings);
+  FIELD(model), FIELD(device), FIELD(threads), FIELD(options), FIELD(machine), FIELD(inputs);
+  seed_field(io, it.seed);
+  FIELD(warnings);
   if constexpr (std::is_same_v<Report, Profile>) {
     io.if_any("grouped_by", it.grouped_by);
     FIELD(run), FIELD(ceilings);
@@ -63,7 +84,8 @@ void fields(Io& io, Report& it) {
 
 template <class Io>
 void fields(Io& io, BenchReport& it) {
-  FIELD(model), FIELD(device), FIELD(threads), FIELD(machine);
+  FIELD(model), FIELD(device), FIELD(threads), FIELD(options), FIELD(machine);
+  seed_field(io, it.seed);
   FIELD(median_us), FIELD(ci95_us), FIELD(first_us), FIELD(samples_us);
 }
 
@@ -100,7 +122,7 @@ template <class Io>
 void fields(Io& io, Profile::Run& it) {
   FIELD(runs), FIELD(warmup_runs), FIELD(first_us), FIELD(plain_us), FIELD(plain_ci95_us);
   FIELD(profiled_us), FIELD(steps_us), FIELD(timer_us), FIELD(other_us);
-  FIELD(observer_us), FIELD(observer_ci95_us), FIELD(noise);
+  FIELD(observer_us), FIELD(observer_ci95_us), FIELD(noise), FIELD(target_noise), FIELD(budget_ms);
   io.if_any("plain_samples_us", it.plain_samples_us);
   io.if_any("profiled_samples_us", it.profiled_samples_us);
 }

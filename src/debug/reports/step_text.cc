@@ -22,6 +22,13 @@ std::string bar(double share) {
   return text + partial[filled % 8];
 }
 
+/// "3 kernels" for a group's list of them that is too long for a cell.
+std::string counted_if_long(const std::string& list, std::string_view noun) {
+  constexpr std::size_t kLongest = 16;
+  const std::size_t count = split(list, ',').size();
+  return count > 1 && list.size() > kLongest ? count_of(count, noun) : list;
+}
+
 }  // namespace
 
 std::string output_cell(const StepInfo& step) {
@@ -36,13 +43,25 @@ std::string output_cell(const StepInfo& step) {
 
 std::string op_cell(const StepInfo& step) {
   constexpr std::size_t kLongest = 16;
-  if (step.ops.size() < 2 || step.ops[0] != step.op) return step.op;
+  if (step.ops.size() < 2 || step.ops[0] != step.op) return counted_if_long(step.op, "op");
   const std::string all = join(step.ops, "+");
   return all.size() <= kLongest ? all : strf("{}+{}", step.op, step.ops.size() - 1);
 }
 
 std::string kernel_cell(const StepInfo& step) {
-  return step.kernel.substr(0, step.kernel.find('/'));
+  return counted_if_long(step.kernel.substr(0, step.kernel.find('/')), "kernel");
+}
+
+std::string options_text(const RunOptions& options) {
+  Cells flags;
+  if (options.kernels == "reference") flags.emplace_back("--kernels reference");
+  if (!options.emulate.empty()) flags.push_back("--emulate " + options.emulate);
+  if (!options.fuse && flags.empty()) flags.emplace_back("--no-fuse");  // Those two imply it.
+  for (const std::string& name : options.disabled_fusions)
+    flags.push_back("--disable-fusion " + name);
+  if (options.precision != "fp32") flags.push_back("--precision " + options.precision);
+  if (!options.tuning.empty()) flags.push_back("--tuning " + options.tuning);
+  return flags.empty() ? "the defaults" : join(flags, " ");
 }
 
 std::string heading(const ReportHeader& report, std::size_t rows, std::string_view noun) {
@@ -91,9 +110,13 @@ std::string slowest_first(std::vector<TimedRow> rows, const TableOptions& option
   const double total = total_us(rows);
   const bool shapes = std::any_of(rows.begin(), rows.end(),
                                   [](const TimedRow& row) { return !row.step->outputs.empty(); });
-  Columns columns{
-      {first, false, 34},       {"op", false, 16}, {shapes ? "output" : "", false, 0, 4},
-      {"kernel", false, 14, 1}, {"time", true},    {"±", true, 0, 3}};
+  const bool ops = first != "op";
+  Columns columns{{first, false, 34},
+                  {ops ? "op" : "", false, 16},
+                  {shapes ? "output" : "", false, 0, 4},
+                  {"kernel", false, 14, 1},
+                  {"time", true},
+                  {"±", true, 0, 3}};
   columns.insert(columns.end(), more.begin(), more.end());
   columns.insert(columns.end(), {{"share", true}, {"", false, 0, 5}});
   Table table(columns);
@@ -102,7 +125,7 @@ std::string slowest_first(std::vector<TimedRow> rows, const TableOptions& option
     const StepInfo& step = *row.step;
     const bool timed = time_of(row) >= 0 && total > 0;
     Cells cells{
-        step.name,           op_cell(step),
+        step.name,           ops ? op_cell(step) : "",
         output_cell(step),   kernel_cell(step),
         format_time(row.us), std::isfinite(row.spread) ? strf("{:.0f}%", 100 * row.spread) : ""};
     cells.insert(cells.end(), row.more.begin(), row.more.end());

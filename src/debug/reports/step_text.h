@@ -17,6 +17,9 @@ std::string op_cell(const StepInfo& step);
 
 std::string kernel_cell(const StepInfo& step);
 
+/// As the flags that would set them.
+std::string options_text(const RunOptions& options);
+
 /// "23 steps on cpu, 2 threads".
 std::string heading(const ReportHeader& report, std::size_t rows, std::string_view noun = "step");
 

@@ -29,6 +29,7 @@ const time = us => scaled(us == null ? null : us * 1000, 1000, ["ns", "µs", "ms
 const size = bytes => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB"]);
 const amount = (value, unit = "") => scaled(value, 1000, ["", "k", "M", "G", "T"].map(prefix => prefix + unit)).trim();
 const percent = (share, digits = 1) => (Number.isFinite(share) ? `${(100 * share).toFixed(digits)}%` : "");
+const countOf = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const fileName = path => (path || "model").split("/").pop();
 
 const card = (title, figure, detail, kind = "") =>

@@ -82,7 +82,8 @@ const spread = step => (step.median_us ? (step.ci95_us[1] - step.ci95_us[0]) / 2
 const metricNames = [...new Set(steps.flatMap(step => Object.keys(step.metrics ?? {})))];
 const columns = [
   { title: report.grouped_by ?? "step", value: step => step.name },
-  { title: "op", value: step => (step.ops.length > 1 && step.ops.length < 4 ? step.ops.join("+") : step.op) },
+  ...(report.grouped_by === "op" ? []
+    : [{ title: "op", value: step => (step.ops.length > 1 && step.ops.length < 4 ? step.ops.join("+") : step.op) }]),
   { title: "kernel", value: step => step.kernel },
   figure("time", step => step.median_us, time),
   figure("±", spread, share => percent(share, 0)),
@@ -97,7 +98,7 @@ const columns = [
 const detail = step => [
   step.note,
   `median ${time(step.median_us)} (95%: ${step.ci95_us.map(time).join(" to ")}), mean ${time(step.mean_us)}, min ${time(step.min_us)}, ` +
-    `p90 ${time(step.p90_us)}, max ${time(step.max_us)}, ${step.outliers} outliers of ${step.count}; first run ${time(step.first_us)}`,
+    `p90 ${time(step.p90_us)}, max ${time(step.max_us)}, ${countOf(step.outliers, "outlier")} of ${step.count}; first run ${time(step.first_us)}`,
   step.outputs.length && `${step.inputs.map(typeOf).join(", ")} → ${step.outputs.map(each => `${typeOf(each)} ${each.layout}`).join(", ")}`,
   Object.entries(step.attributes ?? {}).map(pair => pair.join(" ")).join(", "),
   step.module && `module ${step.module}`,
@@ -106,11 +107,22 @@ const detail = step => [
   ...(step.device_kernels ?? []).map(kernel => `${time(kernel.us)} ${kernel.name}`),
 ];
 
+const options = report.options ?? {};
+const settings = [
+  options.kernels === "reference" && "reference kernels",
+  options.fuse === false && "unfused",
+  options.disabled_fusions?.length && `without the fusion ${options.disabled_fusions.join(", ")}`,
+  options.precision !== "fp32" && options.precision,
+  options.emulate && `emulating ${options.emulate}`,
+  options.tuning && `tuned by ${fileName(options.tuning)}`,
+  report.seed != null && `seed ${report.seed}`,
+  machine.flush_to_zero && "flush-to-zero"];
+
 beginPage(`Profile of ${fileName(report.model)}`,
-  [report.inputs.map(input => `${input.name} ${typeOf(input)}`).join(", "), `${report.device}, ${report.threads} threads`,
+  [report.inputs.map(input => `${input.name} ${typeOf(input)}`).join(", "), `${report.device}, ${countOf(report.threads, "thread")}`, ...settings,
     `${machine.cpu} (${machine.simd})`, machine.accelerator, `opscope ${machine.opscope}`].filter(Boolean).join(" · "),
   [card("Plain run", time(run.plain_us), `95%: ${run.plain_ci95_us.map(time).join(" to ")}`),
-    card(`Sum of ${steps.length} ${report.grouped_by ? "groups" : "steps"}`, time(run.steps_us), `±${percent(run.noise)} over ${run.runs} runs`),
+    card(`Sum of ${countOf(steps.length, report.grouped_by ? "group" : "step")}`, time(run.steps_us), `±${percent(run.noise)} over ${countOf(run.runs, "run")}`),
     card("Remainder", time(run.other_us), `of a profiled run of ${time(run.profiled_us)}`),
     card("Timer's cost", time(run.timer_us), `observed less plain: ${time(run.observer_us)}`),
     card("First run", time(run.first_us), "with planning and packing"),
