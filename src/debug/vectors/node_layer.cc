@@ -11,6 +11,7 @@ namespace opscope {
 namespace {
 
 std::optional<Layer::Op> layer_op(const Op& op) {
+  if (op.domain == "com.microsoft.nchwc") return std::nullopt;  // Its channels lie in blocks.
   const std::initializer_list<std::pair<Layer::Op, std::string_view>> table{
       {Layer::kConv, "Conv QLinearConv ConvInteger"},
       {Layer::kFullyConnected,
@@ -142,10 +143,16 @@ class LayerReader {
     return true;
   }
 
+  void put_channels_first() {
+    if (view_.attrs().flag("channels_last"))
+      x() = transposed(x(), rank_of(x().shape()) == 3 ? Ints{0, 2, 1} : Ints{0, 3, 1, 2});
+  }
+
   bool read_conv() {
     const SeenTensor weights = view_.seen(view_.operands()[1]);
     const Shape& shape = weights.values.shape();
     if (shape.size() > 4) return false;
+    put_channels_first();
     const Window window = window_over(x().shape(), {shape.begin() + 2, shape.end()});
     x() = channels_last_image(x());
     set_window(window);
@@ -180,8 +187,7 @@ class LayerReader {
     const int rank = rank_of(x().shape());
     if (rank < 3 || rank > 4 || (view_.node().op->name == "ReduceMean" && !averages_each_plane()))
       return false;
-    if (view_.attrs().flag("channels_last"))
-      x() = transposed(x(), rank == 3 ? Ints{0, 2, 1} : Ints{0, 3, 1, 2});
+    put_channels_first();
     const Shape shape = x().shape();
     const Window window = window_over(
         shape, view_.attrs().integers("kernel_shape", {shape.begin() + 2, shape.end()}));

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "debug/debug_session.h"
 #include "debug/vectors/families.h"
 #include "debug/vectors/layer.h"
 #include "debug/vectors/node_view.h"
 #include "debug/vectors/spec_case.h"
-#include "executor/session.h"
 #include "formats/model_files.h"
 
 namespace opscope {
@@ -97,6 +97,21 @@ std::vector<VectorCase> write_cases(const std::vector<Golden>& goldens, const fs
   return written;
 }
 
+/// Looking at a node's tensors must not save the graph's checkpoints.
+class WithoutEffects {
+ public:
+  explicit WithoutEffects(DebugExecutor& executor)
+      : stepper_(static_cast<DebugSession&>(executor.impl()).stepper()) {
+    stepper_.allow_effects(false);
+  }
+  WithoutEffects(const WithoutEffects&) = delete;
+  WithoutEffects& operator=(const WithoutEffects&) = delete;
+  ~WithoutEffects() { stepper_.allow_effects(true); }
+
+ private:
+  Stepper& stepper_;
+};
+
 }  // namespace
 
 std::vector<VectorCase> write_vectors(const fs::path& spec, const fs::path& folder,
@@ -114,6 +129,7 @@ VectorCase write_vectors(DebugExecutor& executor, const NameOrIndex& node, const
                          const NodeVectorOptions& options) {
   return guarded([&] {
     check_arithmetic(options.arithmetic);
+    const WithoutEffects quiet(executor);
     const NodeView view(executor, find_node(executor.impl().graph(), node));
     std::vector<Golden> goldens(1);
     goldens[0].name = c_identifier(options.name.empty() ? view.node().name : options.name);
