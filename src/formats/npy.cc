@@ -74,10 +74,7 @@ Tensor from_fortran_order(const Tensor& tensor) {
   return view.copy();
 }
 
-}  // namespace
-
-Tensor read_npy(const Bytes& content) {
-  const std::string_view bytes = content.view;
+std::string_view npy_header(std::string_view bytes) {
   if (!is_npy(bytes)) throw invalid("expected a .npy array, found something else");
   const int version = bytes.size() > 6 ? static_cast<std::uint8_t>(bytes[6]) : 1;
   if (version < 1 || version > 3)
@@ -90,11 +87,24 @@ Tensor read_npy(const Bytes& content) {
     throw invalid("expected a header of {} bytes, found a file of {}", start + length,
                   bytes.size());
   }
-  const std::string_view header = bytes.substr(start, length);
+  return bytes.substr(start, length);
+}
+
+}  // namespace
+
+bool holds_numbers(std::string_view npy) {
+  const std::string_view descr = value_of(npy_header(npy), "descr");
+  const std::size_t kind = descr.find_first_not_of("<>|=");
+  return descr.find_first_of("USOMm[") != kind;
+}
+
+Tensor read_npy(const Bytes& content) {
+  const std::string_view header = npy_header(content.view);
+  const std::string_view elements = content.view.substr(header.end() - content.view.begin());
   std::string_view descr = value_of(header, "descr");
   if (descr.starts_with('[')) throw unsupported("expected a plain array, found a structured one");
   descr = descr.substr(0, descr.find_first_of("'\""));
-  Tensor tensor = tensor_in(content.part(bytes.substr(start + length)),
+  Tensor tensor = tensor_in(content.part(elements),
                             {parse_type_code(descr), parse_shape(value_of(header, "shape"))});
   if (descr.starts_with('>')) tensor = swap_bytes(tensor);
   const std::string_view fortran = value_of(header, "fortran_order");

@@ -1,6 +1,8 @@
 // Reads NumPy's .npz: a zip archive of .npy files.
 #include <zip.h>
 
+#include <algorithm>
+
 #include "formats/tensor_formats.h"
 #include "runtime/errors.h"
 #include "runtime/limits.h"
@@ -54,7 +56,8 @@ Bytes read_entry(zip_t* archive, const zip_stat_t& entry, std::size_t archive_si
 
 }  // namespace
 
-TensorMap read_npz(const Bytes& content) {
+TensorMap read_npz(const Bytes& content, const std::vector<std::string>& needed,
+                   std::vector<std::string>& passed_over) {
   const Source source(
       zip_source_buffer_create(content.view.data(), content.view.size(), 0, nullptr));
   const Archive archive = open_archive(source);
@@ -66,10 +69,16 @@ TensorMap read_npz(const Bytes& content) {
     }
     std::string name = entry.name;
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
-    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+    const bool named_npy = name.ends_with(".npy");
+    if (named_npy) name.resize(name.size() - 4);
     within(strf("entry '{}'", name), [&] {
-      const Tensor tensor = read_npy(read_entry(archive.get(), entry, content.view.size()));
-      if (!tensors.emplace(name, tensor).second) throw invalid("expected it once, found it twice");
+      const Bytes bytes = read_entry(archive.get(), entry, content.view.size());
+      const bool is_other = is_npy(bytes.view) ? !holds_numbers(bytes.view) : !named_npy;
+      if (is_other && std::ranges::count(needed, name) == 0) {
+        passed_over.push_back(name);
+      } else if (!tensors.emplace(name, read_npy(bytes)).second) {
+        throw invalid("expected it once, found it twice");
+      }
     });
   }
   return tensors;

@@ -105,14 +105,16 @@ Bytes OnnxTensorReader::external_bytes(std::map<std::string, std::string> keys,
                                        std::size_t expected) {
   const std::string& location = keys["location"];
   const std::filesystem::path path = path_inside(options_.folder, location);
+  const std::size_t offset = keys.contains("offset") ? parse_size("offset", keys["offset"]) : 0;
+  // ONNX's own readers take a length of 0 as none given.
+  std::size_t length = keys.contains("length") ? parse_size("length", keys["length"]) : 0;
+  if (length == 0) length = expected;
+  if (length == 0) return {};  // Some writers make no file for it.
   if (!files_.contains(location)) {
     files_[location] = map_file(path);
     if (options_.opened) options_.opened(location);
   }
   const Bytes& file = files_[location];
-  const std::size_t offset = keys.contains("offset") ? parse_size("offset", keys["offset"]) : 0;
-  const std::size_t length =
-      keys.contains("length") ? parse_size("length", keys["length"]) : expected;
   if (offset > file.view.size() || length > file.view.size() - offset) {
     const std::optional<std::string> other = recognize_content(file.view);
     throw invalid("expected {} bytes at offset {} of '{}', found a file of {} bytes{}", length,

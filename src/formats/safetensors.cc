@@ -58,13 +58,15 @@ TensorMap read_safetensors(const Bytes& content) {
   return tensors;
 }
 
-void write_safetensors(OutputFile& file, const TensorMap& tensors) {
+void write_safetensors(OutputFile& file, const TensorMap& tensors,
+                       const std::map<std::string, std::string>& metadata) {
   // The format allows no gaps, so the widest elements go first to keep every tensor aligned.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
   std::stable_sort(ordered.begin(), ordered.end(), [](const auto& a, const auto& b) {
     return size_of(a.second.dtype()) > size_of(b.second.dtype());
   });
   Json entries = Json::object();
+  if (!metadata.empty()) entries["__metadata__"] = metadata;
   std::size_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     if (name == "__metadata__") throw invalid("safetensors cannot hold a tensor named '{}'", name);

@@ -3,6 +3,7 @@
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "runtime/errors.h"
+#include "runtime/log.h"
 
 namespace opscope {
 
@@ -13,7 +14,7 @@ Tensor tensor_in(const Bytes& bytes, const TensorType& type) {
   return Tensor::borrow(type.dtype, type.shape, bytes.view.data(), bytes.owner);
 }
 
-TensorMap map_tensors(const std::filesystem::path& path) {
+TensorMap map_tensors(const std::filesystem::path& path, const std::vector<std::string>& needed) {
   const Bytes content = map_file(path);
   return within(path.string(), [&]() -> TensorMap {
     if (is_safetensors(content.view)) return read_safetensors(content);
@@ -22,14 +23,24 @@ TensorMap map_tensors(const std::filesystem::path& path) {
     }
     if (is_npy(content.view)) return {{"", read_npy(content)}};
     if (is_tvm_params(content.view)) return read_tvm_params(content);
-    if (is_npz(content.view)) return read_npz(content);
-    return read_tensor_proto(content, path.parent_path());
+    if (!is_npz(content.view)) return read_tensor_proto(content, path.parent_path());
+    std::vector<std::string> passed_over;
+    TensorMap tensors = read_npz(content, needed, passed_over);
+    if (!passed_over.empty()) {
+      if (tensors.empty())
+        throw invalid("expected an array of numbers, found only {}", quoted_list(passed_over));
+      log_at(LogLevel::kWarn, "{}: passed over what is not an array of numbers: {}", path,
+             quoted_list(passed_over));
+    }
+    return tensors;
   });
 }
 
-TensorMap load_tensors(const std::filesystem::path& path) {
+TensorMap load_tensors(const std::filesystem::path& path) { return load_tensors(path, {}); }
+
+TensorMap load_tensors(const std::filesystem::path& path, const std::vector<std::string>& needed) {
   return guarded([&] {
-    TensorMap tensors = map_tensors(path);
+    TensorMap tensors = map_tensors(path, needed);
     for (auto& entry : tensors) entry.second = entry.second.clone();
     return tensors;
   });
@@ -41,13 +52,19 @@ Tensor load_tensor(const std::filesystem::path& path) {
   throw invalid("{}: expected one tensor, found {}", path, quoted_list(keys_of(tensors)));
 }
 
+void check_tensor_extension(const std::filesystem::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  for (const char* known : {".npz", ".npy", ".safetensors", ".params", ".pb"}) {
+    if (extension == known) return;
+  }
+  throw invalid("expected a name ending in .npz, .npy, .safetensors, .params or .pb, found '{}'",
+                path);
+}
+
 void save_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
+  check_tensor_extension(path);
   const std::string extension = lower_case(path.extension().string());
   const bool single = extension == ".npy" || extension == ".pb";
-  if (!single && extension != ".npz" && extension != ".safetensors" && extension != ".params") {
-    throw invalid("expected a name ending in .npz, .npy, .safetensors, .params or .pb, found '{}'",
-                  path);
-  }
   if (single && tensors.size() != 1) {
     throw invalid("{}: this format holds one tensor, but there are {}; use .npz or .safetensors",
                   path, tensors.size());

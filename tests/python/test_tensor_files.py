@@ -112,3 +112,50 @@ def test_a_wider_input_is_converted_unless_it_does_not_fit(opscope):
     assert "from float64" in opscope("run", passes_through(opscope), "-i", "x.npy").stderr
     np.save(opscope.folder / "x.npy", np.array([2**40]))
     assert "does not fit" in opscope.error("run", passes_through(opscope, "int32"), "-i", "x.npy")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "a cat",
+        b"bytes",
+        np.array([{}, None]),
+        np.datetime64("2020-01-01"),
+        np.zeros(2, [("a", "f4")]),
+    ],
+    ids=["text", "bytes", "objects", "date", "records"],
+)
+def test_an_npz_entry_without_numbers_is_passed_over_unless_it_is_an_input(opscope, other):
+    graph = opscope.graph([("Neg", ["x"], "y")])
+    np.savez(opscope.folder / "in.npz", label=other, x=np.float32([1, 2]))
+    with zipfile.ZipFile(opscope.folder / "in.npz", "a") as archive:
+        archive.writestr("README", "mine")
+    done = opscope("run", graph, "-i", "in.npz")
+    assert done.stdout.split()[-2:] == ["-1", "-2"]
+    assert "'label', 'README'" in done.stderr
+    np.savez(opscope.folder / "in.npz", x=other, z=np.float32([1, 2]))
+    assert "entry 'x'" in opscope.error("run", graph, "-i", "in.npz")
+    np.savez(opscope.folder / "in.npz", label=other)
+    assert "found only 'label'" in opscope.error("run", graph, "-i", "in.npz")
+
+
+@pytest.mark.parametrize("location", ["w.bin", "empty.bin", "absent.bin"])
+def test_external_data_of_length_0(opscope, location):
+    def external(name, size, file, offset):
+        tensor = onnx.TensorProto(name=name, dims=[size], data_type=1, data_location=1)
+        for key, value in {"location": file, "offset": offset, "length": 0}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        return tensor
+
+    (opscope.folder / "w.bin").write_bytes(np.float32([7, 1, 2]).tobytes())
+    (opscope.folder / "empty.bin").touch()
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[3] y)'
+        "{ y = Concat<axis = 0>(x, none, w) }"
+    )
+    model.graph.initializer.extend(
+        [external("none", 0, location, 12), external("w", 2, "w.bin", 4)]
+    )
+    (opscope.folder / "m.onnx").write_bytes(model.SerializeToString())
+    assert opscope.json("run", "m.onnx")["outputs"][0]["data"][1:] == [1, 2]
+    opscope("check", "m.onnx")
