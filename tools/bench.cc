@@ -12,10 +12,12 @@ int bench(CommandLine& line) {
   setup.declare(line);
   setup.declare_remote(line);
   line.parse();
-  output.write_report(setup.on_executor([&](auto& executor) {
+  BenchReport report = setup.on_executor([&](auto& executor) {
     return with_progress(setup.model, "running", options.progress,
                          [&] { return executor.bench(options); });
-  }));
+  });
+  report.seed = setup.seed_used;
+  output.write_report(report);
   return 0;
 }
 

@@ -41,6 +41,7 @@ struct Setup {
   std::vector<std::string> dims;
   std::optional<std::uint64_t> seed;
   std::string save_inputs;
+  mutable std::optional<std::uint64_t> seed_used;  ///< Once an input has been generated.
 
   std::string server;  ///< Empty to run here.
   RemoteOptions remote;
@@ -56,6 +57,9 @@ struct Setup {
 
   /// Throws if there is a server.
   void expect_local(std::string_view feature) const;
+
+  /// Guards a second model, tensor file or dump, which is opened only after the inputs are saved.
+  void will_read(const std::string& path) const;
 
   /// With the options in `text` on top of these.
   Setup with(const std::string& verb, const std::string& text) const;
@@ -81,6 +85,10 @@ struct Setup {
 
 template <class Executor>
 inline constexpr bool kIsLocal = std::is_same_v<std::remove_cvref_t<Executor>, DebugExecutor>;
+
+/// Warns of the loading, input and execution options that were given, other than `used`.
+void warn_of_ignored(const CommandLine& line, std::string_view subject,
+                     std::vector<std::string> used = {});
 
 void declare_log_level(CommandLine& line);
 void declare_node(CommandLine& line, const char* name, const std::string& help,

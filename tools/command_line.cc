@@ -6,6 +6,7 @@
 
 #include "formats/json_text.h"
 #include "runtime/errors.h"
+#include "runtime/file_guard.h"
 #include "runtime/files.h"
 
 namespace opscope::command {
@@ -39,10 +40,18 @@ std::int64_t parse_amount(const std::string& text) {
   throw invalid("expected a number of 1 or more, such as 4096, 1e6 or 512MiB, found '{}'", text);
 }
 
+void reserve_output(const std::string& path) {
+  claim_output(path);
+  std::error_code unreachable;
+  if (std::filesystem::is_other(path, unreachable)) return;  // A pipe's reader would see an end.
+  const OutputFile trial(path);
+}
+
 struct CommandLine::Parser {
   CLI::App app;
   std::vector<std::string> words;
   std::string group = "Options";
+  std::vector<std::function<void()>> afterwards{};
 
   void add_repeating(const char* name, const std::string& form, const std::string& help,
                      const std::function<void(const CLI::results_t&)>& take) {
@@ -143,11 +152,23 @@ void CommandLine::content(const char* name, const std::string& help, std::string
   });
 }
 
+void CommandLine::output(const char* name, const std::string& help, std::string& path,
+                         bool required) {
+  text(name, "FILE", help, path, required);
+  then([&path] {
+    if (!path.empty()) reserve_output(path);
+  });
+}
+
 void CommandLine::percentage(const char* name, const std::string& help, double& share) {
   text(name, "PERCENT", help, [=, &share](std::string_view given) {
     if (given.ends_with('%')) given.remove_suffix(1);
     share = parse_number(name, given, 0.0) / 100;
   });
+}
+
+void CommandLine::then(std::function<void()> work) {
+  parser_->afterwards.push_back(std::move(work));
 }
 
 void CommandLine::parse() {
@@ -159,6 +180,15 @@ void CommandLine::parse() {
   } catch (const CLI::ParseError& error) {
     throw invalid("{}; try {} --help", std::string(error.what()), parser_->app.get_name());
   }
+  for (const std::function<void()>& work : parser_->afterwards) work();
+}
+
+std::vector<std::string> CommandLine::given_in(const std::string& title) const {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : parser_->app.get_options()) {
+    if (option->get_group() == title && option->count() > 0) names.push_back(option->get_name());
+  }
+  return names;
 }
 
 }  // namespace opscope::command

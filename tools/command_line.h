@@ -16,6 +16,9 @@ struct HelpShown {};
 /// "4096", "1e6", "512MiB" or "2G". Every unit is a power of 1,024.
 std::int64_t parse_amount(const std::string& text);
 
+/// Throws if the file is an input or cannot be written, before any work is spent on it.
+void reserve_output(const std::string& path);
+
 class CommandLine {
  public:
   using Take = std::function<void(const std::string&)>;
@@ -60,10 +63,19 @@ class CommandLine {
   /// The content of a file, which must have some.
   void content(const char* name, const std::string& help, std::string& value);
 
+  /// A file to write. Parsing claims it, so that the verb refuses to read it, and tries its folder.
+  void output(const char* name, const std::string& help, std::string& path, bool required = false);
+
   /// "5" and "5%" are both 0.05.
   void percentage(const char* name, const std::string& help, double& share);
 
+  /// Work for the end of `parse`, done in the order given.
+  void then(std::function<void()> work);
+
   void parse();
+
+  /// The options under this heading that were given.
+  std::vector<std::string> given_in(const std::string& title) const;
 
  private:
   struct Parser;

@@ -1,3 +1,4 @@
+#include "formats/extensions.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -5,12 +6,13 @@ namespace opscope::command {
 int convert(CommandLine& line) {
   Setup setup;
   std::string path;
-  line.text("-o,--output", "FILE", "A name ending in .onnx, or else graph JSON", path, true);
+  line.output("-o,--output", "A name ending in .onnx, or in .json for graph JSON", path, true);
   setup.declare_model(line);
   setup.declare_loading(line);
   line.parse();
+  check_extension(path, "json onnx", "a model");
   setup.load_model().save(path);
-  notice("wrote " + path);
+  notice(strf("wrote {}{}", path, lower_case(path).ends_with(".onnx") ? "" : ", as graph JSON"));
   return 0;
 }
 

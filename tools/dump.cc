@@ -1,3 +1,5 @@
+#include "debug/saving.h"
+#include "formats/extensions.h"
 #include "runtime/files.h"
 #include "terminal.h"
 
@@ -24,6 +26,11 @@ int dump(CommandLine& line) {
   setup.declare(line);
   setup.declare_remote(line);
   line.parse();
+  if (!as_tvm && is_one_file_dump(path)) {
+    reserve_output(path);
+  } else {
+    check_folder_name(path, as_tvm ? "" : "npz safetensors params");
+  }
   if (as_tvm) {
     setup.expect_local("--format tvm");
     DebugExecutor executor = setup.prepare();
@@ -44,7 +51,7 @@ int dump(CommandLine& line) {
     return 0;
   }
   const std::filesystem::path manifest = std::filesystem::path(path) / "manifest.json";
-  print(as_json ? std::string(map_file(manifest).view)
+  print(as_json ? std::string(map_own_file(manifest).view)
                 : strf("Saved {}, listed in {}\n", count_of(count, "tensor"), manifest));
   return 0;
 }

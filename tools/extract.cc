@@ -1,3 +1,4 @@
+#include "formats/extensions.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -19,6 +20,9 @@ int extract(CommandLine& line) {
   line.parse();
   if (node ? options.from || to : !options.from || !to)
     throw invalid("expected either --node, or both --from and --to");
+  if (const std::string name = lower_case(path);
+      !name.ends_with(".onnx") && !name.ends_with(".json"))
+    check_folder_name(path, "onnx json");
   options.to = node.value_or(to.value_or(""));
   DebugExecutor executor = setup.prepare();
   const std::vector<std::filesystem::path> files =

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "command.h"
+#include "formats/tensor_formats.h"
 #include "graph/dims.h"
 #include "runtime/elements.h"
 #include "terminal.h"
@@ -91,7 +92,7 @@ TensorMap read_named(const std::vector<TensorInfo>& inputs, const std::string& o
   const std::size_t equals = option.find('=');
   const bool named = equals != std::string::npos && !std::filesystem::exists(option);
   path = named ? option.substr(equals + 1) : option;
-  TensorMap tensors = load_tensors(path);
+  TensorMap tensors = load_tensors(path, input_names(inputs));
   if (tensors.empty() && inputs.empty()) return {};
   if (tensors.empty()) throw invalid("{}: expected tensors, found none", path);
   if (named) {
@@ -136,6 +137,7 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   }
   if (!generated.empty())
     notice(strf("generated input {} (seed {})", join(described, ", "), options.seed));
+  if (!generated.empty()) setup.seed_used = options.seed;
   if (!setup.save_inputs.empty()) save_tensors(setup.save_inputs, values);
 }
 

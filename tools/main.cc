@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "remote/worker.h"
+#include "runtime/file_guard.h"
 #include "signals.h"
 #include "terminal.h"
 
@@ -63,6 +64,7 @@ int dispatch(const std::vector<std::string>& words) {
     names.emplace_back(verb.name);
     if (verb.name != first) continue;
     CommandLine line(first, verb.help, {words.begin() + 1, words.end()});
+    guard_files(true);
     return verb.action(line);
   }
   throw invalid("expected a verb ({}){}", join(names, ", "),

@@ -71,6 +71,7 @@ int profile(CommandLine& line) {
   setup.on_executor([&](auto& executor) {
     Profile result = view.apply(with_progress(setup.model, "profiling", options.progress,
                                               [&] { return executor.profile(options); }));
+    result.seed = setup.seed_used;
     if (!samples) {
       for (StepProfile& step : result.steps) step.samples_us.clear();
       result.run.plain_samples_us.clear();
@@ -120,11 +121,13 @@ int compare(CommandLine& line) {
   Comparison result;
   if (is_profile(before.model) || (!second.empty() && is_profile(second))) {
     if (versus) throw invalid("--vs: expected models to run, found a saved profile");
+    warn_of_ignored(line, "saved profiles");
     const Profile first = load_profile(before.model);
     result = opscope::compare(first, load_profile(second), options);
   } else {
     Setup after = within("--vs", [&] { return before.with("compare", versus.value_or("")); });
     if (!second.empty()) after.model = second;
+    before.will_read(second);
     DebugExecutor first = before.prepare();
     DebugExecutor other = after.prepare();
     result =

@@ -3,6 +3,7 @@
 
 #include "debug/reports/table.h"
 #include "formats/json_tensor.h"
+#include "formats/tensor_formats.h"
 #include "runtime/elements.h"
 #include "terminal.h"
 
@@ -83,14 +84,17 @@ Outputs outputs_of(Executor& executor) {
 int run(CommandLine& line) {
   Setup setup;
   Output output;
-  output.declare(line, {}, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
+  output.declare_unchecked(line, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
   setup.declare(line);
   setup.declare_remote(line);
   line.parse();
+  const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());
+  const bool as_tensors =
+      !output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt";
+  if (as_tensors) check_tensor_extension(output.path);
   const Outputs outputs = setup.on_executor(
       [&](auto& executor) { return within(setup.model, [&] { return outputs_of(executor); }); });
-  const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());
-  if (!output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt") {
+  if (as_tensors) {
     save_tensors(output.path, TensorMap(outputs.begin(), outputs.end()));
     notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), output.path));
     return 0;

@@ -1,6 +1,8 @@
 #include <unistd.h>
 
 #include "remote/transport.h"
+#include "runtime/file_guard.h"
+#include "runtime/threads.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -61,6 +63,8 @@ int serve(CommandLine& line) {
   check_security(options);
   if (options.deadline_s == 0) throw invalid("--job-deadline: expected more than 0, found 0");
   if (options.cache.empty()) options.cache = default_cache();
+  guard_files(false);  // Every job reads and writes the same names.
+  unbind_thread();
   remote::transport().serve(options, [](const remote::HostPort& address) {
     print(strf("Listening on {}\n", address.text()));
   });

@@ -1,8 +1,21 @@
 // The options that every verb with a model takes.
-#include "command.h"
+#include <algorithm>
+
+#include "executor/tvm_loading.h"
+#include "formats/checkpoint_series.h"
+#include "formats/tensor_formats.h"
+#include "runtime/file_guard.h"
 #include "runtime/limits.h"
+#include "terminal.h"
 
 namespace opscope::command {
+namespace {
+
+constexpr const char* kLoadingGroup = "Loading";
+constexpr const char* kInputsGroup = "Inputs (those not given are generated)";
+constexpr const char* kExecutionGroup = "Execution";
+
+}  // namespace
 
 void Setup::declare(CommandLine& line) {
   declare_model(line);
@@ -15,7 +28,7 @@ void Setup::declare_model(CommandLine& line) {
 }
 
 void Setup::declare_loading(CommandLine& line) {
-  line.group("Loading");
+  line.group(kLoadingGroup);
   line.text("--params", "FILE", "Weights that complete or replace the model's",
             [this](const std::string& path) { load.params = path; });
   line.text("--lib", "FILE", "A TVM graph's compiled library; loading it runs its code",
@@ -32,17 +45,21 @@ void Setup::declare_loading(CommandLine& line) {
               });
             });
   declare_log_level(line);
+  line.then([this] {
+    for (const std::filesystem::path& path : {std::filesystem::path(model), load.params, load.lib})
+      note_input(path);
+  });
 }
 
 void Setup::declare_running(CommandLine& line) {
-  line.group("Inputs (those not given are generated)");
+  line.group(kInputsGroup);
   line.list("-i,--input", "[NAME=]FILE", "A .npy, .npz, .safetensors, .params or .pb file", inputs);
   line.list("--shape", "NAME=1x3x8x8", "The shape of an input to generate", shapes);
   line.list("--dim", "NAME=N", "The size of a symbolic dimension", dims);
   line.number("--seed", "For generated inputs (0)", seed);
-  line.text("--save-inputs", "FILE", "Save the inputs used", save_inputs);
+  line.output("--save-inputs", "Save the inputs used", save_inputs);
 
-  line.group("Execution");
+  line.group(kExecutionGroup);
   line.text("--device", "cpu|cuda[:N]", "Where to run (cpu)", executor.device);
   line.enumeration("--precision", {"fp32", "tf32", "fp16", "bf16"}, "Of a GPU's products (fp32)",
                    executor.precision);
@@ -59,6 +76,13 @@ void Setup::declare_running(CommandLine& line) {
   line.flag("--no-fuse", "Give every node its own step", executor.fuse, false);
   line.list("--disable-fusion", "NAME", "Switch off one fusion; may repeat",
             executor.disabled_fusions);
+  // A file that is named as an input is spared even by a verb that has no need to open it.
+  line.then([this] {
+    note_input(executor.tuning);
+    for (const std::string& option : inputs)
+      note_input(std::filesystem::exists(option) ? option : option.substr(option.find('=') + 1));
+    if (!save_inputs.empty()) check_tensor_extension(save_inputs);
+  });
 }
 
 void Setup::declare_remote(CommandLine& line) {
@@ -79,6 +103,19 @@ void Setup::expect_local(std::string_view feature) const {
   if (!server.empty()) throw unsupported("{} does not work with --remote", feature);
 }
 
+void Setup::will_read(const std::string& path) const {
+  namespace fs = std::filesystem;
+  note_input(path);
+  if (!fs::exists(save_inputs)) return;
+  try {
+    if (fs::is_directory(path)) open_newest(path);
+    if (fs::is_regular_file(path)) weight_files(path);
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): it is no model, or loading will say why.
+  }
+  expect_not_input(save_inputs);
+}
+
 Setup Setup::with(const std::string& verb, const std::string& text) const {
   Setup other = *this;
   other.save_inputs.clear();
@@ -87,6 +124,18 @@ Setup Setup::with(const std::string& verb, const std::string& text) const {
   other.declare_loading(line);
   line.parse();
   return other;
+}
+
+void warn_of_ignored(const CommandLine& line, std::string_view subject,
+                     std::vector<std::string> used) {
+  used.insert(used.end(), {"--limit", "--log-level"});
+  std::vector<std::string> ignored;
+  for (const char* group : {kLoadingGroup, kInputsGroup, kExecutionGroup}) {
+    for (const std::string& name : line.given_in(group)) {
+      if (std::ranges::count(used, name) == 0) ignored.push_back(name);
+    }
+  }
+  if (!ignored.empty()) notice(strf("warning: ignored for {}: {}", subject, join(ignored, ", ")));
 }
 
 void declare_log_level(CommandLine& line) {

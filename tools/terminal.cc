@@ -11,13 +11,25 @@
 #include <cstring>
 
 #include "debug/reports/table.h"
+#include "formats/extensions.h"
 #include "runtime/files.h"
 
 namespace opscope::command {
 
 void Output::declare(CommandLine& line, const std::vector<std::string>& more, const char* help) {
   formats_.insert(formats_.end(), more.begin(), more.end());
-  line.text("-o,--output", "FILE", help, path);
+  line.then([this] {
+    format();
+    std::string own = "txt json csv";
+    if (std::ranges::count(formats_, "html") > 0) own += " html htm";
+    if (std::ranges::count(formats_, "trace") > 0) own += " trace";
+    check_extension(path, own, "this report");
+  });
+  declare_unchecked(line, help);
+}
+
+void Output::declare_unchecked(CommandLine& line, const char* help) {
+  line.output("-o,--output", help, path);
   line.choice("--format", formats_, "By default, as -o's extension says",
               [this](int index) { chosen_ = formats_[index]; });
   line.number("--top", "Rows of a table; 0 for all (25 on a terminal)", top_, 0);

@@ -18,6 +18,9 @@ class Output {
   void declare(CommandLine& line, const std::vector<std::string>& more = {},
                const char* help = "Write the result to a file");
 
+  /// For a verb whose -o is not, or not always, a report. It checks the file's extension itself.
+  void declare_unchecked(CommandLine& line, const char* help);
+
   /// As --format says, else as the file's extension does, else "table".
   std::string format() const;
 

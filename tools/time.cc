@@ -22,8 +22,9 @@ int time(CommandLine& line) {
   line.parse();
   if (output.is_for_tvm()) setup.expect_local("--format " + output.format());
   setup.on_executor([&](auto& executor) {
-    const TimingReport report = with_progress(setup.model, "timing", options.progress,
-                                              [&] { return executor.run_individual(options); });
+    TimingReport report = with_progress(setup.model, "timing", options.progress,
+                                        [&] { return executor.run_individual(options); });
+    report.seed = setup.seed_used;
     if constexpr (kIsLocal<decltype(executor)>) {
       if (output.is_for_tvm())
         return output.write_for_tvm(executor.model(), tvm::as_profile(report));

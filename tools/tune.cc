@@ -1,3 +1,4 @@
+#include "formats/extensions.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -5,11 +6,22 @@ namespace opscope::command {
 int tune(CommandLine& line) {
   Setup setup;
   Output output;
-  output.declare(line, {}, "The tuning file to add to (MODEL.tuning.json)");
+  output.declare_unchecked(line, "The tuning file to add to (MODEL.tuning.json)");
+  std::string path;
+  line.then([&] {
+    path = std::exchange(output.path, "");
+    if (path.empty()) {
+      path = std::filesystem::path(setup.model).stem().string() + ".tuning.json";
+      reserve_output(path);
+    }
+    check_extension(path, "json", "tuning choices");
+    // Every kernel is tried whatever --tuning says, and adding to that file loses nothing.
+    std::error_code absent;
+    if (std::filesystem::equivalent(path, setup.executor.tuning, absent))
+      setup.executor.tuning.clear();
+  });
   setup.declare(line);
   line.parse();
-  std::string path = std::exchange(output.path, "");
-  if (path.empty()) path = std::filesystem::path(setup.model).stem().string() + ".tuning.json";
   DebugExecutor executor = setup.prepare();
   Progress progress;
   output.write_report(with_progress(setup.model, "tuning", progress,

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "formats/extensions.h"
 #include "formats/json_text.h"
 #include "terminal.h"
 
@@ -77,6 +78,7 @@ int vectors(CommandLine& line) {
   setup.declare_running(line);
   setup.declare_loading(line);
   line.parse();
+  check_folder_name(folder);
   choose_regenerated(regenerated, spec);
   spec.seed = setup.seed;
 
@@ -90,6 +92,7 @@ int vectors(CommandLine& line) {
     if (!options.name.empty()) node_option = "--name";
     if (!setup.inputs.empty()) node_option = "--input";
     if (!node_option.empty()) throw invalid("{} is for a model, and needs --node", node_option);
+    warn_of_ignored(line, "a spec, which runs no model", {"--seed"});
     cases = write_vectors(setup.model, folder, spec);
   }
   for (const VectorCase& each : cases) {

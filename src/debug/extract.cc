@@ -7,6 +7,7 @@
 #include "formats/model_files.h"
 #include "formats/tensor_folder.h"
 #include "opscope/tensor_files.h"
+#include "runtime/file_guard.h"
 
 namespace opscope {
 namespace {
@@ -57,11 +58,7 @@ class Reproducer {
 
   /// The tensors' files begin with `prefix`, beside the model's.
   std::vector<fs::path> write(const fs::path& model, const std::string& prefix) const {
-    if (lower_case(model.extension().string()) == ".onnx") {
-      write_onnx(*resolve(file_), {}, model);
-    } else {
-      write_graph_json(*file_, model);
-    }
+    OutputGroup group;
     std::vector<fs::path> paths{model};
     for (const TensorMap* tensors : {&inputs_, &outputs_}) {
       const bool numpy_lacks = std::any_of(tensors->begin(), tensors->end(), [](const auto& entry) {
@@ -72,6 +69,12 @@ class Reproducer {
                                                  numpy_lacks ? "safetensors" : "npz"));
       save_tensors(paths.back(), *tensors);
     }
+    if (lower_case(model.extension().string()) == ".onnx") {
+      write_onnx(*resolve(file_), {}, model);
+    } else {
+      write_graph_json(*file_, model);
+    }
+    group.commit();
     return paths;
   }
 
@@ -107,8 +110,10 @@ std::vector<fs::path> extract_nodes(DebugSession& session, const fs::path& path,
   const NodeId to = find_node(graph, options.to);
   const std::vector<NodeId> nodes =
       nodes_between(graph, options.from ? find_node(graph, *options.from) : to, to);
-  session.run({nullptr, true});
-  const Reproducer reproducer(session, nodes);
+  const auto reproduce = [&] {
+    session.run({nullptr, true});
+    return Reproducer(session, nodes);
+  };
 
   const std::string extension = lower_case(path.extension().string());
   if (extension == ".onnx" || extension == ".json") {
@@ -116,12 +121,16 @@ std::vector<fs::path> extract_nodes(DebugSession& session, const fs::path& path,
     if (fs::equivalent(path, session.model().impl().source, absent)) {
       throw invalid("expected a new file for the reproducer, found the model's own, '{}'", path);
     }
-    return reproducer.write(path, path.stem().string() + ".");
+    const std::string prefix = path.stem().string() + ".";
+    expect_not_input(path);
+    for (const char* name : {"inputs.npz", "outputs.npz"})
+      expect_not_input(path.parent_path() / (prefix + name));
+    return reproduce().write(path, prefix);
   }
   FolderWriter writer(path, kReproducer);
   std::vector<fs::path> paths;
   writer.add_files([&](const fs::path& folder) {
-    paths = reproducer.write(folder / (options.json ? "model.json" : "model.onnx"), "");
+    paths = reproduce().write(folder / (options.json ? "model.json" : "model.onnx"), "");
   });
   writer.finish();
   for (fs::path& each : paths) each = path / each.filename();

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "formats/graph_pair.h"
 #include "formats/json_tensor.h"
 #include "formats/model_files.h"
-#include "opscope/tensor_files.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -49,16 +49,9 @@ class Writer {
 
     OrderedJson root{{"format", "opscope"}, {"version", kGraphJsonVersion}};
     put_opsets(root, file.opsets);
-    OutputFile output(path);
-    if (!params_.empty()) {
-      const auto params_path = std::filesystem::path(path).replace_extension(".safetensors");
-      if (params_path == path) throw invalid("expected a name for graph JSON, found '{}'", path);
-      root["params"] = params_path.filename().string();
-      save_tensors(params_path, params_);
-    }
+    if (!params_.empty()) root["params"] = weights_beside(path).filename().string();
     root.update(body);
-    output.write(format_json(root));
-    output.commit();
+    write_graph_pair(path, format_json(root), params_);
   }
 
  private:

@@ -19,6 +19,7 @@
 #include "formats/tensor_formats.h"
 #include "opscope/tensor_files.h"
 #include "runtime/errors.h"
+#include "runtime/file_guard.h"
 
 namespace opscope {
 namespace {
@@ -54,7 +55,7 @@ void for_each_file(Manifest& manifest, const Visit& visit) {
 
 std::optional<Manifest> try_manifest(const fs::path& path, const std::string& kind) {
   try {
-    Manifest manifest = Manifest::parse(map_file(path).view);
+    Manifest manifest = Manifest::parse(map_own_file(path).view);
     if (manifest.kind == kind) return manifest;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidInput) throw;
@@ -84,19 +85,29 @@ struct Survey {
     });
   }
 
+  bool is_unchanged(const fs::path& path, const std::string& checksum) const {
+    return names.contains(path.filename()) && fs::is_regular_file(fs::symlink_status(path)) &&
+           checksum_of(map_own_file(path)) == checksum;
+  }
+
   /// The files that are listed, and unchanged since.
   std::vector<FolderEntry> owned(const fs::path& folder) const {
     std::vector<FolderEntry> files;
     for (const auto& [name, checksum] : listed) {
-      if (names.contains(name) && fs::is_regular_file(fs::symlink_status(folder / name)) &&
-          checksum_of(map_file(folder / name)) == checksum) {
+      if (is_unchanged(folder / name, checksum))
         files.push_back({.file = name, .checksum = checksum});
-      }
     }
     return files;
   }
 
   void expect_writable(const fs::path& folder, const std::string& kind, bool beside_others) const {
+    if (kind != kCheckpoint) {  // A graph may well load its state, and save the next in its place.
+      expect_not_input(folder / kManifest);
+      for (const auto& [name, checksum] : listed) {
+        if (is_input(folder / name) && is_unchanged(folder / name, checksum))
+          expect_not_input(folder / name);
+      }
+    }
     if (manifest) return;
     std::vector<std::string> foreign;
     for (const std::string& name : names) {
@@ -152,7 +163,7 @@ void FolderWriter::add(FolderEntry entry, const Tensor& tensor) {
   if (!entry.stats) {
     entry.file = file_name(manifest_.tensors.size(), entry.name);
     save_tensor(staging_ / entry.file, tensor);
-    entry.checksum = checksum_of(map_file(staging_ / entry.file));
+    entry.checksum = checksum_of(map_own_file(staging_ / entry.file));
   }
   manifest_.tensors.push_back(std::move(entry));
 }
@@ -163,7 +174,7 @@ void FolderWriter::add_files(const std::function<void(const fs::path&)>& write) 
   for_each_file(manifest_, [&](const FolderEntry& entry) { made.erase(staging_ / entry.file); });
   for (const fs::path& path : made) {
     manifest_.files.push_back(
-        {.file = path.filename().string(), .checksum = checksum_of(map_file(path))});
+        {.file = path.filename().string(), .checksum = checksum_of(map_own_file(path))});
   }
 }
 
@@ -237,6 +248,8 @@ FolderReader::FolderReader(fs::path folder)
     throw invalid("{}: expected a complete dump or checkpoint, found no {}", folder_, kSuccess);
   const Bytes content = map_file(folder_ / kManifest);
   manifest_ = within((folder_ / kManifest).string(), [&] { return Manifest::parse(content.view); });
+  // They are opened one by one, during the work.
+  for_each_file(manifest_, [&](const FolderEntry& entry) { note_input(folder_ / entry.file); });
 }
 
 Tensor FolderReader::read(const FolderEntry& entry) const {

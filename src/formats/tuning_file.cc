@@ -15,7 +15,7 @@ constexpr int kVersion = 1;
 }  // namespace
 
 TuningFile read_tuning(const std::filesystem::path& path) {
-  const Bytes content = map_file(path);
+  const Bytes content = map_own_file(path);  // `tune` adds to it.
   return within(path.string(), [&] {
     const Json json = parse_json(content.view);
     const JsonField root(json);

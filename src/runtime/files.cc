@@ -13,13 +13,17 @@
 #include <utility>
 
 #include "runtime/errors.h"
+#include "runtime/file_guard.h"
 #include "runtime/limits.h"
 #include "runtime/watch.h"
 
 namespace opscope {
 namespace {
 
+thread_local OutputGroup* open_group = nullptr;
+
 struct Unmap {
+  std::uintptr_t start;
   std::size_t bytes;
   void operator()(const void* data) const { munmap(const_cast<void*>(data), bytes); }
 };
@@ -54,6 +58,11 @@ Bytes Bytes::copy_of(std::string_view content) {
 }
 
 Bytes map_file(const std::filesystem::path& path) {
+  note_input(path);
+  return map_own_file(path);
+}
+
+Bytes map_own_file(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) throw file_error("open", path, errno);
   const std::unique_ptr<const int, Close> closer(&descriptor);
@@ -71,18 +80,24 @@ Bytes map_descriptor(int descriptor, const std::filesystem::path& path) {
   if (bytes == 0) return Bytes::copy_of("");
   const void* data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (data == MAP_FAILED) throw file_error("map", path, errno);
-  return {{static_cast<const char*>(data), bytes}, {data, Unmap{bytes}}};
+  return {{static_cast<const char*>(data), bytes},
+          {data, Unmap{reinterpret_cast<std::uintptr_t>(data), bytes}}};
 }
 
 void release_pages(const std::shared_ptr<const void>& owner, const void* data, std::size_t bytes) {
-  if (std::get_deleter<Unmap>(owner) == nullptr) return;
-  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(data) % getpagesize();
+  const Unmap* mapping = std::get_deleter<Unmap>(owner);
+  if (mapping == nullptr || bytes == 0) return;
+  // Any other memory would be zeroed. An address below the start wraps round to a huge offset.
+  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(data) - mapping->start;
+  if (offset > mapping->bytes || bytes > mapping->bytes - offset) return;
+  const std::size_t into_page = offset % getpagesize();
   madvise(const_cast<char*>(static_cast<const char*>(data)) - into_page, bytes + into_page,
           MADV_DONTNEED);
 }
 
 OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {
   static std::atomic<int> serial = 0;
+  expect_not_input(path);
   struct stat status{};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
@@ -104,11 +119,52 @@ OutputFile::~OutputFile() {
 void OutputFile::write(std::string_view bytes) { write_all(descriptor_, bytes, path_); }
 
 void OutputFile::commit() {
-  if (close(std::exchange(descriptor_, -1)) != 0 ||
-      (!temporary_.empty() && rename(temporary_.c_str(), path_.c_str()) != 0)) {
+  // A file system starts the writing by itself only for a file that is renamed over another.
+  if (open_group) sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+  if (close(std::exchange(descriptor_, -1)) != 0) throw file_error("write", path_, errno);
+  if (temporary_.empty()) return;
+  if (open_group) {
+    open_group->files_.push_back({temporary_, path_});
+  } else if (rename(temporary_.c_str(), path_.c_str()) != 0) {
     throw file_error("write", path_, errno);
   }
   temporary_.clear();
+}
+
+OutputGroup::OutputGroup() : outer_(std::exchange(open_group, this)) {}
+
+OutputGroup::~OutputGroup() {
+  open_group = outer_;
+  for (const Waiting& file : files_) unlink(file.temporary.c_str());
+}
+
+// The old files step aside, last first, and then the new ones come, first first. A failure undoes
+// every move so far.
+void OutputGroup::commit() {
+  if (outer_) {
+    outer_->files_.insert(outer_->files_.end(), files_.begin(), files_.end());
+    files_.clear();
+    return;
+  }
+  poll_watcher();
+  std::vector<std::pair<std::string, std::string>> moves;
+  const auto move = [&](const std::string& from, const std::string& to, const Waiting& file) {
+    if (rename(from.c_str(), to.c_str()) != 0) {
+      const int error = errno;
+      for (auto done = moves.rbegin(); done != moves.rend(); ++done)
+        rename(done->second.c_str(), done->first.c_str());
+      throw file_error("write", file.path, error);
+    }
+    moves.emplace_back(from, to);
+  };
+  for (auto file = files_.rbegin(); files_.size() > 1 && file != files_.rend(); ++file) {
+    if (access(file->path.c_str(), F_OK) == 0)
+      move(file->path, file->temporary.string() + ".old", *file);
+  }
+  const std::size_t old_files = moves.size();
+  for (const Waiting& file : files_) move(file.temporary, file.path, file);
+  files_.clear();
+  for (std::size_t i = 0; i < old_files; ++i) unlink(moves[i].second.c_str());
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 namespace opscope {
 
@@ -18,10 +19,14 @@ struct Bytes {
 /// Maps a file, so that only the pages used are ever read. A pipe is read whole instead.
 Bytes map_file(const std::filesystem::path& path);
 
+/// The same for a writer's look at what it is about to replace, which is no input to be guarded.
+Bytes map_own_file(const std::filesystem::path& path);
+
 /// The same for an open file; `path` is for messages.
 Bytes map_descriptor(int descriptor, const std::filesystem::path& path);
 
-/// If `owner` is a mapped file, lets go of the pages of this range, which are read again on demand.
+/// If `owner` is a mapped file and this range lies in it, lets go of the range's pages, which are
+/// read again on demand.
 void release_pages(const std::shared_ptr<const void>& owner, const void* data, std::size_t bytes);
 
 /// A file that takes the place of `path` only on `commit`, so that a failure loses nothing and a
@@ -40,6 +45,31 @@ class OutputFile {
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;
+};
+
+/// While it lives, the OutputFiles that this thread commits only wait. Its own `commit` puts them
+/// all in place, or none. Even a kill never leaves old ones beside new ones, nor a new one without
+/// those committed before it, so commit last the file that names the others. A group inside another
+/// joins it.
+class OutputGroup {
+ public:
+  OutputGroup();
+  OutputGroup(const OutputGroup&) = delete;
+  OutputGroup& operator=(const OutputGroup&) = delete;
+  ~OutputGroup();
+
+  void commit();
+
+ private:
+  friend class OutputFile;
+
+  struct Waiting {
+    std::filesystem::path temporary;
+    std::filesystem::path path;
+  };
+
+  OutputGroup* outer_;
+  std::vector<Waiting> files_;
 };
 
 /// A new folder, which is removed with all that is in it.

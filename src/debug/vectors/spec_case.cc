@@ -275,7 +275,7 @@ class CaseReader {
     const std::pair<float, float> range = range_of(source);
     const fs::path path = context_.output / golden_.name / source.file;
     const bool exists = fs::exists(path);
-    const Bytes old = exists ? map_file(path) : Bytes();
+    const Bytes old = exists ? map_own_file(path) : Bytes();
     if (exists && !(context_.options.*source.regenerate)) {
       const std::string advice = strf("--regenerate {} draws new data", source.group);
       Tensor values;
