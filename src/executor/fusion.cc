@@ -14,7 +14,7 @@ Group Group::of(const ResolvedGraph& graph, NodeId id) {
 const std::vector<std::string>& fusion_names() {
   static const std::vector<std::string> names{"batch_norm", "bias",  "residual",   "activation",
                                               "gelu",       "swish", "layer_norm", "attention",
-                                              "bottleneck", "chain", "int8"};
+                                              "bottleneck", "chain", "int8",       "log_softmax"};
   return names;
 }
 
@@ -26,8 +26,8 @@ std::vector<Group> fuse(BoundStage& stage, const Target& target) {
   // A group runs in its last node's place, by when all its inputs exist. An earlier pattern has the
   // first pick of the nodes.
   std::unordered_map<NodeId, Group> ending_at;
-  for (const auto pattern : {match_integer_op, match_attention, match_layer_norm, match_product,
-                             match_split_activation, match_chain}) {
+  for (const auto pattern : {match_integer_op, match_attention, match_layer_norm, match_log_softmax,
+                             match_product, match_split_activation, match_chain}) {
     for (const NodeId id : stage.pending()) {
       if (!target.options().fuse || !matcher.start_at(id)) continue;
       std::optional<Group> group = pattern(matcher, id);

@@ -104,6 +104,9 @@ std::optional<Group> match_attention(Matcher& matcher, NodeId id);
 /// From the first ReduceMean to the scale and any bias.
 std::optional<Group> match_layer_norm(Matcher& matcher, NodeId id);
 
+/// From ReduceMax to the last Sub, for any floating-point type.
+std::optional<Group> match_log_softmax(Matcher& matcher, NodeId id);
+
 /// Element-wise ops in a row, on a device.
 std::optional<Group> match_chain(Matcher& matcher, NodeId id);
 

@@ -6,6 +6,7 @@
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/log_softmax.h"
 #include "kernels/row_layouts.h"
 #include "runtime/threads.h"
 
@@ -28,6 +29,32 @@ KernelOrReason prepare_softmax(const KernelRequest& request) {
                 softmax = row_kernels().softmax](const KernelArgs& args) {
     for_each_row(lines.outer, lines.size, [&](int64_t at) {
       softmax(args.in(0) + at, args.out() + at, lines.size, logarithm);
+    });
+  };
+  return kernel;
+}
+
+KernelOrReason prepare_fused_log_softmax(const KernelRequest& request) {
+  const bool wide = request.dtype(0) == DType::kFloat64;
+  if (auto reason = wide ? std::nullopt : not_plain_float(request)) return *reason;
+  const Shape& shape = request.shape(0);
+  const std::vector<bool> reduced = reduced_axes(request);
+  std::vector<int> order = memory_order(shape, request.strides(0));
+  std::stable_partition(order.begin(), order.end(), [&](int axis) { return !reduced[axis]; });
+  int64_t rows = 1;
+  int64_t size = 1;
+  for (const int axis : order) (reduced[axis] ? size : rows) *= shape[axis];
+  Kernel kernel;
+  kernel.variant = wide ? "float64" : simd_target();
+  kernel.output_strides = strides_in_order(shape, order);
+  kernel.input(0) = {.strides = kernel.output_strides, .in_place = true};
+  if (request.has(1)) kernel.input(1).packed = true;
+  kernel.run = [wide, rows, size, softmax = row_kernels().softmax](const KernelArgs& args) {
+    for_each_row(rows, size, [&](int64_t at) {
+      if (!wide) return softmax(args.in(0) + at, args.out() + at, size, true);
+      log_softmax(
+          size, [&](int64_t i) { return args.in<double>(0)[at + i]; },
+          [&](int64_t i, double value) { args.out<double>()[at + i] = value; });
     });
   };
   return kernel;
@@ -76,6 +103,7 @@ KernelOrReason prepare_sum(const KernelRequest& request) {
 
 void add_reduction_kernels(KernelRegistry& registry) {
   registry.add("Softmax LogSoftmax", "highway.softmax", prepare_softmax);
+  registry.add(fused::kLogSoftmax, "highway.softmax", prepare_fused_log_softmax);
   registry.add(strf("LayerNormalization {}", fused::kLayerNorm), "highway.layer_norm",
                prepare_layer_norm);
   registry.add("ReduceSum ReduceMean GlobalAveragePool", "highway.sum", prepare_sum);

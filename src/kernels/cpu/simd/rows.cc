@@ -137,8 +137,17 @@ void softmax(const float* x, float* y, int64_t count, bool logarithm) {
   const V top = splat(lane_max(fold(x, count, splat(-INFINITY), -INFINITY, max, max)));
   const auto weight = [&](V value) HWY_ATTR { return exp_nonpositive(hn::Sub(value, top)); };
   if (logarithm) {
-    const auto add_weight = [&](V total, V value) HWY_ATTR { return add(total, weight(value)); };
-    const V log = splat(std::log(lane_sum(fold(x, count, splat(0), -INFINITY, add_weight, add))));
+    // The largest value's term of 1 is kept out of the sum, as in kernels/log_softmax.h.
+    const auto is_top = [&](V value) HWY_ATTR { return hn::Eq(hn::Sub(value, top), splat(0)); };
+    const auto add_one = [&](V total, V value) HWY_ATTR {
+      return add(total, hn::IfThenElseZero(is_top(value), splat(1)));
+    };
+    const auto add_rest = [&](V total, V value) HWY_ATTR {
+      return add(total, hn::IfThenZeroElse(is_top(value), weight(value)));
+    };
+    const float ones = lane_sum(fold(x, count, splat(0), -INFINITY, add_one, add));
+    const float rest = lane_sum(fold(x, count, splat(0), -INFINITY, add_rest, add));
+    const V log = splat(std::log1p(ones - 1 + rest));
     return map(
         y, count, [&](V value) HWY_ATTR { return hn::Sub(hn::Sub(value, top), log); }, Source{x});
   }
