@@ -27,6 +27,13 @@ Part allowed_keys(Composite& c, int64_t queries, int64_t keys) {
   return allowed;
 }
 
+/// Whether an additive mask leaves a query no key, with a last size of 1.
+Part closed_rows(Composite& c, const Part& mask) {
+  const Part open = c("Where", {c.with("Equal", mask, -INFINITY), c.scalar(0, DType::kFloat32),
+                                c.scalar(1, DType::kFloat32)});
+  return c.with("Equal", c.reduce("ReduceSum", open, {-1}), 0);
+}
+
 Parts attention(Composite& c) {
   const Part q = split_heads(c, c.in(0), c.attrs().integer("q_num_heads"));
   const auto with_past = [&](int input, int past) {
@@ -48,8 +55,7 @@ Parts attention(Composite& c) {
   const Attended result = attend(c, q, k, v, mask, guard);
   const int64_t mode = c.attrs().integer("qk_matmul_output_mode");
   if (mode < 0 || mode > 3) throw invalid("qk_matmul_output_mode: expected 0 to 3, found {}", mode);
-  // With a cap, the first of the scores is the capped one too.
-  const Part& scores = result.scores[std::max<int64_t>(mode, 1)];
+  const Part& scores = result.scores[mode];
   return {c.op.rank(0) == 3 ? join_heads(c, result.output) : result.output, k, v,
           c.wants(3) ? c.reshape(scores, {q.size(0), q.size(1), q.size(2), k.size(2)}) : Part{}};
 }
@@ -157,9 +163,15 @@ Attended attend(Composite& c, const Part& q, const Part& k, const Part& v, const
   capped = cap > 0 ? c.with("Mul", c("Tanh", {c.with("Div", raw, cap)}), cap) : raw;
   masked = c.maybe("Add", capped, grouped(mask));
   weights = c("Softmax", {masked});
-  if (guard) weights = c("Where", {c("IsNaN", {weights}), c.scalar(0, q.dtype), weights});
-  result.output = c.reshape(c("MatMul", {weights, grouped(c.cast(v, q.dtype))}),
-                            {q.size(0), heads, q.size(2), v.size(3)});
+  Part output = c("MatMul", {weights, grouped(c.cast(v, q.dtype))});
+  if (guard && mask) {
+    // The mask alone decides, so that a NaN from q or k stays one. Clearing the output, rather than
+    // the weights, leaves the two products as the pattern that is fused.
+    const Part closed = closed_rows(c, grouped(mask));
+    for (Part* rows : {&weights, &output})
+      *rows = c("Where", {closed, c.scalar(0, q.dtype), *rows});
+  }
+  result.output = c.reshape(output, {q.size(0), heads, q.size(2), v.size(3)});
   return result;
 }
 
