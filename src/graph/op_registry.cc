@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -19,6 +20,15 @@ std::vector<Parameter> parse_parameters(std::string_view text) {
                     std::string(word.substr(colon + 1)), marked('?'), marked('*'), marked('!')});
   }
   return list;
+}
+
+/// Built-in ops that the first release lacked. A program may have its own, which then comes first.
+bool is_replaceable(const Op& op) {
+  const std::vector<std::string_view> names = split(
+      "Affine Crop DequantizePacked DynamicSlice GroupedMatMul ImageScaler LogCumSumExp MaxRoiPool "
+      "MemcpyFromHost MemcpyToHost Multinomial Pack ParametricSoftplus Scale ScaledTanh Unpack",
+      ' ');
+  return !op.custom && std::find(names.begin(), names.end(), op.qualified_name()) != names.end();
 }
 
 class Registry {
@@ -44,13 +54,19 @@ class Registry {
     define_signal_ops(definitions);
     define_recurrent_ops(definitions);
     define_fixed_point_ops(definitions);
+    define_random_ops(definitions);
+    define_packed_ops(definitions);
+    define_retired_ops(definitions);
     for (OpDef& definition : definitions) add(std::move(definition));
   }
 
   void add(OpDef definition) {
     const Op op = make_op(std::move(definition));
     const std::lock_guard lock(mutex_);
-    if (!ops_.try_emplace({op.domain, lower_case(op.name)}, op).second) {
+    const std::pair key(op.domain, lower_case(op.name));
+    if (const auto old = ops_.find(key); old != ops_.end() && is_replaceable(old->second))
+      replaced_.insert(ops_.extract(old));
+    if (!ops_.try_emplace(key, op).second) {
       throw invalid("op '{}' already exists in domain '{}'; expected a new name", op.name,
                     op.domain);
     }
@@ -73,6 +89,7 @@ class Registry {
  private:
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, Op> ops_;
+  decltype(ops_) replaced_;  // Models that are already loaded still point to these.
 };
 
 Registry& registry() {

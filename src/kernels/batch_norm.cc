@@ -9,7 +9,8 @@
 namespace opscope {
 
 std::optional<ChannelAffine> batch_norm_affine(const OpContext& op, const Constant& bias) {
-  if (op.attrs().flag("training_mode")) return std::nullopt;
+  if (op.attrs().flag("training_mode") || op.output_count > 1 || op.rank(0) < 2 || op.rank(1) != 1)
+    return std::nullopt;
   enum { kBias, kGamma, kBeta, kMean, kVariance };
   std::vector<Constant> sources{bias};
   for (int input = kGamma; input <= kVariance; ++input) {

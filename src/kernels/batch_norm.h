@@ -13,7 +13,7 @@ struct ChannelAffine {
 };
 
 /// For a BatchNormalization node, with `bias` (if not null) added to its input first. Empty unless
-/// the node's parameters are all constants.
+/// the node's parameters are all constants, with a value for each channel.
 std::optional<ChannelAffine> batch_norm_affine(const OpContext& op, const Constant& bias);
 
 /// A convolution's constant filters, row-major, with any fused batch norm's scale folded in.

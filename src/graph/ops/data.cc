@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/ops/definitions.h"
+#include "runtime/elements.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -45,13 +46,30 @@ DTypes fill_dtypes(const TypeContext& op) {
   return {fill.defined() ? fill.dtype() : DType::kFloat32};
 }
 
+/// Without rounding or overflow, whatever the bounds.
+template <class T>
+std::uint64_t integer_steps(T start, T limit, T delta) {
+  if (delta > 0 ? limit <= start : limit >= start) return 0;
+  const auto distance = [](T a, T b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  return (distance(start, limit) - 1) / distance(0, delta) + 1;
+}
+
 Shapes range_shapes(const OpContext& op) {
   const double delta = op.scalar(2);
-  const double count = std::ceil((op.scalar(1) - op.scalar(0)) / delta);
-  if (delta == 0 || !(count < 0x1p48)) {
-    throw invalid("expected a finite range, found {} to {} in steps of {}", op.scalar(0),
-                  op.scalar(1), delta);
-  }
+  double count = std::ceil((op.scalar(1) - op.scalar(0)) / delta);
+  with_wide_type(op.dtype(0), [&]<class T>(T) {
+    const auto bound = [&](int input) {
+      return load_element<T>(op.dtype(input), op.inputs[input].constant->data, 0);
+    };
+    if constexpr (std::is_integral_v<T>) {
+      if (delta != 0) count = static_cast<double>(integer_steps(bound(0), bound(1), bound(2)));
+    }
+    if (delta != 0 && count < 0x1p48) return;
+    throw invalid("expected a finite range, found {} to {} in steps of {}", bound(0), bound(1),
+                  bound(2));
+  });
   return {{static_cast<int64_t>(std::max(count, 0.0))}};
 }
 

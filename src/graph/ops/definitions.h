@@ -28,6 +28,9 @@ void define_sampling_ops(OpDefs& ops);
 void define_signal_ops(OpDefs& ops);
 void define_recurrent_ops(OpDefs& ops);
 void define_fixed_point_ops(OpDefs& ops);
+void define_random_ops(OpDefs& ops);
+void define_packed_ops(OpDefs& ops);
+void define_retired_ops(OpDefs& ops);
 
 inline constexpr const char* kOwnDomain = "opscope";
 inline constexpr const char* kMicrosoftDomain = "com.microsoft";
@@ -126,7 +129,7 @@ Ints pad_amounts(const OpContext& op);
 Shapes gather_elements_shapes(const OpContext& op);
 Shapes gather_nd_shapes(const OpContext& op);
 
-enum class Reduction : std::uint8_t { kReplace, kAdd, kMul, kMax, kMin };
+enum class Reduction : std::uint8_t { kReplace, kAdd, kMul, kMax, kMin, kMean };
 Reduction scatter_reduction(const OpContext& op);
 
 struct Fourier {

@@ -126,22 +126,6 @@ void define_elementwise_ops(OpDefs& ops) {
       .is_view = [](const OpContext& op) { return op.dtype(1) == op.dtype(0); },
       .flops = no_flops,
   });
-  ops.push_back({
-      .name = "Dropout",
-      .signature = "data:T ratio?!:float training_mode?!:bool -> output:T mask?:bool",
-      .types = kFloats,
-      .attrs = "ratio?:float seed?:int",
-      .shapes =
-          [](const OpContext& op) {
-            if (op.has(2) && op.scalar(2) != 0 && (!op.has(1) || op.scalar(1) != 0)) {
-              throw unsupported("expected inference, found training_mode true");
-            }
-            return same_shape(op);
-          },
-      .view = reshaped_view,
-      .is_view = [](const OpContext& op) { return op.output_count == 1; },
-      .flops = no_flops,
-  });
 }
 
 }  // namespace opscope

@@ -17,7 +17,14 @@ Shapes scatter_elements_shapes(const OpContext& op) {
 
 Shapes scatter_nd_shapes(const OpContext& op) {
   scatter_reduction(op);
-  op.expect_shape(2, gather_nd_shapes(op)[0]);
+  op.expect_rank(1, 1);
+  if (op.shape(1).back() == 0) {  // An index of no parts stands for the whole tensor.
+    Shape updates(op.shape(1).begin(), op.shape(1).end() - 1);
+    updates.insert(updates.end(), op.shape(0).begin(), op.shape(0).end());
+    op.expect_shape(2, updates);
+  } else {
+    op.expect_shape(2, gather_nd_shapes(op)[0]);
+  }
   return same_shape(op);
 }
 
@@ -128,7 +135,7 @@ Shapes tf_idf_shapes(const OpContext& op) {
 
 Reduction scatter_reduction(const OpContext& op) {
   return static_cast<Reduction>(
-      op.attrs().choice("reduction", {"none", "add", "mul", "max", "min"}));
+      op.attrs().choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
 }
 
 DTypes stated_or_first_dtype(const TypeContext& op) {

@@ -29,6 +29,17 @@ Shapes gemm_shapes(const OpContext& op) {
   return {output};
 }
 
+Shapes grouped_product_shapes(const OpContext& op) {
+  op.expect_rank(0, 2, 2);
+  op.expect_rank(1, 3, 3);
+  op.expect_rank(2, 2, 2);
+  const MatMulGeometry g = matmul_geometry(op);
+  const int64_t choices = op.shape(2)[1];
+  op.expect_shape(2, {g.m, choices});
+  if (op.has(3)) op.expect_shape(3, {g.batch[0], g.n});
+  return {{g.m, choices, g.n}};
+}
+
 }  // namespace
 
 MatMulGeometry matmul_geometry(const OpContext& op) {
@@ -79,6 +90,9 @@ void define_linear_ops(OpDefs& ops) {
       .shapes = [](const OpContext& op) { return Shapes{matmul_geometry(op).output}; },
       .flops = product_flops,
   });
+  adder(ops, kFloats)("GroupedMatMul", "input:T weights:T group_indices:index bias?:T -> output:T",
+                      "transB?:int", grouped_product_shapes)
+      .flops = product_flops;
   ops.push_back({
       .name = "Gemm",
       .signature = "A:T B:T C?:T -> Y:T",

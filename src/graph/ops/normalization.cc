@@ -44,11 +44,27 @@ Parts lp_normalization(Composite& c) {
   return {c("Where", {c.with("Equal", norm, 0), norm, c("Div", {x, norm})})};
 }
 
+/// `across_channels` and `normalize_variance` are from before opset 9.
 Parts mean_variance(Composite& c) {
-  const Ints axes = c.attrs().integers("axes", {0, 2, 3});
+  Ints axes =
+      c.attrs().integers("axes", c.attrs().flag("across_channels") ? Ints{} : Ints{0, 2, 3});
+  if (axes.empty()) axes = axes_from(0, c.op.rank(0));
   const Part centred = c("Sub", {c.in(0), c.reduce("ReduceMean", c.in(0), axes)});
+  if (!c.attrs().flag("normalize_variance", true)) return {centred};
   const Part deviation = c("Sqrt", {c.reduce("ReduceMean", c.with("Pow", centred, 2), axes)});
   return {c("Div", {centred, c.with("Add", deviation, c.attrs().real("epsilon", 1e-9F))})};
+}
+
+Part root_mean_square(Composite& c, const Part& x, int axis, float epsilon) {
+  const Part mean = c.reduce("ReduceMean", c.with("Pow", x, 2), axes_from(axis, x.rank()));
+  return c("Sqrt", {c.with("Add", mean, c.attrs().real("epsilon", epsilon))});
+}
+
+Parts rms_normalization(Composite& c) {
+  expect_broadcasts_to(c.op, 1, c.op.shape(0));
+  const int axis = c.op.axis(-1);
+  return {normalize_rms(c, c.in(0), c.in(1), axis, 1e-5F),
+          c.wants(1) ? c("Reciprocal", {root_mean_square(c, c.in(0), axis, 1e-5F)}) : Part{}};
 }
 
 Parts local_response(Composite& c) {
@@ -114,19 +130,17 @@ void define_normalization_ops(OpDefs& ops) {
   });
   add("GroupNormalization", scaled, "num_groups:int epsilon?:float stash_type?:int",
       [](Composite& c) { return normalize_groups(c, c.attrs().integer("num_groups")); });
-  for (const char* name : {"RMSNormalization", "SimplifiedLayerNormalization"}) {
-    add(name, "X:float scale:T -> Y:T", "axis?:int epsilon?:float stash_type?:int",
-        [](Composite& c) -> Parts {
-          expect_broadcasts_to(c.op, 1, c.op.shape(0));
-          return {normalize_rms(c, c.in(0), c.in(1), c.op.axis(-1), 1e-5F)};
-        });
-  }
+  const char* rms = "axis?:int epsilon?:float stash_type?:int";
+  add("RMSNormalization", "X:float scale:T -> Y:T", rms, rms_normalization);
+  add("SimplifiedLayerNormalization", "X:float scale:T -> Y:T inv_std_var?:float32", rms,
+      rms_normalization);
   add("LpNormalization", "X:T -> Y:T", "axis?:int p?:int", lp_normalization);
   add("GlobalLpPool", "X:T -> Y:T", "p?:int", [](Composite& c) -> Parts {
     c.op.expect_rank(0, 2);
     return {p_norm(c, c.in(0), axes_from(2, c.op.rank(0)))};
   });
-  add("MeanVarianceNormalization", "X:T -> Y:T", "axes?:ints epsilon?:float", mean_variance);
+  add("MeanVarianceNormalization", "X:T -> Y:T",
+      "axes?:ints epsilon?:float across_channels?:int normalize_variance?:int", mean_variance);
   add("LRN", "X:T -> Y:T", "size:int alpha?:float beta?:float bias?:float", local_response);
   add("Hardmax", "X:T -> Y:T", "axis?:int", hardmax);
   const char* loss = "ignore_index?:int reduction?:string";
@@ -140,8 +154,7 @@ void define_normalization_ops(OpDefs& ops) {
 }
 
 Part normalize_rms(Composite& c, const Part& x, const Part& scale, int axis, float epsilon) {
-  const Part mean = c.reduce("ReduceMean", c.with("Pow", x, 2), axes_from(axis, x.rank()));
-  const Part root = c("Sqrt", {c.with("Add", mean, c.attrs().real("epsilon", epsilon))});
+  const Part root = root_mean_square(c, x, axis, epsilon);
   return c("Mul", {c.cast(c("Div", {x, root}), scale.dtype), scale});
 }
 

@@ -36,19 +36,32 @@ Shapes layer_norm_shapes(const OpContext& op) {
   return result;
 }
 
+/// Before opset 14, more outputs than one mean training, and the batch's own statistics are the
+/// last two. With `spatial` 0, every element of an image has its own.
 Shapes batch_norm_shapes(const OpContext& op) {
-  if (op.output_count > (op.attrs().flag("training_mode") ? 3 : 1)) {
+  if (op.output_count > (op.opset < 14 ? 5 : op.attrs().flag("training_mode") ? 3 : 1)) {
     throw unsupported("expected one output, or up to three with training_mode; found {}",
                       op.output_count);
   }
-  op.expect_rank(0, 2);
+  op.expect_rank(0, 1);
+  const bool spatial = op.attrs().flag("spatial", true) || op.rank(1) <= 1;
+  const Shape terms = op.rank(0) == 1 ? Shape{1}
+                      : spatial       ? Shape{op.shape(0)[1]}
+                                      : Shape(op.shape(0).begin() + 1, op.shape(0).end());
   for (int input = 1; input < op.input_count(); ++input) {
-    if (op.shape(input) != Shape{op.shape(0)[1]}) {
-      throw invalid("input '{}' has shape {}; expected [{}], a value for each channel",
-                    op.node->inputs[input], op.shape(input), op.shape(0)[1]);
+    if (op.shape(input) != terms) {
+      throw invalid("input '{}' has shape {}; expected {}, a value for each {}",
+                    op.node->inputs[input], op.shape(input), terms,
+                    spatial ? "channel" : "element of an image");
     }
   }
-  return {op.shape(0), op.shape(1), op.shape(1)};
+  return {op.shape(0), terms, terms, terms, terms};
+}
+
+DTypes batch_norm_dtypes(const TypeContext& op) {
+  DTypes dtypes(op.output_count, op.dtype(3));
+  dtypes[0] = op.dtype(0);
+  return dtypes;
 }
 
 template <int64_t kEach>
@@ -66,7 +79,9 @@ std::vector<bool> reduced_axes(const OpContext& op) {
     all[0] = all[1] = false;
   }
   const Ints axes = op.ints("axes", 1).value_or(Ints{});
-  return axes.empty() ? all : axis_mask(axes, op.rank(0));
+  if (!axes.empty()) all.assign(op.rank(0), false);
+  for (const int64_t axis : axes) all[normalize_axis(axis, op.rank(0))] = true;  // It may repeat.
+  return all;
 }
 
 AxisSplit split_at(const Shape& shape, int axis) {
@@ -108,6 +123,13 @@ void define_reduction_ops(OpDefs& ops) {
                            normalize_axis(op.ints(1)[0], op.rank(0));
                            return same_shape(op);
                          }});
+  add("LogCumSumExp", {.signature = "X:T -> Y:T",
+                       .types = kFloats,
+                       .attrs = "axis?:int",
+                       .shapes = [](const OpContext& op) {
+                         op.axis(0);
+                         return same_shape(op);
+                       }});
   add("Softmax LogSoftmax", {.signature = "input:T -> output:T",
                              .types = kFloats,
                              .attrs = "axis?:int",
@@ -124,10 +146,11 @@ void define_reduction_ops(OpDefs& ops) {
        .shapes = layer_norm_shapes,
        .flops = flops_for_each<8>});
   add("BatchNormalization",
-      {.signature = "X:T scale:float B:float mean:float var:float -> Y:T running?*:T",
+      {.signature = "X:T scale:float B:float mean:float var:float -> Y:T statistics?*:any",
        .types = kFloats,
        .attrs = "epsilon?:float momentum?:float spatial?:int training_mode?:int",
        .shapes = batch_norm_shapes,
+       .dtypes = batch_norm_dtypes,
        .flops = flops_for_each<2>});
 }
 

@@ -83,8 +83,9 @@ std::vector<Scaling> scalings(const OpContext& op) {
     each.output =
         sizes.empty()
             ? static_cast<int64_t>(each.input < 1 << 20 ? static_cast<float>(exact) : exact)
-        : policy == 0 ? sizes[i]
-                      : std::llround(exact);
+        : policy == 0
+            ? sizes[i]
+            : std::llround(static_cast<float>(each.scale) * static_cast<float>(each.input));
     if (each.input == 0 && each.output > 0)
       throw invalid("axis {} is empty; expected elements to resize", axes[i]);
     if (roi.empty()) continue;
@@ -94,21 +95,30 @@ std::vector<Scaling> scalings(const OpContext& op) {
   return all;
 }
 
-double source_of(const Scaling& s, Mapping mapping, int64_t position) {
-  const auto x = static_cast<double>(position);
-  const auto last = static_cast<double>(s.input - 1);
-  const double width = s.scale * static_cast<double>(s.input);
-  const double centre = (x + 0.5) / s.scale - 0.5;
+/// Where in the input an output position lies, worked out in this precision.
+template <class Real>
+Real source_of(const Scaling& s, Mapping mapping, int64_t position) {
+  constexpr Real kHalf = 0.5;
+  const auto x = static_cast<Real>(position);
+  const auto scale = static_cast<Real>(s.scale);
+  const auto input = static_cast<Real>(s.input);
+  const auto output = static_cast<Real>(s.output);
+  const Real centre = (x + kHalf) / scale;
   switch (mapping) {
-    case kHalfPixel: return centre;
-    case kSymmetric: return centre + (last + 1) / 2 * (1 - static_cast<double>(s.output) / width);
-    case kPyTorch: return s.output > 1 ? centre : 0;
-    case kCorners: return s.output > 1 ? x * last / (width - 1) : 0;
-    case kAsymmetric: return x / s.scale;
-    case kForNearest: return centre + 0.5;
+    case kHalfPixel: return centre - kHalf;
+    case kSymmetric:
+      return static_cast<Real>(input / 2 * (1 - output / (scale * input)) + (x + 0.5) / scale -
+                               0.5);
+    case kPyTorch: return s.output > 1 ? centre - kHalf : 0;
+    case kCorners: return s.output > 1 ? x * (input - 1) / (output - 1) : 0;
+    case kAsymmetric: return x / scale;
+    case kForNearest: return centre;
     case kCrop: break;
   }
-  return last * (s.roi_begin + (s.roi_end - s.roi_begin) * (s.output > 1 ? x / (width - 1) : 0.5));
+  const auto begin = static_cast<Real>(s.roi_begin);
+  const auto end = static_cast<Real>(s.roi_end);
+  return s.output > 1 ? begin * (input - 1) + x * (end - begin) * (input - 1) / (output - 1)
+                      : (begin + end) / 2 * (input - 1);
 }
 
 class Sampler {
@@ -125,15 +135,21 @@ class Sampler {
         excludes_(op.attrs().flag("exclude_outside")) {}
 
   std::vector<ResizeAxis::Tap> taps(int64_t position) const {
-    double x = source_of(s_, mapping_, position);
-    if (mapping_ == kCrop && !(x >= 0 && x <= static_cast<double>(s_.input - 1))) return {};
-    // A tie must not depend on how the scale was rounded.
-    if (const double half = std::round(2 * x) / 2; std::abs(x - half) < 1e-9) x = half;
+    double x = source_of<double>(s_, mapping_, position);
+    // Where the result jumps, float32 decides, as in ONNX Runtime: a scale of 0.2 is a little more
+    // than a fifth, but takes every fifth element. Beyond 2^22 it no longer holds the quarters.
+    const double coarse =
+        std::max(s_.input, s_.output) > 1 << 22 ? x : source_of<float>(s_, mapping_, position);
+    if (mapping_ == kCrop && !(coarse >= 0 && coarse <= static_cast<double>(s_.input - 1)))
+      return {};
     if (mode_ == kNearest) {
-      const std::array nearest{std::ceil(x - 0.5), std::floor(x + 0.5), std::floor(x),
-                               std::ceil(x)};
+      constexpr double kTie = 1e-6;  // How near a half ONNX Runtime takes for one.
+      const std::array nearest{std::ceil(coarse - 0.5 - kTie), std::floor(coarse + 0.5 + kTie),
+                               std::floor(coarse), std::ceil(coarse)};
       return {{inside(static_cast<int64_t>(nearest[rounding_])), 1}};
     }
+    // An element that is hit must not take a trace of its neighbour, which may be infinite.
+    if (std::abs(x - std::round(x)) < 1e-9) x = std::round(x);
     const double reach = (mode_ == kLinear ? 1 : 2) / spread_;
     std::vector<ResizeAxis::Tap> list;
     double total = 0;
@@ -220,6 +236,15 @@ Shapes roi_align_shapes(const OpContext& op) {
            op.attrs().integer("output_width", 1)}};
 }
 
+Shapes roi_pool_shapes(const OpContext& op) {
+  op.expect_rank(0, 4, 4);
+  op.expect_rank(1, 2, 2);
+  op.expect_shape(1, {op.shape(1)[0], 5});
+  const Ints bins = op.attrs().integers("pooled_shape");
+  if (bins.size() != 2) throw invalid("attribute 'pooled_shape': expected 2 sizes, found {}", bins);
+  return {{op.shape(1)[0], op.shape(0)[1], bins[0], bins[1]}};
+}
+
 }  // namespace
 
 double cubic_weight(double x, double a) {
@@ -230,7 +255,12 @@ double cubic_weight(double x, double a) {
 std::vector<ResizeAxis> resize_axes(const OpContext& op) {
   const std::vector<Scaling> all = scalings(op);
   std::vector<ResizeAxis> changed;
+  // As in ONNX Runtime, a tensor that keeps its shape is copied, even at a scale such as 1.1.
+  const bool crops = mapping_of(op) == kCrop;
+  const auto keeps_size = [](const Scaling& each) { return each.output == each.input; };
+  if (!crops && std::all_of(all.begin(), all.end(), keeps_size)) return changed;
   for (int axis = 0; axis < op.rank(0); ++axis) {
+    if (!crops && all[axis].scale == 1) continue;
     const Sampler sampler(op, all[axis]);
     ResizeAxis next{axis, {}};
     bool same = all[axis].output == all[axis].input;
@@ -259,6 +289,8 @@ void define_sampling_ops(OpDefs& ops) {
       "coordinate_transformation_mode?:string mode?:string output_height?:int output_width?:int "
       "sampling_ratio?:int spatial_scale?:float",
       roi_align_shapes)
+      .types = kFloats;
+  add("MaxRoiPool", "X:T rois:T -> Y:T", "pooled_shape:ints spatial_scale?:float", roi_pool_shapes)
       .types = kFloats;
 }
 

@@ -1,4 +1,4 @@
-// Fourier transforms, their windows and filters, and noise.
+// Fourier transforms, and their windows and filters.
 #include "graph/composite.h"
 #include "graph/ops/definitions.h"
 #include "runtime/errors.h"
@@ -44,21 +44,6 @@ DTypes output_datatype(const TypeContext& op) {
   return {op.attrs.has("output_datatype") ? op.attrs.dtype("output_datatype") : DType::kFloat32};
 }
 
-void define_random_ops(OpDefs& ops) {
-  const auto add = adder(ops, kAnyType);
-  const std::string common = "dtype?:dtype seed?:float ";
-  for (const std::string kind : {"Normal", "Uniform"}) {
-    const std::string attrs =
-        common + (kind == "Normal" ? "mean?:float scale?:float" : "low?:float high?:float");
-    add("Random" + kind + "Like", "input:any -> output:any", attrs, same_shape).dtypes =
-        stated_or_first_dtype;
-    add("Random" + kind, "-> output:any", attrs + " shape:ints", [](const OpContext& op) {
-      return Shapes{op.attrs().integers("shape")};
-    }).dtypes = stated_or_first_dtype;
-  }
-  add("Bernoulli", "input:float -> output:any", common, same_shape).dtypes = stated_or_first_dtype;
-}
-
 }  // namespace
 
 Fourier fourier(const OpContext& op) {
@@ -97,7 +82,6 @@ void define_signal_ops(OpDefs& ops) {
         return Shapes{{whole(op, 1, 0) / 2 + 1, whole(op, 0, 0)}};
       })
       .dtypes = output_datatype;
-  define_random_ops(ops);
 }
 
 }  // namespace opscope

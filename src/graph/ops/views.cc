@@ -41,7 +41,9 @@ Shapes flatten_shapes(const OpContext& op) {
 
 Shapes squeeze_shapes(const OpContext& op) {
   const Ints axes = op.ints("axes", 1).value_or(Ints{});
-  const std::vector<bool> listed = axis_mask(axes, op.rank(0));
+  std::vector<bool> listed(op.rank(0));
+  for (const int64_t axis : axes)
+    listed[normalize_axis(axis, op.rank(0))] = true;  // It may repeat.
   Shape result;
   for (int axis = 0; axis < op.rank(0); ++axis) {
     const int64_t size = op.shape(0)[axis];
@@ -184,7 +186,9 @@ void define_view_ops(OpDefs& ops) {
                    .view = view,
                    .flops = no_flops});
   };
-  add("Identity", "input:T -> output:T", "", same_shape, reshaped_view);
+  // ONNX Runtime writes the last two around the nodes that a GPU leaves to the CPU.
+  for (const char* name : {"Identity", "MemcpyFromHost", "MemcpyToHost"})
+    add(name, "input:T -> output:T", "", same_shape, reshaped_view);
   add("Reshape", "data:T shape!:index -> reshaped:T", "allowzero?:int", reshape_shapes,
       reshaped_view);
   add("Flatten", "input:T -> output:T", "axis?:int", flatten_shapes, reshaped_view);
@@ -193,6 +197,8 @@ void define_view_ops(OpDefs& ops) {
       reshaped_view);
   add("Slice", "data:T starts?!:index ends?!:index axes?!:index steps?!:index -> output:T",
       "starts?:ints ends?:ints axes?:ints", slice_shapes, slice_view);
+  add("DynamicSlice", "data:T starts!:index ends!:index axes?!:index -> output:T", "", slice_shapes,
+      slice_view);
   add("Split", "input:T split?!:index -> outputs*:T", "axis?:int split?:ints num_outputs?:int",
       split_shapes, split_view);
   add(

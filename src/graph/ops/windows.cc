@@ -22,6 +22,10 @@ Ints list_attribute(const OpContext& op, const char* name, std::size_t count, in
 
 Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
 
+bool is_pool(const OpContext& op) {
+  return op.node->domain.empty() && lower_case(op.node->op).ends_with("pool");
+}
+
 int auto_pad_of(const OpContext& op) {
   return op.attrs().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
@@ -128,10 +132,10 @@ Shapes transposed_shapes(const OpContext& op) {
 Shapes unpool_shapes(const OpContext& op) {
   op.expect_rank(0, 3);
   op.expect_shape(1, op.shape(0));
-  const Shape least = unpool_window(op).input;
-  const Shape stated = op.has(2) ? op.ints(2) : with_channels(op, op.shape(0)[1], least);
-  if (rank_of(stated) != op.rank(0) || stated != with_channels(op, op.shape(0)[1], spatial(stated)))
-    throw invalid("expected an output shape with the input's batch and channels, found {}", stated);
+  if (!op.has(2)) return {with_channels(op, op.shape(0)[1], unpool_window(op).input)};
+  const Shape stated = op.ints(2);
+  if (rank_of(stated) != op.rank(0))
+    throw invalid("expected an output shape of {}, found {}", count_of(op.rank(0), "size"), stated);
   return {stated};
 }
 
@@ -182,7 +186,8 @@ Window make_window(const OpContext& op, Shape input, Ints kernel) {
       after = total - before;
     }
     const int64_t room = size + before + after - extent;
-    int64_t count = room < 0 ? 0 : room / stride + 1;
+    // ONNX's shape inference rounds towards zero, so one window of a pool may overhang the input.
+    int64_t count = room < 0 && (size == 0 || !is_pool(op)) ? 0 : room / stride + 1;
     if (op.attrs().flag("ceil_mode") && auto_pad == kExplicit) {
       count = ceil_div(room, stride) + 1;
       if ((count - 1) * stride >= size + before) --count;  // No window starts in the end padding.

@@ -62,7 +62,7 @@ KernelOrReason prepare_binary(const KernelRequest& request) {
 KernelOrReason prepare_batch_norm(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const std::optional<ChannelAffine> known = batch_norm_affine(request, nullptr);
-  if (!known) return decline("needs constant statistics");
+  if (!known) return decline("needs constant statistics for each channel");
   Kernel kernel = following_input(request);
   for (int i = 1; i < request.input_count(); ++i) kernel.input(i).packed = true;
   const Shape& shape = request.shape(0);

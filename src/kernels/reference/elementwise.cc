@@ -101,6 +101,13 @@ T remainder(T a, T b, bool truncated) {
   return !truncated && rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
 }
 
+/// The parity of an integer exponent decides the sign, and a double may not hold it.
+double real_power(double base, const Elements& exponents, int64_t at) {
+  if (is_float(exponents.dtype) || !std::signbit(base)) return std::pow(base, exponents.get(at));
+  const double magnitude = std::pow(-base, exponents.get(at));
+  return exponents.get<std::uint64_t>(at) % 2 == 0 ? magnitude : -magnitude;
+}
+
 void run_pow(const ReferenceCall& call) {
   const Elements base = call.in(0);
   const Elements exponent = call.in(1);
@@ -108,9 +115,11 @@ void run_pow(const ReferenceCall& call) {
   int64_t next = 0;
   StridedLoop<2>(y.shape, {base.strides_as(y.shape), exponent.strides_as(y.shape)})
       .for_each([&](const auto& at) {
-        if (is_float(base.dtype) || is_float(exponent.dtype) || exponent.get(at[1]) < 0) {
-          return y.set(next++, std::pow(base.get(at[0]), exponent.get(at[1])));
-        }
+        const double real = real_power(base.get(at[0]), exponent, at[1]);
+        const double times = exponent.get(at[1]);
+        const bool whole = !is_float(exponent.dtype) ||
+                           (times == std::floor(times) && times < 64 && std::abs(real) < 0x1p63);
+        if (is_float(base.dtype) || times < 0 || !whole) return y.set(next++, real);
         std::uint64_t result = 1;
         auto square = base.get<std::uint64_t>(at[0]);
         for (auto bits = exponent.get<std::uint64_t>(at[1]); bits > 0; bits >>= 1) {
@@ -119,6 +128,20 @@ void run_pow(const ReferenceCall& call) {
         }
         y.set(next++, result);
       });
+}
+
+void run_shrink(const ReferenceCall& call) {
+  const double bias = call.attrs().real("bias");
+  const double limit = call.attrs().real("lambd", 0.5F);
+  const auto shrink = [&]<class T>(T) {
+    const auto step = load_element<Wrapping<T>>(DType::kFloat64, &bias, 0);
+    map_elements<T>(call, [&](T x) {
+      const auto real = static_cast<double>(x);
+      return static_cast<T>(real < -limit ? x + step : real > limit ? x - step : 0);
+    });
+  };
+  // With a whole bias, integers stay exact.
+  bias == std::floor(bias) ? with_wide_type(call.op.dtype(0), shrink) : shrink(double{});
 }
 
 void run_clip(const ReferenceCall& call) {
@@ -207,13 +230,7 @@ void add_real_functions(ReferenceKernels& kernels) {
     map_elements<double>(call,
                          [&](double x) { return gamma * (x < 0 ? alpha * std::expm1(x) : x); });
   };
-  kernels["Shrink"] = [](const ReferenceCall& call) {
-    const double bias = call.attrs().real("bias");
-    const double limit = call.attrs().real("lambd", 0.5F);
-    map_elements<double>(call, [&](double x) {
-      return x < -limit ? x + bias : x > limit ? x - bias : 0;
-    });
-  };
+  kernels["Shrink"] = run_shrink;
   kernels["IsInf"] = [](const ReferenceCall& call) {
     const bool negative = call.attrs().flag("detect_negative", true);
     const bool positive = call.attrs().flag("detect_positive", true);
@@ -288,11 +305,6 @@ void add_elementwise_references(ReferenceKernels& kernels) {
 
   kernels["Where"] = run_where;
   kernels["Cast"] = kernels["CastLike"] = run_cast;
-  kernels["Dropout"] = [](const ReferenceCall& call) {
-    run_cast(call);
-    const Elements mask = call.out(1);
-    for (int64_t i = 0, count = mask.count(); i < count; ++i) mask.set(i, int64_t{1});
-  };
 }
 
 }  // namespace opscope

@@ -10,12 +10,34 @@
 namespace opscope {
 namespace {
 
+/// Each element that gets updates becomes the mean of them and itself. An integer is rounded down.
+template <class T, class Place>
+void scatter_mean(const ReferenceCall& call, const Place& place) {
+  using Sum = std::conditional_t<std::is_integral_v<T>, WideSum, T>;
+  const std::vector<T> data = call.in(0).all<T>();
+  std::vector<Sum> sums(data.begin(), data.end());
+  Ints counts(data.size(), 1);
+  place([&](int64_t to, int64_t from, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      sums[to + i] += call.in(2).get<T>(from + i);
+      ++counts[to + i];
+    }
+  });
+  for (int64_t i = 0; i < std::ssize(sums); ++i) {
+    Sum mean = sums[i] / static_cast<Sum>(counts[i]);
+    if constexpr (std::is_integral_v<T>) mean -= sums[i] % counts[i] < 0 ? 1 : 0;
+    call.out().set(i, static_cast<T>(mean));
+  }
+}
+
 /// Starts the output as the data. `place(put)` then calls `put(to, from, length)` for the updates.
 template <class Place>
 void scatter(const ReferenceCall& call, const Place& place) {
   const Elements y = call.out();
   const Elements updates = call.in(2);
   const Reduction reduction = scatter_reduction(call.op);
+  if (reduction == Reduction::kMean)
+    return with_wide_type(y.dtype, [&]<class T>(T) { scatter_mean<T>(call, place); });
   y.copy(0, call.in(0), 0, y.count());
   place([&](int64_t to, int64_t from, int64_t length) {
     if (reduction == Reduction::kReplace) return y.copy(to, updates, from, length);
@@ -55,7 +77,7 @@ void run_scatter_nd(const ReferenceCall& call) {
   const auto parts = static_cast<int>(indices.shape.back());
   const int64_t length = product(shape, parts, rank_of(shape));
   scatter(call, [&](const auto& put) {
-    for (int64_t i = 0, count = indices.count() / parts; i < count; ++i) {
+    for (int64_t i = 0, count = call.in(2).count() / length; i < count; ++i) {
       int64_t slice = 0;
       for (int part = 0; part < parts; ++part)
         slice = slice * shape[part] +

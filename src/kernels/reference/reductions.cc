@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "graph/ops/definitions.h"
+#include "kernels/log_softmax.h"
 #include "kernels/reference/reference.h"
 
 namespace opscope {
@@ -25,18 +26,41 @@ void for_each_group(const ReferenceCall& call, const Reduce& reduce) {
   });
 }
 
-/// The sum of `term` over the group, passed through `finish(sum, count)`.
-template <class Term, class Finish>
-ReferenceKernel summing(Term term, Finish finish) {
+/// The sum of `term` over the group.
+template <class Term>
+ReferenceKernel summing(Term term) {
   return [=](const ReferenceCall& call) {
     with_wide_type(call.op.dtype(0), [&]<class T>(T) {
       for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
         Wrapping<T> sum = 0;
         for (const T value : values) sum += term(value);
-        call.out().set(index, finish(static_cast<T>(sum), static_cast<double>(values.size())));
+        call.out().set(index, sum);
       });
     });
   };
+}
+
+/// A function of such a sum, which must not wrap even for integers.
+ReferenceKernel real_sum(double (*term)(double), double (*finish)(double)) {
+  return [=](const ReferenceCall& call) {
+    for_each_group<double>(call, [&](int64_t index, const std::vector<double>& values) {
+      double sum = 0;
+      for (const double value : values) sum += term(value);
+      call.out().set(index, finish(sum));
+    });
+  };
+}
+
+void run_mean(const ReferenceCall& call) {
+  with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+    using Sum = std::conditional_t<std::is_integral_v<T>, WideSum, T>;
+    for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
+      if (values.empty()) return call.out().set<double>(index, NAN);
+      Sum sum = 0;
+      for (const T value : values) sum += value;
+      call.out().set(index, static_cast<T>(sum / static_cast<Sum>(values.size())));
+    });
+  });
 }
 
 void run_product(const ReferenceCall& call) {
@@ -113,20 +137,35 @@ void run_cumulative(const ReferenceCall& call) {
   });
 }
 
+void run_log_cumulative(const ReferenceCall& call) {
+  const AxisSplit line = split_at(call.op.shape(0), call.op.axis(0));
+  for_each_line(line, [&](int64_t first) {
+    double total = -INFINITY;
+    for (int64_t at = first; at < first + line.size * line.inner; at += line.inner) {
+      const double x = call.in(0).get(at);
+      const double gap = x == total ? 0 : std::abs(x - total);  // Equal infinities have none.
+      total = std::max(x, total) + std::log1p(std::exp(-gap));
+      call.out().set(at, total);
+    }
+  });
+}
+
 void run_softmax(const ReferenceCall& call) {
   const Elements x = call.in(0);
   const AxisSplit line = softmax_split(call.op);
-  const bool logarithm = call.op.op == "LogSoftmax";
   for_each_line(line, [&](int64_t first) {
+    if (call.op.op == "LogSoftmax") {
+      return log_softmax(
+          line.size, [&](int64_t i) { return x.get(first + i * line.inner); },
+          [&](int64_t i, double value) { call.out().set(first + i * line.inner, value); });
+    }
     const int64_t end = first + line.size * line.inner;
     double largest = -INFINITY;
     for (int64_t at = first; at < end; at += line.inner) largest = std::fmax(largest, x.get(at));
     double sum = 0;
     for (int64_t at = first; at < end; at += line.inner) sum += std::exp(x.get(at) - largest);
-    for (int64_t at = first; at < end; at += line.inner) {
-      const double shifted = x.get(at) - largest;
-      call.out().set(at, logarithm ? shifted - std::log(sum) : std::exp(shifted) / sum);
-    }
+    for (int64_t at = first; at < end; at += line.inner)
+      call.out().set(at, std::exp(x.get(at) - largest) / sum);
   });
 }
 
@@ -166,13 +205,15 @@ void run_layer_norm(const ReferenceCall& call) {
 
 void run_batch_norm(const ReferenceCall& call) {
   const Elements x = call.in(0);
-  const AxisSplit split = split_at(x.shape, 1);
+  const AxisSplit split{
+      x.shape[0], call.in(1).count(),
+      product(x.shape, std::min(1 + call.op.rank(1), call.op.rank(0)), call.op.rank(0))};
   const double epsilon = call.attrs().real("epsilon", 1e-5F);
   const auto channel = [&](int64_t i) { return i / split.inner % split.size; };
   const int64_t count = x.count();
   std::array statistics{call.in(3).all(), call.in(4).all()};
   auto& [mean, variance] = statistics;
-  if (call.attrs().flag("training_mode")) {
+  if (call.attrs().flag("training_mode") || call.op.output_count > 1) {
     const auto each = static_cast<double>(split.outer * split.inner);
     mean = variance = std::vector<double>(split.size);
     for (int64_t i = 0; i < count; ++i) mean[channel(i)] += x.get(i) / each;
@@ -186,9 +227,13 @@ void run_batch_norm(const ReferenceCall& call) {
   }
   const double momentum = call.attrs().real("momentum", 0.9F);
   for (int output = 1; output < call.op.output_count; ++output) {
-    for (int64_t c = 0; c < split.size; ++c)
-      call.out(output).set(
-          c, std::lerp(statistics[output - 1][c], call.in(2 + output).get(c), momentum));
+    for (int64_t c = 0; c < split.size; ++c) {
+      const double own = statistics[(output - 1) % 2][c];
+      // ONNX Runtime saves the inverse deviation as the last output, like cuDNN.
+      call.out(output).set(c, output < 3    ? std::lerp(own, call.in(2 + output).get(c), momentum)
+                              : output == 3 ? own
+                                            : 1 / std::sqrt(own + epsilon));
+    }
   }
 }
 
@@ -200,14 +245,12 @@ void add_reduction_references(ReferenceKernels& kernels) {
   const auto magnitude = []<class T>(T value) {
     return value > 0 ? Wrapping<T>(value) : 0 - Wrapping<T>(value);
   };
-  const auto total = [](auto sum, double) { return sum; };
-  kernels["ReduceSum"] = summing(itself, total);
-  kernels["ReduceSumSquare"] = summing(square, total);
-  kernels["ReduceL1"] = summing(magnitude, total);
-  kernels["ReduceL2"] = summing(square, [](auto sum, double) { return std::sqrt(sum); });
-  kernels["ReduceMean"] = kernels["GlobalAveragePool"] =
-      summing(itself, [](auto sum, double count) { return static_cast<double>(sum) / count; });
-  kernels["ReduceLogSum"] = summing(itself, [](auto sum, double) { return std::log(sum); });
+  kernels["ReduceSum"] = summing(itself);
+  kernels["ReduceSumSquare"] = summing(square);
+  kernels["ReduceL1"] = summing(magnitude);
+  kernels["ReduceL2"] = real_sum(square, [](double sum) { return std::sqrt(sum); });
+  kernels["ReduceMean"] = kernels["GlobalAveragePool"] = run_mean;
+  kernels["ReduceLogSum"] = real_sum(itself, [](double sum) { return std::log(sum); });
   kernels["ReduceLogSumExp"] = run_log_sum_exp;
   kernels["ReduceProd"] = run_product;
   kernels["ReduceMax"] = kernels["GlobalMaxPool"] = extreme(true, false);
@@ -215,6 +258,7 @@ void add_reduction_references(ReferenceKernels& kernels) {
   kernels["ArgMax"] = extreme(true, true);
   kernels["ArgMin"] = extreme(false, true);
   kernels["CumSum"] = kernels["CumProd"] = run_cumulative;
+  kernels["LogCumSumExp"] = run_log_cumulative;
   kernels["Softmax"] = kernels["LogSoftmax"] = run_softmax;
   kernels["LayerNormalization"] = run_layer_norm;
   kernels["BatchNormalization"] = run_batch_norm;

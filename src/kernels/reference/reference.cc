@@ -23,6 +23,8 @@ const ReferenceKernel& find_reference(const KernelRequest& request) {
     add_recurrent_references(all);
     add_quantized_references(all);
     add_fixed_point_references(all);
+    add_random_references(all);
+    add_packed_references(all);
     return all;
   }();
   static const ReferenceKernel custom = run_custom_op;

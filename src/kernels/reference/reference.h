@@ -75,6 +75,8 @@ void add_signal_references(ReferenceKernels& kernels);
 void add_recurrent_references(ReferenceKernels& kernels);
 void add_quantized_references(ReferenceKernels& kernels);
 void add_fixed_point_references(ReferenceKernels& kernels);
+void add_random_references(ReferenceKernels& kernels);
+void add_packed_references(ReferenceKernels& kernels);
 
 void run_custom_op(const ReferenceCall& call);
 
@@ -94,5 +96,8 @@ inline void advance(Ints& position, const Shape& shape) {
 /// Integer arithmetic wraps, as on every device, and is not undefined.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+
+/// Holds the sum of any tensor's integers.
+__extension__ using WideSum = __int128;
 
 }  // namespace opscope

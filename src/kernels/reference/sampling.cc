@@ -32,16 +32,31 @@ double sample(const Elements& x, int64_t outer, const std::vector<const Taps*>& 
   return sum;
 }
 
-double sample(const Elements& x, int64_t plane, const std::vector<Taps>& taps) {
+std::vector<const Taps*> pointers_to(const std::vector<Taps>& taps) {
   std::vector<const Taps*> each(taps.size());
   for (std::size_t i = 0; i < taps.size(); ++i) each[i] = &taps[i];
-  return sample(x, plane, each);
+  return each;
+}
+
+/// Copies the element, if the taps just pick one, so that a 64-bit integer stays exact.
+bool copy_if_picked(const ReferenceCall& call, int64_t to, int64_t from,
+                    const std::vector<const Taps*>& taps) {
+  const Shape& shape = call.op.shape(0);
+  for (std::size_t axis = 0; axis < taps.size(); ++axis) {
+    if (taps[axis]->size() != 1 || taps[axis]->front().weight != 1) return false;
+    from = from * shape[shape.size() - taps.size() + axis] + taps[axis]->front().input;
+  }
+  call.out().copy(to, call.in(0), from);
+  return true;
 }
 
 void run_resize(const ReferenceCall& call) {
   const Elements y = call.out();
   const std::vector<ResizeAxis> axes = resize_axes(call.op);
   const double outside = call.attrs().real("extrapolation_value");
+  // ONNX Runtime's plain linear mode drops an integer's fraction.
+  const bool truncates =
+      !is_float(y.dtype) && call.attrs().text("mode") != "cubic" && !call.attrs().flag("antialias");
   Ints position(y.shape.size());
   std::vector<Taps> same(y.shape.size(), {{0, 1}});
   std::vector<const Taps*> taps(y.shape.size());
@@ -51,9 +66,12 @@ void run_resize(const ReferenceCall& call) {
       taps[axis] = &same[axis];
     }
     for (const ResizeAxis& each : axes) taps[each.axis] = &each.taps[position[each.axis]];
+    if (copy_if_picked(call, i, 0, taps)) continue;
     const bool inside =
         std::none_of(taps.begin(), taps.end(), [](const Taps* list) { return list->empty(); });
-    set_sample(y, i, inside ? sample(call.in(0), 0, taps) : outside);
+    const double value = inside ? sample(call.in(0), 0, taps) : outside;
+    // A whole number may have come out a rounding error short.
+    set_sample(y, i, truncates ? std::trunc(value * (1 + 1e-12)) : value);
   }
 }
 
@@ -111,12 +129,15 @@ void run_grid_sample(const ReferenceCall& call) {
   const int rank = rank_of(x.shape) - 2;
   const int64_t points = product(call.out().shape, 2, rank + 2);
   std::vector<Taps> taps(rank);
+  const std::vector<const Taps*> each = pointers_to(taps);
   for (int64_t point = 0; point < x.shape[0] * points; ++point) {
     for (int axis = 0; axis < rank; ++axis)  // The grid lists the innermost axis first.
       taps[axis] = sampler.taps(call.in(1).get((point + 1) * rank - 1 - axis), x.shape[2 + axis]);
     for (int64_t c = 0; c < x.shape[1]; ++c) {
       const int64_t plane = point / points * x.shape[1] + c;
-      set_sample(call.out(), plane * points + point % points, sample(x, plane, taps));
+      const int64_t to = plane * points + point % points;
+      if (!copy_if_picked(call, to, plane, each))
+        set_sample(call.out(), to, sample(x, plane, each));
     }
   }
 }
@@ -187,6 +208,43 @@ void run_roi_align(const ReferenceCall& call) {
   }
 }
 
+/// The elements from `first` up to `second` that a bin of MaxRoiPool covers along one axis. As in
+/// Caffe, where the op is from, the corners are rounded and the edges are worked out in float32.
+std::pair<int64_t, int64_t> bin_range(const ReferenceCall& call, int64_t region, int axis,
+                                      int64_t bin) {
+  const auto corner = [&](int which) {
+    const auto given = static_cast<float>(call.in(1).get(5 * region + 2 + 2 * which - axis));
+    if (!std::isfinite(given)) throw invalid("region {}: expected finite corners", region);
+    return std::round(given * call.attrs().real("spatial_scale", 1));
+  };
+  const float step =
+      std::max(corner(1) - corner(0) + 1, 1.F) / static_cast<float>(call.out().shape[2 + axis]);
+  const auto inside = [&](float offset) {
+    const auto size = static_cast<double>(call.op.shape(0)[2 + axis]);
+    return static_cast<int64_t>(std::fmin(std::fmax(corner(0) + offset, 0), size));
+  };
+  return {inside(std::floor(static_cast<float>(bin) * step)),
+          inside(std::ceil(static_cast<float>(bin + 1) * step))};
+}
+
+void run_roi_pool(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const Elements y = call.out();
+  Ints at(4);
+  for (int64_t i = 0, count = y.count(); i < count; ++i, advance(at, y.shape)) {
+    const int64_t image = checked_index(call.in(1).get<int64_t>(5 * at[0]), x.shape[0]);
+    const auto [top, bottom] = bin_range(call, at[0], 0, at[2]);
+    const auto [left, right] = bin_range(call, at[0], 1, at[3]);
+    double largest = top < bottom && left < right ? -INFINITY : 0;
+    for (int64_t row = top; row < bottom; ++row) {
+      const int64_t first = ((image * x.shape[1] + at[1]) * x.shape[2] + row) * x.shape[3];
+      for (int64_t column = left; column < right; ++column)
+        largest = std::max(largest, x.get(first + column), sorts_before<double>);
+    }
+    y.set(i, largest);
+  }
+}
+
 void run_deform_conv(const ReferenceCall& call) {
   const Window w = conv_window(call.op);
   const Elements x = call.in(0);
@@ -199,6 +257,7 @@ void run_deform_conv(const ReferenceCall& call) {
   const int64_t depth = call.op.shape(1)[1] * taps;
   std::vector<double> patch(x.shape[1] * taps);
   std::vector<Taps> around(w.rank());
+  const std::vector<const Taps*> each = pointers_to(around);
   for (int64_t point = 0; point < x.shape[0] * points; ++point) {
     const int64_t image = point / points;
     const Shape output = position_of(point % points, w.output);
@@ -211,7 +270,7 @@ void run_deform_conv(const ReferenceCall& call) {
         const double offset = call.in(2).get((shift * w.rank() + axis) * points + point % points);
         around[axis] = linear_taps(static_cast<double>(at) + offset, w.input[axis]);
       }
-      patch[i] = sample(x, image * x.shape[1] + i / taps, around) *
+      patch[i] = sample(x, image * x.shape[1] + i / taps, each) *
                  (call.op.has(4) ? call.in(4).get(shift * points + point % points) : 1);
     }
     for (int64_t f = 0; f < filters; ++f) {
@@ -229,6 +288,7 @@ void add_sampling_references(ReferenceKernels& kernels) {
   kernels["Resize"] = kernels["Upsample"] = run_resize;
   kernels["GridSample"] = run_grid_sample;
   kernels["RoiAlign"] = run_roi_align;
+  kernels["MaxRoiPool"] = run_roi_pool;
   kernels["DeformConv"] = run_deform_conv;
 }
 

@@ -1,11 +1,9 @@
-#include <bit>
 #include <cmath>
 #include <complex>
 #include <numbers>
 
 #include "graph/ops/definitions.h"
 #include "kernels/reference/reference.h"
-#include "runtime/random.h"
 
 namespace opscope {
 namespace {
@@ -97,17 +95,6 @@ void run_mel_weights(const ReferenceCall& call) {
   }
 }
 
-/// Every run draws the same numbers, so that a run can be looked into.
-ReferenceKernel noise(double (*draw)(Random&, const ReferenceCall&, int64_t)) {
-  return [=](const ReferenceCall& call) {
-    const bool seeded = call.attrs().has("seed");
-    Random random(std::bit_cast<std::uint32_t>(call.attrs().real("seed")),
-                  seeded ? "" : call.op.node->outputs[0]);
-    const Elements y = call.out();
-    for (int64_t i = 0, count = y.count(); i < count; ++i) y.set(i, draw(random, call, i));
-  };
-}
-
 }  // namespace
 
 void add_signal_references(ReferenceKernels& kernels) {
@@ -116,18 +103,6 @@ void add_signal_references(ReferenceKernels& kernels) {
   kernels["HammingWindow"] = cosine_window(25.0 / 46, 21.0 / 46, 0);
   kernels["BlackmanWindow"] = cosine_window(0.42, 0.5, 0.08);
   kernels["MelWeightMatrix"] = run_mel_weights;
-  kernels["RandomNormal"] = kernels["RandomNormalLike"] =
-      noise([](Random& random, const ReferenceCall& call, int64_t) {
-        return call.attrs().real("mean") + call.attrs().real("scale", 1) * random.normal();
-      });
-  kernels["RandomUniform"] = kernels["RandomUniformLike"] =
-      noise([](Random& random, const ReferenceCall& call, int64_t) {
-        return std::lerp(double{call.attrs().real("low")}, double{call.attrs().real("high", 1)},
-                         random.uniform());
-      });
-  kernels["Bernoulli"] = noise([](Random& random, const ReferenceCall& call, int64_t i) {
-    return random.uniform() < call.in(0).get(i) ? 1.0 : 0.0;
-  });
 }
 
 }  // namespace opscope

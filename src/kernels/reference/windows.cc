@@ -74,8 +74,8 @@ void run_conv(const ReferenceCall& call) {
 
 /// Sets the output to the sum of what `term(plane, position, tap)` gives for each element of the
 /// windows that the op undoes.
-template <class Term>
-void spread(const ReferenceCall& call, const Window& window, std::vector<double> sums,
+template <class Sum, class Term>
+void spread(const ReferenceCall& call, const Window& window, std::vector<Sum> sums,
             const Term& term) {
   const int64_t size = element_count(window.input);
   for_each_window(window, [&](int64_t position, const Taps& taps) {
@@ -84,8 +84,7 @@ void spread(const ReferenceCall& call, const Window& window, std::vector<double>
         sums[plane * size + tap.input] += term(plane, position, tap.kernel);
     }
   });
-  convert_elements(DType::kFloat64, sums.data(), call.out().dtype, call.out().data,
-                   std::ssize(sums));
+  for (int64_t i = 0; i < std::ssize(sums); ++i) call.out().set(i, sums[i]);
 }
 
 void run_conv_transpose(const ReferenceCall& call) {
@@ -115,26 +114,20 @@ void run_conv_transpose(const ReferenceCall& call) {
 void run_columns_to_image(const ReferenceCall& call) {
   const Window window = column_window(call.op);
   const int64_t taps = element_count(window.kernel);
-  spread(call, window, std::vector<double>(call.out().count()),
-         [&](int64_t plane, int64_t position, int64_t tap) {
-           return call.in(0).get((plane * taps + tap) * call.op.shape(0)[2] + position);
-         });
+  with_wide_type(call.op.dtype(0), [&]<class T>(T) {
+    spread(call, window, std::vector<Wrapping<T>>(call.out().count()),
+           [&](int64_t plane, int64_t position, int64_t tap) {
+             return call.in(0).get<T>((plane * taps + tap) * call.op.shape(0)[2] + position);
+           });
+  });
 }
 
-// Indices count within the least shape that the window undoes, which a larger output pads.
 void run_max_unpool(const ReferenceCall& call) {
   const Elements y = call.out();
-  Shape least = unpool_window(call.op).input;
-  least.insert(least.begin(), y.shape.begin(), y.shape.begin() + 2);
-  for (int64_t i = 0, count = y.count(); i < count; ++i) y.set(i, 0.0);
-  for (int64_t i = 0, count = call.in(0).count(); i < count; ++i) {
-    const Shape position =
-        position_of(checked_index(call.in(1).get<int64_t>(i), element_count(least)), least);
-    int64_t to = 0;
-    for (int axis = 0; axis < rank_of(least); ++axis)
-      to = to * y.shape[axis] + checked_index(position[axis], y.shape[axis]);
-    y.copy(to, call.in(0), i);
-  }
+  const int64_t size = y.count();
+  for (int64_t i = 0; i < size; ++i) y.set(i, 0.0);
+  for (int64_t i = 0, count = call.in(0).count(); i < count; ++i)
+    y.copy(checked_index(call.in(1).get<int64_t>(i), size), call.in(0), i);
 }
 
 void run_lp_pool(const ReferenceCall& call) {
