@@ -1,4 +1,4 @@
-"""Resize and Upsample against ONNX Runtime, which is what users compare with."""
+"""The ops that resample, against ONNX Runtime, which is what users compare with."""
 
 import itertools
 
@@ -112,3 +112,18 @@ def test_an_axis_that_keeps_its_size(scales, opscope):
 def test_integers(dtype, antialias, opscope):
     values = [np.array([[0, 255, 8, 100]], dtype), None, None, i64(1, 8)]
     assert_like_peer(opscope, *one_node("Resize", values, 19, mode="linear", antialias=antialias))
+
+
+@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_ties_in_nearest_grid_samples(padding, corners, opscope):
+    line = f32(*range(-25, 26)) / 10
+    grid = np.stack(np.meshgrid(line, line), -1)[None]
+    way = {"mode": "nearest", "padding_mode": padding, "align_corners": corners}
+    assert_like_peer(opscope, *one_node("GridSample", [noise(1, 1, 5, 6), grid], 20, **way))
+
+
+def test_regions_whose_bins_have_whole_sizes(opscope):
+    regions = f32(*([0, 5, 10 * n, 5 + 5 * n] for n in range(1, 5)))
+    values = [noise(1, 1, 9, 9), regions, i64(0, 0, 0, 0)]
+    assert_like_peer(opscope, *one_node("RoiAlign", values, 10, spatial_scale=0.2))

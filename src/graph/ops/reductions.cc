@@ -80,7 +80,10 @@ std::vector<bool> reduced_axes(const OpContext& op) {
   }
   const Ints axes = op.ints("axes", 1).value_or(Ints{});
   if (!axes.empty()) all.assign(op.rank(0), false);
-  for (const int64_t axis : axes) all[normalize_axis(axis, op.rank(0))] = true;  // It may repeat.
+  for (const int64_t axis : axes) {
+    // ONNX Runtime lets an axis repeat, and lets a scalar have one.
+    if (op.rank(0) > 0 || (axis != 0 && axis != -1)) all[normalize_axis(axis, op.rank(0))] = true;
+  }
   return all;
 }
 

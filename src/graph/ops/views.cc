@@ -25,10 +25,18 @@ Shapes reshape_shapes(const OpContext& op) {
       throw invalid("expected a shape of sizes and at most one -1, found {}", asked);
     }
   }
-  const int64_t count = element_count(op.shape(0));
-  const int64_t known = element_count(result);
+  // Beside a size of 0, any size would fit. As in ONNX Runtime, the other axes then decide.
+  const bool empty = open >= 0 && op.attrs().flag("allowzero") && element_count(result) == 0 &&
+                     element_count(op.shape(0)) == 0;
+  const auto elements = [&](Shape shape) {
+    if (empty) std::erase(shape, 0);
+    return element_count(shape);
+  };
+  const int64_t count = elements(op.shape(0));
+  const int64_t known = elements(result);
   if (open >= 0 ? known == 0 || count % known != 0 : known != count) {
-    throw invalid("expected a shape for {}, found {}", count_of(count, "element"), asked);
+    throw invalid("expected a shape for {}, found {}", count_of(empty ? 0 : count, "element"),
+                  asked);
   }
   if (open >= 0) result[open] = count / known;
   return {result};
@@ -86,6 +94,8 @@ SliceAxis slice_axis(int64_t size, int64_t start, int64_t end, int64_t step) {
   if (step == 0) throw invalid("a step is 0; expected a positive or negative one");
   if (size == 0) return {};
   step = std::clamp(step, -size, size);
+  // To ONNX Runtime and tf2onnx, the largest integer means no end, whichever way the slice goes.
+  if (step < 0 && (end == INT32_MAX || end == INT64_MAX)) end = -size - 1;
   if (start < 0) start += size;
   if (end < 0) end += size;
   const int64_t last = step > 0 ? size : size - 1;

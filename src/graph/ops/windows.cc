@@ -186,13 +186,15 @@ Window make_window(const OpContext& op, Shape input, Ints kernel) {
       after = total - before;
     }
     const int64_t room = size + before + after - extent;
-    // ONNX's shape inference rounds towards zero, so one window of a pool may overhang the input.
-    int64_t count = room < 0 && (size == 0 || !is_pool(op)) ? 0 : room / stride + 1;
+    // ONNX's shape inference rounds towards zero, so a pool that is larger than its input has one
+    // window or none. ONNX Runtime runs that, but refuses such a convolution.
+    const bool may_overhang = size > 0 && is_pool(op);
+    int64_t count = room < 0 && !may_overhang ? 0 : room / stride + 1;
     if (op.attrs().flag("ceil_mode") && auto_pad == kExplicit) {
       count = ceil_div(room, stride) + 1;
       if ((count - 1) * stride >= size + before) --count;  // No window starts in the end padding.
     }
-    if (count < 1) {
+    if (count < (may_overhang ? 0 : 1)) {
       throw invalid("axis {} has size {} with padding; expected at least the window's {}", axis + 2,
                     size + before + after, extent);
     }

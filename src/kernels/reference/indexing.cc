@@ -169,8 +169,8 @@ void run_compress(const ReferenceCall& call) {
   call.op.expect_rank(1, 1, 1);
   const auto [shape, axis] = sliced_shape(call);
   Ints chosen;
-  for (int64_t i = 0; i < call.in(1).count(); ++i) {
-    if (call.in(1).get(i) != 0) chosen.push_back(checked_index(i, shape[axis]));
+  for (int64_t i = 0; i < std::min(call.in(1).count(), shape[axis]); ++i) {
+    if (call.in(1).get(i) != 0) chosen.push_back(i);
   }
   call.args.host->set_output(0, take_slices(call, chosen));
 }

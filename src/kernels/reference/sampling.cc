@@ -102,7 +102,7 @@ class GridAxis {
     const auto add = [&](double at, double weight) {
       if (at >= 0 && at <= last) list.push_back({std::llround(at), weight});
     };
-    if (mode_ == 1) add(std::nearbyint(padded(x, last)), 1);
+    if (mode_ == 1) add(padded(nearest(static_cast<float>(normalized), size), last), 1);
     for (int i = -1; mode_ == 2 && i <= 2; ++i) {
       const double at = std::floor(x) + i;
       add(padded(at, last), cubic_weight(std::abs(x - at), -0.75));
@@ -111,6 +111,13 @@ class GridAxis {
   }
 
  private:
+  /// In float32, so that a tie goes the way that it does in ONNX Runtime and PyTorch.
+  double nearest(float normalized, int64_t size) const {
+    const auto length = static_cast<float>(size);
+    return std::nearbyint(margin_ == 0 ? (normalized + 1) / 2 * (length - 1)
+                                       : ((normalized + 1) * length - 1) / 2);
+  }
+
   double padded(double x, double last) const {
     const double span = last + 2 * margin_;
     if (padding_ == 2 && span > 0)
@@ -147,21 +154,23 @@ std::vector<std::vector<Taps>> region_taps(const ReferenceCall& call, int64_t re
   const Attributes& attrs = call.attrs();
   const bool shifts = call.op.opset >= 16 && attrs.choice("coordinate_transformation_mode",
                                                           {"half_pixel", "output_half_pixel"}) == 0;
+  // In float32, like ONNX Runtime, since the number of samples jumps at whole sizes of a bin.
   const auto edge = [&](int which) {
-    return call.in(1).get(4 * region + 2 * which + 1 - axis) * attrs.real("spatial_scale", 1) -
-           (shifts ? 0.5 : 0);
+    const auto given = static_cast<float>(call.in(1).get(4 * region + 2 * which + 1 - axis));
+    return given * attrs.real("spatial_scale", 1) - (shifts ? 0.5F : 0);
   };
   const int64_t size = call.op.shape(0)[2 + axis];
   std::vector<std::vector<Taps>> bins(call.out().shape[2 + axis]);
-  const double bin = (shifts ? edge(1) - edge(0) : std::max(edge(1) - edge(0), 1.0)) /
-                     static_cast<double>(bins.size());
+  const float bin = (shifts ? edge(1) - edge(0) : std::max(edge(1) - edge(0), 1.F)) /
+                    static_cast<float>(bins.size());
   const int64_t ratio = attrs.integer("sampling_ratio");
   const double count = ratio > 0 ? static_cast<double>(ratio) : std::ceil(bin);
   if (!(count < 0x1p16))
     throw invalid("region {} has {} samples in a bin; expected a finite region", region, count);
   for (int64_t i = 0; i < std::ssize(bins); ++i) {
     for (int s = 0; s < count; ++s) {
-      const double x = edge(0) + bin * (static_cast<double>(i) + (s + 0.5) / count);
+      const double x = edge(0) + static_cast<float>(i) * bin +
+                       (static_cast<float>(s) + 0.5F) * bin / static_cast<float>(count);
       const bool inside = x >= -1 && x <= static_cast<double>(size);
       bins[i].push_back(
           inside ? linear_taps(std::clamp(x, 0.0, static_cast<double>(size - 1)), size) : Taps{});
