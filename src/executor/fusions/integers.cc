@@ -3,6 +3,7 @@
 #include <map>
 
 #include "executor/fusions/matcher.h"
+#include "graph/ops/definitions.h"
 #include "graph/ops/quantized.h"
 #include "kernels/quantized.h"
 
@@ -26,7 +27,7 @@ Coded coded_by(const Matcher& m, NodeId id, ValueId bytes, ValueId floats) {
   const OpContext op = stage.context(id);
   if (!(only(stage[bytes].dtype) & kBytes) || stage[floats].dtype != DType::kFloat32 ||
       op.dtype(1) != DType::kFloat32 || element_count(op.shape(0)) == 0 ||
-      op.attrs().integer("block_size") + op.attrs().integer("precision") != 0) {
+      op.attrs().integer("block_size") != 0 || division_dtype(op) != DType::kFloat32) {
     return {};
   }
   const std::vector<ValueId>& inputs = m.node(id).inputs;
@@ -64,6 +65,10 @@ Group finished(const Matcher& m, Group group, Chain chain, const Coded& sink,
 /// a node.
 bool suits_kernels(const Matcher& m, NodeId id, const Coded& w) {
   const OpContext op = m.stage().context(id);
+  // The nodes mean float arithmetic, so a sum that could wrap in 32 bits is left to that.
+  constexpr int64_t kMostDepth = INT32_MAX / (255 * 255);
+  if ((m.is(id, "Conv") ? product(op.shape(1), 1, op.rank(1)) : matmul_geometry(op).k) > kMostDepth)
+    return false;
   if (!m.is(id, "Conv")) {
     const int columns = op.attrs().flag("transB") ? 0 : op.rank(1) - 1;
     return op.attrs().real("alpha", 1) == 1 &&

@@ -12,6 +12,7 @@ namespace {
 
 Shapes quantize_shapes(const OpContext& op) {
   quantized_axis(op);
+  division_dtype(op);
   return same_shape(op);
 }
 
@@ -102,6 +103,14 @@ QuantizedAxis quantized_axis(const OpContext& op) {
   op.expect_shape(1, expected);
   if (op.has(2)) op.expect_shape(2, expected);
   return {split.size, split.inner, block};
+}
+
+DType division_dtype(const OpContext& op) {
+  const DType dtype =
+      op.attrs().integer("precision") == 0 ? op.dtype(1) : op.attrs().dtype("precision");
+  if (!is_float(dtype)) return DType::kFloat64;
+  // Before opset 23 the spec does not say, and ONNX Runtime divides 16-bit floats in float32.
+  return is_half(dtype) && op.opset < 23 ? DType::kFloat32 : dtype;
 }
 
 std::pair<double, double> integer_range(DType dtype) {

@@ -20,6 +20,9 @@ struct QuantizedAxis {
 };
 QuantizedAxis quantized_axis(const OpContext& op);
 
+/// What QuantizeLinear rounds its quotient to, before it rounds that to a level. This decides ties.
+DType division_dtype(const OpContext& op);
+
 /// The lowest and the highest value of an integer dtype of up to 32 bits.
 std::pair<double, double> integer_range(DType dtype);
 

@@ -1,4 +1,5 @@
 // Cast, and ops on 16-bit floats by way of float32.
+#include "graph/ops/quantized.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/simd/integers.h"
 #include "kernels/weight_cache.h"
@@ -10,17 +11,8 @@ namespace {
 
 void convert(DType from, const void* source, DType to, void* destination, int64_t count) {
   parallel_for(count, kElementsPerThread, [&](int64_t begin, int64_t end) {
-    const void* x = static_cast<const char*>(source) + begin * size_of(from);
-    void* y = static_cast<char*>(destination) + begin * size_of(to);
-    if (from == DType::kFloat16 && to == DType::kFloat32) {
-      integer_kernels().from_float16(static_cast<const std::uint16_t*>(x), static_cast<float*>(y),
-                                     end - begin);
-    } else if (from == DType::kFloat32 && to == DType::kFloat16) {
-      integer_kernels().to_float16(static_cast<const float*>(x), static_cast<std::uint16_t*>(y),
-                                   end - begin);
-    } else {
-      convert_elements(from, x, to, y, end - begin);
-    }
+    convert_run(from, static_cast<const char*>(source) + begin * size_of(from), to,
+                static_cast<char*>(destination) + begin * size_of(to), end - begin);
   });
 }
 
@@ -108,6 +100,18 @@ class Widened {
 
 }  // namespace
 
+void convert_run(DType from, const void* x, DType to, void* y, int64_t count) {
+  if (from == DType::kFloat16 && to == DType::kFloat32) {
+    integer_kernels().from_float16(static_cast<const std::uint16_t*>(x), static_cast<float*>(y),
+                                   count);
+  } else if (from == DType::kFloat32 && to == DType::kFloat16) {
+    integer_kernels().to_float16(static_cast<const float*>(x), static_cast<std::uint16_t*>(y),
+                                 count);
+  } else {
+    convert_elements(from, x, to, y, count);
+  }
+}
+
 std::optional<NamedKernel> prepare_widened(const KernelRequest& request) {
   const std::vector<KernelRegistry::Entry>& entries = cpu_kernels().find(request.op);
   const auto is_narrow = [](const Operand& input) { return input.present && is_half(input.dtype); };
@@ -115,6 +119,9 @@ std::optional<NamedKernel> prepare_widened(const KernelRequest& request) {
       std::none_of(request.inputs.begin(), request.inputs.end(), is_narrow)) {
     return std::nullopt;
   }
+  // Rounding its quotient to 16 bits comes before rounding it to a level, and decides which.
+  if (request.op.ends_with("QuantizeLinear") && division_dtype(request) != DType::kFloat32)
+    return std::nullopt;
   KernelRequest wide = request;
   for (Operand& input : wide.inputs) {
     if (!is_narrow(input)) continue;

@@ -35,6 +35,9 @@ Kernel following_input(const KernelRequest& request);
 using Copy = std::function<void(const void* from, void* to)>;
 Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to);
 
+/// Converts `count` elements on the calling thread.
+void convert_run(DType from, const void* x, DType to, void* y, int64_t count);
+
 struct NamedKernel {
   std::string name;
   Kernel kernel;

@@ -1,4 +1,6 @@
 // Matrix products of 8-bit tensors.
+#include <numeric>
+
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/integer_product.h"
 #include "kernels/matmul_batch.h"
@@ -98,12 +100,24 @@ class IntegerMatMul {
   decltype(IntegerKernels::widen) widen_ = integer_kernels().widen;
 };
 
+/// The left-hand matrix is read a row at a time, so each of its rows must be one run of bytes.
+/// Under `transA` those are the input's columns.
+Strides with_dense_rows(const KernelRequest& request) {
+  const int rank = request.rank(0);
+  const int depth_axis = rank > 1 && request.attrs().flag("transA") ? rank - 2 : rank - 1;
+  if (request.strides(0)[depth_axis] == 1) return request.strides(0);
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[depth_axis], order.back());
+  return strides_in_order(request.shape(0), order);
+}
+
 KernelOrReason prepare_integer_matmul(const KernelRequest& request) {
   const int w = IntegerProduct::of(request).w;
   KernelRequest plain = request;
   plain.inputs = {request.inputs[0], request.inputs[w]};
   if (auto reason = not_plain_integer_product(request, matmul_geometry(plain).n)) return *reason;
-  if (plain.strides(0).back() != 1) plain.inputs[0].strides = row_major(plain.shape(0));
+  plain.inputs[0].strides = with_dense_rows(plain);
   const IntegerMatMul product(request, plain);
   Kernel kernel;
   kernel.variant = simd_target();

@@ -15,13 +15,19 @@ ByteCode ByteCoding::operator()(const KernelArgs& args, int64_t index) const {
           scale_ == kNone ? 1 : args.in(scale_)[index]};
 }
 
+ByteCode code_spanning(float low, float high) {
+  const float scale = low == high ? 1 : (high - low) / 255;
+  return {.zero = static_cast<int>(std::nearbyint(std::fmin(std::fmax(-low / scale, 0.F), 255.F))),
+          .scale = scale};
+}
+
 std::optional<std::string> not_plain_integer_product(const KernelRequest& request,
                                                      int64_t columns) {
   const IntegerProduct roles = IntegerProduct::of(request);
   const auto count = [&](int input) {
     return input == kNone ? 1 : element_count(request.shape(input));
   };
-  if (count(0) * count(roles.w) * element_count(request.output_shape()) == 0)
+  if (count(0) == 0 || count(roles.w) == 0 || element_count(request.output_shape()) == 0)
     return "a tensor is empty";
   for (const int scale : {roles.x_scale, roles.w_scale, roles.y_scale}) {
     if (scale != kNone && request.dtype(scale) != DType::kFloat32) return "needs float32 scales";
@@ -39,7 +45,7 @@ std::optional<std::string> not_plain_integer_product(const KernelRequest& reques
 IntegerEpilogue::IntegerEpilogue(const KernelRequest& request, int64_t columns)
     : roles_(IntegerProduct::of(request)),
       columns_(columns),
-      padded_(round_up(columns, 64)),
+      padded_(round_up(columns + 16, 64)),  // A whole vector may be read from any column.
       scale_step_(roles_.w_scale != kNone && element_count(request.shape(roles_.w_scale)) > 1 ? 1
                                                                                               : 0),
       output_(request.outputs[0].dtype),
@@ -89,8 +95,11 @@ void IntegerEpilogue::finish(const KernelArgs& args, std::int32_t* sums, int64_t
     const auto level = [&](float value) {
       return std::fmin(std::fmax(value / code.scale, bounds[0]), bounds[1]);
     };
-    if (activation_.kind == Unary::kClip)
-      bounds = {level(activation_.alpha), level(activation_.beta)};
+    if (activation_.kind == Unary::kClip) {
+      // Bounds that cross give the upper one, and a negative scale turns them round.
+      bounds = {level(std::min(activation_.alpha, activation_.beta)), level(activation_.beta)};
+      if (code.scale < 0) std::swap(bounds[0], bounds[1]);
+    }
     return kernels_->round_sums(block, code, bounds[0], bounds[1],
                                 args.out<std::uint8_t>() + corner);
   }
@@ -148,7 +157,7 @@ std::size_t IntegerGemm::part_bytes() const {
 
 void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const Fetch& fetch,
                       const std::int16_t* panels, const IntegerEpilogue& epilogue,
-                      int64_t first_row) const {
+                      int64_t first_row, int64_t first_column) const {
   const Range all = plan_.rows(part);
   const Range across = plan_.columns(part);
   auto* a = reinterpret_cast<std::int16_t*>(buffer);
@@ -164,7 +173,8 @@ void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const
       kernels_->multiply({rows.size(), count, pairs, a, stride_, panels + j * 2 * pairs, sums,
                           panels + next * 2 * pairs});
       epilogue.finish(args, sums, count * kernels_->panel_width,
-                      {first_row + rows.begin, first_row + rows.end}, columns);
+                      {first_row + rows.begin, first_row + rows.end},
+                      {first_column + columns.begin, first_column + columns.end});
     }
   }
 }

@@ -22,6 +22,9 @@ class ByteCoding {
   int zero_;
 };
 
+/// DynamicQuantizeLinear's, for a range that holds 0.
+ByteCode code_spanning(float low, float high);
+
 /// The reason to decline unless the scales are float32, with one for the input and one for the
 /// output, and the weights have one scale and zero point or one for each of `columns`.
 std::optional<std::string> not_plain_integer_product(const KernelRequest& request, int64_t columns);
@@ -80,10 +83,10 @@ class IntegerGemm {
   int parts() const { return plan_.parts(); }
   std::size_t part_bytes() const;
 
-  /// Row 0 is the output's `first_row`.
+  /// Its corner lies at the output's `first_row` and `first_column`.
   void run(const KernelArgs& args, int part, std::byte* buffer, const Fetch& fetch,
-           const std::int16_t* panels, const IntegerEpilogue& epilogue,
-           int64_t first_row = 0) const;
+           const std::int16_t* panels, const IntegerEpilogue& epilogue, int64_t first_row = 0,
+           int64_t first_column = 0) const;
 
  private:
   GemmPlan plan_;

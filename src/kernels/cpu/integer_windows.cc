@@ -10,12 +10,14 @@ namespace {
 
 using Byte = std::uint8_t;
 
-void gather(const PlaneWindow& w, const Byte* input, ByteCode code, Range pixels, std::int16_t* row,
-            int64_t stride) {
+/// A row for each pixel: its taps, each with the `channels` that start at `input`.
+void gather(const PlaneWindow& w, const Byte* input, int64_t channels, ByteCode code, Range pixels,
+            std::int16_t* row, int64_t stride) {
   const auto widen = integer_kernels().widen;
+  const bool adjacent = w.x.dilation == 1 && channels == w.channels;
   for_each_pixel(w, pixels, [&](int64_t origin, int64_t y, int64_t x) {
-    const int64_t together = w.x.dilation == 1 && w.x.covers(x) ? w.x.kernel : 1;
-    const int64_t length = together * w.channels;
+    const int64_t together = adjacent && w.x.covers(x) ? w.x.kernel : 1;
+    const int64_t length = together * channels;
     std::int16_t* to = row;
     for (int64_t i = 0, dy = 0; i < w.y.kernel; ++i, dy += w.y.dilation) {
       for (int64_t j = 0; j < w.x.kernel; j += together, to += length) {
@@ -31,26 +33,42 @@ void gather(const PlaneWindow& w, const Byte* input, ByteCode code, Range pixels
   });
 }
 
+/// A matrix product for each group.
 void plan_dense(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
                 Kernel& kernel) {
+  const int64_t groups = request.attrs().integer("group", 1);
+  const int64_t channels = w.channels / groups;
+  const int64_t filters = w.filters / groups;
   const IntegerEpilogue epilogue(request, w.filters);
-  const IntegerGemm gemm(w.pixels(), w.channels * w.taps(), w.filters, request.threads);
+  const IntegerGemm gemm(w.pixels(), channels * w.taps(), filters, request.threads);
+  const std::size_t group_bytes =
+      ByteMatrix{.depth = channels * w.taps(), .columns = filters}.packed_bytes();
   const auto panels =
-      IntegerFilters(request, roles).packed("pairs by tap", [](const ByteMatrix& matrix) {
-        Memory memory = allocate(matrix.packed_bytes());
-        matrix.pack(reinterpret_cast<std::int16_t*>(memory.get()));
-        return memory;
-      });
+      IntegerFilters(request, roles)
+          .packed(strf("pairs by tap in {} groups", groups), [&](ByteMatrix matrix) {
+            Memory memory = allocate(groups * group_bytes);
+            matrix.columns = filters;
+            for (int64_t group = 0; group < groups; ++group) {
+              matrix.pack(reinterpret_cast<std::int16_t*>(memory.get() + group * group_bytes));
+              matrix.data += filters * matrix.column_stride;
+              matrix.zeros += filters * matrix.zero_step;
+            }
+            return memory;
+          });
   kernel.scratch_bytes = epilogue.terms_bytes() + gemm.parts() * gemm.part_bytes();
   kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
                    const KernelArgs& args) {
     epilogue.prepare(args);
-    const auto fetch = [&](Range rows, std::int16_t* to, int64_t stride) {
-      gather(w, args.in<Byte>(0), coding(args), rows, to, stride);
-    };
     parallel_parts(gemm.parts(), [&](int part) {
-      gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
-               std::cref(fetch), reinterpret_cast<const std::int16_t*>(panels->get()), epilogue);
+      for (int64_t group = 0; group < groups; ++group) {
+        const auto fetch = [&](Range rows, std::int16_t* to, int64_t stride) {
+          gather(w, args.in<Byte>(0) + group * channels, channels, coding(args), rows, to, stride);
+        };
+        gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
+                 std::cref(fetch),
+                 reinterpret_cast<const std::int16_t*>(panels->get() + group * group_bytes),
+                 epilogue, 0, group * filters);
+      }
     });
   };
 }
@@ -132,12 +150,10 @@ KernelOrReason prepare_conv(const KernelRequest& request, const Plan& plan) {
 std::optional<std::string> plan_direct(const KernelRequest& request, const PlaneWindow& w,
                                        const IntegerProduct& roles, Kernel& kernel) {
   const int64_t groups = request.attrs().integer("group", 1);
-  if (groups == 1) {
-    plan_dense(request, w, roles, kernel);
-  } else if (groups == w.channels && groups == w.filters && w.taps() <= kMostIntegerTaps) {
+  if (groups > 1 && groups == w.channels && groups == w.filters && w.taps() <= kMostIntegerTaps) {
     plan_depthwise(request, w, roles, kernel);
   } else {
-    return "needs one group, or one for each channel";
+    plan_dense(request, w, roles, kernel);
   }
   return std::nullopt;
 }

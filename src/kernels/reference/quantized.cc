@@ -8,19 +8,24 @@
 namespace opscope {
 namespace {
 
-// The quotient is rounded to the scale's dtype first, as ONNX says: that decides ties.
+double rounded_to_dtype(DType dtype, double value) {
+  double stored = 0;
+  store_element(dtype, &stored, 0, value);
+  return load_element<double>(dtype, &stored, 0);
+}
+
 void run_quantize(const ReferenceCall& call) {
   const QuantizedAxis axis = quantized_axis(call.op);
   const Elements y = call.out();
   const auto [low, high] = integer_range(y.dtype);
-  DType precision =
-      call.attrs().integer("precision") == 0 ? call.op.dtype(1) : call.attrs().dtype("precision");
-  if (!is_float(precision)) precision = DType::kFloat64;
+  const DType precision = division_dtype(call.op);
+  // As in onnx.reference, only a stated precision applies to the operands too.
+  const DType operands = call.attrs().integer("precision") == 0 ? DType::kFloat64 : precision;
   for (int64_t i = 0, count = y.count(); i < count; ++i) {
     const int64_t which = axis.scale_index(i);
-    double quotient = 0;
-    store_element(precision, &quotient, 0, call.in(0).get(i) / call.in(1).get(which));
-    const double level = std::nearbyint(load_element<double>(precision, &quotient, 0)) +
+    const double quotient = rounded_to_dtype(operands, call.in(0).get(i)) /
+                            rounded_to_dtype(operands, call.in(1).get(which));
+    const double level = std::nearbyint(rounded_to_dtype(precision, quotient)) +
                          (call.op.has(2) ? call.in(2).get(which) : 0);
     y.set(i, std::fmin(std::fmax(level, low), high));
   }
