@@ -22,8 +22,10 @@ std::vector<Parameter> parse_parameters(std::string_view text) {
   return list;
 }
 
-/// Built-in ops that the first release lacked. A program may have its own, which then comes first.
+/// Built-in ops that the first release lacked, and ONNX Runtime's, of which it had only some. A
+/// program may have its own, which then comes first.
 bool is_replaceable(const Op& op) {
+  if (op.domain.starts_with(kMicrosoftDomain)) return !op.custom;
   const std::vector<std::string_view> names = split(
       "Affine Crop DequantizePacked DynamicSlice GroupedMatMul ImageScaler LogCumSumExp MaxRoiPool "
       "MemcpyFromHost MemcpyToHost Multinomial Pack ParametricSoftplus Scale ScaledTanh Unpack",

@@ -1,44 +1,45 @@
 // The ops of the domain com.microsoft that ONNX Runtime's quantizer writes.
-#include <numeric>
-
-#include "graph/composite.h"
-#include "graph/ops/definitions.h"
+#include "graph/ops/microsoft.h"
 #include "runtime/errors.h"
 
 namespace opscope {
 namespace {
 
-/// An input whose scale and zero point follow it.
-Part dequantized(Composite& c, int input, int axis = 1) {
-  return c("DequantizeLinear", {c.in(input), c.in(input + 1), c.in(input + 2)}, {{"axis", axis}});
+/// An input whose scale and zero point follow it. It has one of each, unless there is an `axis`.
+Part dequantized(Composite& c, int input, std::optional<int> axis = std::nullopt) {
+  if (!axis) c.op.expect_one_element(input + 1);
+  return c("DequantizeLinear", {c.in(input), c.in(input + 1), c.in(input + 2)},
+           {{"axis", axis.value_or(0)}});
 }
 
 /// `like` is the input whose dtype it has, should there be no zero point.
 Parts quantized(Composite& c, const Part& y, int scale, int like = 0) {
+  c.op.expect_one_element(scale);
   const Part zero = c.op.has(scale + 1) ? c.in(scale + 1) : c.scalar(0, c.op.dtype(like));
   return {c("QuantizeLinear", {y, c.in(scale), zero})};
 }
 
-Attributes without(const Attributes& attrs, std::string_view name) {
-  Attributes rest;
-  for (const auto& [key, value] : attrs.entries()) {
-    if (key != name) rest.set(key, value);
-  }
-  return rest;
-}
-
 Parts pool(Composite& c, const std::string& op) {
   c.op.expect_rank(0, 3);
-  Ints there(c.op.rank(0));
-  std::iota(there.begin(), there.end(), 0);
-  Ints back = there;
-  if (c.attrs().flag("channels_last")) {
-    std::rotate(there.begin() + 1, there.end() - 1, there.end());
-    std::rotate(back.begin() + 1, back.begin() + 2, back.end());
-  }
-  const Part y =
-      c(op, {c.transpose(dequantized(c, 0), there)}, without(c.attrs(), "channels_last"));
-  return quantized(c, c.transpose(y, back), 3);
+  const Attributes attrs = attributes_without(c.attrs(), {"channels_last"});
+  const auto apply = [&](const Part& x) { return c(op, {x}, attrs); };
+  const Part x = dequantized(c, 0);
+  return quantized(c,
+                   c.attrs().flag("channels_last")
+                       ? to_channels_last(c, apply(to_channels_first(c, x)))
+                       : apply(x),
+                   3);
+}
+
+/// Its filters lie as Conv's do, wherever the channels are.
+Parts linear_conv_either_way(Composite& c) {
+  const bool last = c.attrs().flag("channels_last");
+  Parts inputs;
+  inputs.reserve(c.op.input_count());
+  for (int i = 0; i < c.op.input_count(); ++i) inputs.push_back(c.in(i));
+  if (last) inputs[0] = to_channels_first(c, inputs[0]);
+  const Part y = c("QLinearConv", inputs, attributes_without(c.attrs(), {"channels_last"}));
+  return {last ? to_channels_last(c, y) : y};
 }
 
 Parts softmax(Composite& c) {
@@ -97,6 +98,10 @@ void define_microsoft_quantized_ops(OpDefs& ops) {
       "kernel_shape:ints auto_pad?:string ceil_mode?:int channels_last?:int count_include_pad?:int "
       "pads?:ints strides?:ints",
       [](Composite& c) { return pool(c, "AveragePool"); });
+  add("QLinearConv",
+      "x:byte x_scale:float32 x_zero_point:byte w:byte w_scale:float32 w_zero_point:byte "
+      "y_scale:float32 y_zero_point:T B?:int32 -> y:T",
+      strf("{} channels_last?:int", kConvAttrs), linear_conv_either_way);
   add("QLinearSoftmax", one, "axis?:int opset:int", softmax);
   add("QLinearWhere", "condition:bool " + operand("A") + operand("B") + result, "",
       [](Composite& c) {
@@ -110,13 +115,13 @@ void define_microsoft_quantized_ops(OpDefs& ops) {
       .dtypes = [](const TypeContext& op) {
     return DTypes{op.has(7) ? op.dtype(8, op.dtype(0)) : DType::kFloat32};
   };
-  add("MatMulIntegerToFloat",
-      "A:byte B:byte a_scale:float32 b_scale:float32 a_zero_point?:byte b_zero_point?:byte "
-      "bias?:float32 -> Y:float32",
-      "", [](Composite& c) -> Parts {
+  adder(ops, kFloats, kMicrosoftDomain)(
+      "MatMulIntegerToFloat",
+      "A:byte B:byte a_scale:T b_scale:T a_zero_point?:byte b_zero_point?:byte bias?:T -> Y:T", "",
+      [](Composite& c) -> Parts {
         const Part y =
             scaled_integer_matmul(c, {c.in(0), c.in(2), c.in(4)}, {c.in(1), c.in(3), c.in(5)});
-        return {c.maybe("Add", y, c.in(6))};
+        return {c.maybe("Add", y, c.cast(c.in(6), y.dtype))};
       });
   add("DynamicQuantizeMatMul",
       "A:float32 B:T b_scale:float32 b_zero_point?:T bias?:float32 -> Y:float32", "",

@@ -27,6 +27,7 @@ const KernelRegistry& cpu_kernels() {
 #ifdef OPSCOPE_HAS_ONEDNN
     add_onednn_kernels(kernels);
 #endif
+    add_fused_op_kernels(kernels);
     return kernels;
   }();
   return registry;

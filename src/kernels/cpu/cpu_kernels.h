@@ -28,6 +28,9 @@ void add_resize_kernels(KernelRegistry& registry);
 void add_recurrent_kernels(KernelRegistry& registry);
 void add_transposed_conv_kernels(KernelRegistry& registry);
 
+/// Lends the kernels for convolutions and products, so it comes after them.
+void add_fused_op_kernels(KernelRegistry& registry);
+
 /// A kernel whose output, and whose first input, are compact in the order that the input has now.
 Kernel following_input(const KernelRequest& request);
 

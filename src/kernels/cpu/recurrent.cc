@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/gemm.h"
+#include "kernels/cpu/integer_product.h"
 #include "kernels/weight_cache.h"
 #include "runtime/threads.h"
 
@@ -11,9 +12,49 @@ namespace {
 
 using R = Recurrence;
 
+/// One direction of DynamicQuantizeLSTM's weights, in float32.
+std::shared_ptr<const Memory> pack_dequantized(const KernelRequest& request, int input,
+                                               int64_t direction) {
+  const std::vector<Constant> sources{request.inputs[input].constant,
+                                      request.inputs[R::scale_of(input)].constant,
+                                      request.inputs[R::scale_of(input) + 1].constant};
+  return cached_weights(
+      strf("dequantized {} in panels of {}", direction, gemm_kernels().panel_width), sources, [&] {
+        const int64_t depth = request.shape(input)[1];
+        const int64_t columns = request.shape(input)[2];
+        Tensor values = sources[0]->dense().cast(DType::kFloat32);
+        float* matrix = values.data<float>().data() + direction * depth * columns;
+        for (const int term : {2, 1}) {  // Less the zero points, then times the scales.
+          const Tensor terms = sources[term]->dense().cast(DType::kFloat32);
+          const int64_t step = terms.shape().size() == 2 ? 1 : 0;
+          const float* own = terms.data<float>().data() + direction * (step == 1 ? columns : 1);
+          for (float* row = matrix; row < matrix + depth * columns; row += columns)
+            row_kernels().binary(term == 2 ? Binary::kSub : Binary::kMul, row, 1, own, step, row,
+                                 columns);
+        }
+        return pack_weights({matrix, depth, columns, columns, 1}, 1);
+      });
+}
+
+/// DynamicQuantizeLinear and then DequantizeLinear, in place.
+void round_floats_to_bytes(float* values, int64_t count) {
+  const IntegerKernels& kernels = integer_kernels();
+  std::array<float, 2> range{};
+  kernels.extend_range(values, count, range.data());
+  const ByteCode code = code_spanning(range[0], range[1]);
+  constexpr int64_t kBlock = 1024;
+  std::array<std::uint8_t, kBlock> levels{};
+  for (int64_t at = 0; at < count; at += kBlock) {
+    kernels.quantize(values + at, code, levels.data(), std::min(kBlock, count - at));
+    kernels.dequantize(levels.data(), code, values + at, std::min(kBlock, count - at));
+  }
+}
+
 /// Rows [first, first + count) of one direction's weights, as the columns of a product.
-std::shared_ptr<const Memory> pack_rows(const Constant& weights, int64_t direction, int64_t first,
-                                        int64_t count) {
+std::shared_ptr<const Memory> pack_rows(const KernelRequest& request, int input, int64_t direction,
+                                        int64_t first, int64_t count) {
+  if (only(request.dtype(input)) & kBytes) return pack_dequantized(request, input, direction);
+  const Constant& weights = request.inputs[input].constant;
   return cached_weights(
       strf("rows {} {} {} in panels of {}", direction, first, count, gemm_kernels().panel_width),
       {weights}, [&] {
@@ -37,15 +78,14 @@ class Direction {
         inputs_product_(r_.steps * r_.batch, r_.width, columns_, threads),
         state_product_(r_.batch, r_.hidden, early_, threads),
         late_product_(r_.batch, r_.hidden, r_.hidden, threads),
-        w_(pack_rows(request.inputs[R::kW].constant, index, 0, columns_)),
-        r_early_(pack_rows(request.inputs[R::kR].constant, index, 0, early_)),
-        r_late_(resets_state_ ? pack_rows(request.inputs[R::kR].constant, index, early_, r_.hidden)
-                              : nullptr) {
+        w_(pack_rows(request, R::kW, index, 0, columns_)),
+        r_early_(pack_rows(request, R::kR, index, 0, early_)),
+        r_late_(resets_state_ ? pack_rows(request, R::kR, index, early_, r_.hidden) : nullptr) {
     for (int input = 0; input <= R::kCell; ++input) has_[input] = request.has(input);
   }
 
   int64_t scratch_floats() const {
-    return round_up(r_.batch * ((r_.steps + 1) * columns_ + 3 * r_.hidden) +
+    return round_up(r_.batch * ((r_.steps + 1) * columns_ + 3 * r_.hidden) + rounded_floats() +
                         std::max({inputs_product_.scratch_floats(), state_product_.scratch_floats(),
                                   late_product_.scratch_floats()}),
                     16);
@@ -58,15 +98,18 @@ class Direction {
     float* h = sums + r_.batch * columns_;
     float* c = h + r_.batch * n;
     float* damped = c + r_.batch * n;
-    float* buffer = damped + r_.batch * n;
+    float* rounded = damped + r_.batch * n;
+    float* buffer = rounded + rounded_floats();
     const auto bias = [&](int64_t offset) {
       return has_[R::kBias] ? args.in(R::kBias) + 2 * index_ * columns_ + offset : nullptr;
     };
     start(args, R::kHidden, h);
     start(args, R::kCell, c);
-    inputs_product_(args.in(R::kX), {panels(w_), seen, columns_, bias(0)}, buffer);
+    inputs_product_(inputs_to_multiply(args, rounded), {panels(w_), seen, columns_, bias(0)},
+                    buffer);
     for (int64_t i = 0; i < r_.steps; ++i) {
-      state_product_(h, {panels(r_early_), sums, columns_, bias(columns_)}, buffer);
+      state_product_(state_to_multiply(args, i, h, rounded),
+                     {panels(r_early_), sums, columns_, bias(columns_)}, buffer);
       for_each_item(args, i, [&](int64_t item, int64_t step) {
         open_gates(sums + item * columns_, seen + r_.input_row(step, item) * columns_);
         if (resets_state_)
@@ -84,6 +127,9 @@ class Direction {
     for (int64_t item = 0; item < r_.batch; ++item) {
       for (int64_t step = length(args, item); step < r_.steps; ++step)
         std::fill_n(args.out() + r_.output_row(step, index_, item) * n, n, 0);
+      for (float* state : {h, c}) {
+        if (!r_.keeps_state(length(args, item))) std::fill_n(state + item * n, n, 0);
+      }
       for (int output = 1; output < outputs_; ++output)
         std::copy_n((output == 1 ? h : c) + item * n, n,
                     args.out(output) + r_.state_row(index_, item) * n);
@@ -98,6 +144,31 @@ class Direction {
  private:
   static const float* panels(const std::shared_ptr<const Memory>& packed) {
     return reinterpret_cast<const float*>(packed->get());
+  }
+
+  int64_t rounded_floats() const {
+    return r_.quantized ? r_.batch * std::max(r_.steps * r_.width, r_.hidden) : 0;
+  }
+
+  const float* inputs_to_multiply(const KernelArgs& args, float* rounded) const {
+    if (!r_.quantized) return args.in(R::kX);
+    int64_t longest = 0;
+    for (int64_t item = 0; item < r_.batch; ++item) longest = std::max(longest, length(args, item));
+    std::copy_n(args.in(R::kX), r_.steps * r_.batch * r_.width, rounded);
+    round_floats_to_bytes(rounded, longest * r_.batch * r_.width);
+    return rounded;
+  }
+
+  const float* state_to_multiply(const KernelArgs& args, int64_t i, const float* h,
+                                 float* rounded) const {
+    if (!r_.quantized) return h;
+    std::copy_n(h, r_.batch * r_.hidden, rounded);
+    for (int64_t item = 0; item < r_.batch; ++item) {
+      if (!r_.state_counts(i, length(args, item)))
+        std::fill_n(rounded + item * r_.hidden, r_.hidden, 0);
+    }
+    round_floats_to_bytes(rounded, r_.batch * r_.hidden);
+    return rounded;
   }
 
   void combine(Binary function, const float* a, const float* b, float* y, int64_t count) const {
@@ -172,8 +243,12 @@ bool has_usual_cell(const KernelRequest& request, const Recurrence& r) {
 KernelOrReason prepare_recurrence(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const Recurrence r(request);
-  if (!request.inputs[R::kW].constant || !request.inputs[R::kR].constant)
-    return decline("needs constant weights");
+  Kernel kernel;
+  for (int input = 0; input < request.input_count(); ++input) {
+    if (input != R::kW && input != R::kR && input <= R::kPeepholes) continue;
+    if (!request.inputs[input].constant) return decline("needs constant weights");
+    kernel.input(input).packed = true;
+  }
   if (!has_usual_cell(request, r))
     return decline("needs the default activations, with no clip, peepholes or input_forget");
   // Two directions never wait for each other, which is worth more than sharing each small product.
@@ -183,9 +258,7 @@ KernelOrReason prepare_recurrence(const KernelRequest& request) {
   directions.reserve(r.directions);
   for (int64_t i = 0; i < r.directions; ++i)
     directions.emplace_back(request, i, side_by_side ? 1 : request.threads);
-  Kernel kernel;
   kernel.variant = simd_target();
-  kernel.input(R::kW).packed = kernel.input(R::kR).packed = true;
   kernel.scratch_bytes = r.directions * directions[0].scratch_floats() * sizeof(float);
   kernel.run = [directions, side_by_side, batch = r.batch](const KernelArgs& args) {
     for (int64_t item = 0; item < batch; ++item)
@@ -203,7 +276,8 @@ KernelOrReason prepare_recurrence(const KernelRequest& request) {
 }  // namespace
 
 void add_recurrent_kernels(KernelRegistry& registry) {
-  registry.add("RNN GRU LSTM", "highway.recurrent", prepare_recurrence);
+  registry.add("RNN GRU LSTM com.microsoft.DynamicQuantizeLSTM", "highway.recurrent",
+               prepare_recurrence);
 }
 
 }  // namespace opscope

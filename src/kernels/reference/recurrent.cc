@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "graph/ops/definitions.h"
 #include "kernels/reference/reference.h"
@@ -75,6 +76,39 @@ Row read(const ReferenceCall& call, int input, int64_t first, int64_t count) {
   return values;
 }
 
+/// One direction's W or R, as rows of `depth`.
+Row read_weights(const ReferenceCall& call, const Recurrence& r, int input, int64_t direction,
+                 int64_t depth) {
+  const int64_t rows = r.gates * r.hidden;
+  Row stored = read(call, input, direction * rows * depth, rows * depth);
+  if (!r.quantized) return stored;
+  const auto term = [&](int which, int64_t row) {
+    return call.in(which).get(call.op.rank(which) == 2 ? direction * rows + row : direction);
+  };
+  const int scale = Recurrence::scale_of(input);
+  Row values(stored.size());
+  for (int64_t i = 0; i < std::ssize(stored); ++i)
+    values[i % rows * depth + i / rows] =
+        (stored[i] - term(scale + 1, i % rows)) * term(scale, i % rows);
+  return values;
+}
+
+/// DynamicQuantizeLinear and then DequantizeLinear, whose arithmetic is float32's.
+void round_to_bytes(std::span<double> values) {
+  float low = 0;
+  float high = 0;
+  for (const double value : values) {
+    low = std::min(low, static_cast<float>(value));
+    high = std::isnan(value) ? NAN : std::max(high, static_cast<float>(value));
+  }
+  const float scale = low == high ? 1 : (high - low) / 255;
+  const float zero = std::nearbyint(-low / scale);
+  for (double& value : values) {
+    const float level = std::nearbyint(static_cast<float>(value) / scale);
+    value = std::fmin(std::fmax(level, -zero), 255 - zero) * scale;
+  }
+}
+
 /// One direction's weights.
 class Cell {
  public:
@@ -83,15 +117,15 @@ class Cell {
       : attrs_(call.attrs()),
         r_(r),
         rows_(r.gates * r.hidden),
-        weights_{read(call, Recurrence::kW, direction * rows_ * r.width, rows_ * r.width),
-                 read(call, Recurrence::kR, direction * rows_ * r.hidden, rows_ * r.hidden)},
+        weights_{read_weights(call, r, Recurrence::kW, direction, r.width),
+                 read_weights(call, r, Recurrence::kR, direction, r.hidden)},
         bias_(read(call, Recurrence::kBias, direction * 2 * rows_, 2 * rows_)),
         peepholes_(read(call, Recurrence::kPeepholes, direction * 3 * r.hidden, 3 * r.hidden)),
         functions_(functions),
         limit_(attrs_.real("clip", INFINITY)) {}
 
-  void step(const Row& x, Row& h, Row& c) const {
-    const Row before = h;
+  /// `before` is `h` as the product with R sees it.
+  void step(const Row& x, const Row& before, Row& h, Row& c) const {
     const auto sum = [&](int gate, int64_t j) {
       return project(0, gate, j, x) + project(1, gate, j, before);
     };
@@ -150,24 +184,45 @@ void run_recurrence(const ReferenceCall& call) {
     for (int64_t j = 0; output < call.op.output_count && j < r.hidden; ++j)
       call.out(output).set(row * r.hidden + j, values[j]);
   };
+  const auto row_of = [](const Row& all, int64_t row, int64_t size) {
+    return Row(all.begin() + row * size, all.begin() + (row + 1) * size);
+  };
+  Ints lengths(r.batch, r.steps);
+  for (int64_t item = 0; call.op.has(Recurrence::kLengths) && item < r.batch; ++item)
+    lengths[item] = r.checked_length(call.in(Recurrence::kLengths).get<int64_t>(item));
+  Row x = call.in(Recurrence::kX).all();
+  if (r.quantized && r.batch > 0)
+    round_to_bytes(std::span(x).first(std::ranges::max(lengths) * r.batch * r.width));
   for (int64_t direction = 0; direction < r.directions; ++direction) {
     const Cell cell(call, r, direction, &functions[3 * direction]);
+    std::vector<Row> h(r.batch);
+    std::vector<Row> c(r.batch);
     for (int64_t item = 0; item < r.batch; ++item) {
-      const int64_t length =
-          call.op.has(Recurrence::kLengths)
-              ? r.checked_length(call.in(Recurrence::kLengths).get<int64_t>(item))
-              : r.steps;
-      const int64_t state = r.state_row(direction, item);
-      Row h = read(call, Recurrence::kHidden, state * r.hidden, r.hidden);
-      Row c = read(call, Recurrence::kCell, state * r.hidden, r.hidden);
-      for (int64_t i = 0; i < r.steps; ++i) {
-        const int64_t step = r.goes_back(direction) && i < length ? length - 1 - i : i;
-        if (i < length)
-          cell.step(read(call, Recurrence::kX, r.input_row(step, item) * r.width, r.width), h, c);
-        write(0, r.output_row(step, direction, item), i < length ? h : Row(r.hidden));
+      h[item] = read(call, Recurrence::kHidden, r.state_row(direction, item) * r.hidden, r.hidden);
+      c[item] = read(call, Recurrence::kCell, r.state_row(direction, item) * r.hidden, r.hidden);
+    }
+    for (int64_t i = 0; i < r.steps; ++i) {
+      Row before(r.batch * r.hidden);
+      for (int64_t item = 0; item < r.batch; ++item) {
+        if (r.state_counts(i, lengths[item]))
+          std::ranges::copy(h[item], before.begin() + item * r.hidden);
       }
-      write(1, state, h);
-      write(2, state, c);
+      if (r.quantized) round_to_bytes(before);
+      for (int64_t item = 0; item < r.batch; ++item) {
+        const bool goes_on = i < lengths[item];
+        const int64_t step = r.goes_back(direction) && goes_on ? lengths[item] - 1 - i : i;
+        if (goes_on) {
+          cell.step(row_of(x, r.input_row(step, item), r.width), row_of(before, item, r.hidden),
+                    h[item], c[item]);
+        }
+        write(0, r.output_row(step, direction, item), goes_on ? h[item] : Row(r.hidden));
+      }
+    }
+    for (int64_t item = 0; item < r.batch; ++item) {
+      write(1, r.state_row(direction, item),
+            r.keeps_state(lengths[item]) ? h[item] : Row(r.hidden));
+      write(2, r.state_row(direction, item),
+            r.keeps_state(lengths[item]) ? c[item] : Row(r.hidden));
     }
   }
 }
@@ -226,6 +281,7 @@ void run_linear_attention(const ReferenceCall& call) {
 
 void add_recurrent_references(ReferenceKernels& kernels) {
   kernels["RNN"] = kernels["GRU"] = kernels["LSTM"] = run_recurrence;
+  kernels["com.microsoft.DynamicQuantizeLSTM"] = run_recurrence;
   kernels["LinearAttention"] = run_linear_attention;
 }
 
