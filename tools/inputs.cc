@@ -6,6 +6,7 @@
 #include "command.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
+#include "graph/sequences.h"
 #include "runtime/elements.h"
 #include "terminal.h"
 
@@ -86,6 +87,68 @@ Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   return result;
 }
 
+bool is_sequence(const std::vector<TensorInfo>& inputs, const std::string& name) {
+  return find_named(inputs, shapes_name(name)) != nullptr;
+}
+
+/// A file's tensors as NAME.0, NAME.1 and so on, with "arr_9" before "arr_10".
+TensorMap as_sequence(const std::string& name, const TensorMap& tensors) {
+  if (tensors.contains(name) && tensors.contains(shapes_name(name)))  // As --save-inputs has it.
+    return {*tensors.find(name), *tensors.find(shapes_name(name))};
+  std::vector<std::string> keys = keys_of(tensors);
+  std::stable_sort(keys.begin(), keys.end(),
+                   [](const auto& a, const auto& b) { return a.size() < b.size(); });
+  TensorMap members;
+  for (const std::string& key : keys)
+    members[strf("{}.{}", name, members.size())] = tensors.at(key);
+  return members;
+}
+
+/// Gathers the tensors NAME.0, NAME.1 and so on of each input that is a sequence.
+class SequenceInputs {
+ public:
+  explicit SequenceInputs(const std::vector<TensorInfo>& inputs) : inputs_(inputs) {}
+
+  /// So far an empty one.
+  void expect(const std::string& name) {
+    if (is_sequence(inputs_, name)) members_[name];
+  }
+
+  /// False if the tensor is no member of a sequence.
+  bool take(const std::string& name, const Tensor& tensor) {
+    const std::size_t dot = name.rfind('.');
+    const std::string sequence = name.substr(0, dot);
+    if (dot == std::string::npos || find_named(inputs_, name) || !is_sequence(inputs_, sequence))
+      return false;
+    const TensorInfo declared{name, find_named(inputs_, sequence)->dtype};
+    const Tensor member = converted(tensor, declared);
+    check_fits(declared, member.type(), "input");
+    if (members_[sequence].emplace(parse_size(name.substr(dot + 1)), member).second) return true;
+    throw invalid("input '{}' is given twice; expected it once", name);
+  }
+
+  /// The two tensors of each.
+  TensorMap packed() const {
+    TensorMap tensors;
+    for (const auto& [name, members] : members_) {
+      std::vector<Tensor> list;
+      for (const auto& [index, member] : members) {
+        if (index != std::ssize(list))
+          throw invalid("expected input '{}.{}' before '{}.{}'", name, list.size(), name, index);
+        list.push_back(member);
+      }
+      const Sequence sequence = Sequence::of(find_named(inputs_, name)->dtype, list);
+      tensors[name] = sequence.elements();
+      tensors[shapes_name(name)] = sequence.shapes();
+    }
+    return tensors;
+  }
+
+ private:
+  const std::vector<TensorInfo>& inputs_;
+  std::map<std::string, std::map<std::int64_t, Tensor>> members_;
+};
+
 /// The tensors that one -i gives, under the names that they are for.
 TensorMap read_named(const std::vector<TensorInfo>& inputs, const std::string& option,
                      std::string& path) {
@@ -94,9 +157,11 @@ TensorMap read_named(const std::vector<TensorInfo>& inputs, const std::string& o
   path = named ? option.substr(equals + 1) : option;
   TensorMap tensors = load_tensors(path, input_names(inputs));
   if (tensors.empty() && inputs.empty()) return {};
-  if (tensors.empty()) throw invalid("{}: expected tensors, found none", path);
+  if (tensors.empty() && !(named && is_sequence(inputs, option.substr(0, equals))))
+    throw invalid("{}: expected tensors, found none", path);
   if (named) {
     const std::string name = option.substr(0, equals);
+    if (is_sequence(inputs, name)) return as_sequence(name, tensors);
     if (tensors.size() == 1 || tensors.contains(name)) {
       return {{name, tensors.size() == 1 ? tensors.begin()->second : tensors[name]}};
     }
@@ -115,19 +180,25 @@ template <class Executor, class Generate>
 void set_inputs(const Setup& setup, Executor& executor, const Generate& generate) {
   const GenerateOptions options = generate_options(setup);
   TensorMap values;
+  const auto give = [&](const std::string& name, const Tensor& given) {
+    const TensorInfo* input = find_named(executor.inputs(), name);
+    const Tensor tensor = input ? converted(given, *input) : given;
+    executor.set_input(name, tensor);
+    if (input && !values.emplace(name, tensor).second)
+      throw invalid("input '{}' is given twice; expected it once", name);
+  };
+  SequenceInputs sequences(executor.inputs());
   for (const std::string& option : setup.inputs) {
     std::string path;
-    for (const auto& entry : read_named(executor.inputs(), option, path)) {
+    const TensorMap tensors = read_named(executor.inputs(), option, path);
+    if (tensors.empty()) sequences.expect(option.substr(0, option.find('=')));
+    for (const auto& entry : tensors) {
       within(path, [&] {
-        const TensorInfo* input = find_named(executor.inputs(), entry.first);
-        const Tensor tensor = input ? converted(entry.second, *input) : entry.second;
-        executor.set_input(entry.first, tensor);
-        if (input && !values.emplace(entry.first, tensor).second) {
-          throw invalid("input '{}' is given twice; expected it once", entry.first);
-        }
+        if (!sequences.take(entry.first, entry.second)) give(entry.first, entry.second);
       });
     }
   }
+  for (const auto& [name, tensor] : sequences.packed()) give(name, tensor);
   const TensorMap generated = within(setup.model, [&] { return generate(values, options); });
   std::vector<std::string> described;
   for (const auto& [name, tensor] : generated) {

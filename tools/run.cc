@@ -4,6 +4,7 @@
 #include "debug/reports/table.h"
 #include "formats/json_tensor.h"
 #include "formats/tensor_formats.h"
+#include "graph/sequences.h"
 #include "runtime/elements.h"
 #include "terminal.h"
 
@@ -76,7 +77,7 @@ Outputs outputs_of(Executor& executor) {
       outputs.emplace_back(info.name, executor.get_output(outputs.size()));
     }
   }
-  return outputs;
+  return with_sequences_unpacked(outputs);
 }
 
 }  // namespace

@@ -51,8 +51,9 @@ class Reproducer {
       const std::string& name = graph.values[id].name;
       if (name.empty()) continue;
       outputs_[name] = session.stepper().fetch(id).value;
+      if (graph.values[id].holds_shapes) continue;
       part.outputs.push_back(name);
-      part.value_info.push_back({info_of(name, outputs_[name].type()), {}});
+      part.value_info.push_back(declaration_of(graph.values[id], outputs_[name]));
     }
   }
 
@@ -79,15 +80,24 @@ class Reproducer {
   }
 
  private:
-  /// As a weight if the run knows it beforehand, so that the same kernels are chosen.
+  static Declaration declaration_of(const Value& value, const Tensor& tensor) {
+    if (value.kind == ValueKind{}) return {info_of(value.name, tensor.type()), {}};
+    return {{value.name, value.dtype}, {}, value.kind};
+  }
+
+  /// As a weight if the run knows it beforehand, so that the same kernels are chosen. Only a plain
+  /// tensor can be one.
   void add_operand(ValueId id) {
-    const std::string& name = session_.graph().values[id].name;
+    const Value& operand = session_.graph().values[id];
+    const std::string& name = operand.name;
+    const bool plain = operand.kind == ValueKind{} && !operand.holds_shapes;
     Tensor value = session_.stepper().fetch(id).value;
     const Runner& runner = session_.runner();
-    if (known_value(runner, runner.active_plan(), id) || runner.program().decides_shape[id]) {
+    if (plain &&
+        (known_value(runner, runner.active_plan(), id) || runner.program().decides_shape[id])) {
       file_->graph.constants[name] = std::move(value);
     } else {
-      file_->graph.inputs.push_back({info_of(name, value.type()), {}});
+      if (!operand.holds_shapes) file_->graph.inputs.push_back(declaration_of(operand, value));
       inputs_[name] = std::move(value);
     }
   }

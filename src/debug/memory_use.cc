@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/stored_tensors.h"
+
 namespace opscope {
 namespace {
 
@@ -79,9 +81,9 @@ MemoryUse MemoryTracker::summary(const ResolvedGraph& graph) const {
     use.arena_bytes += entry.second.arena_bytes;
     use.scratch_bytes += entry.second.scratch_bytes;
   }
-  for (const auto& entry : graph.source->constants) {
-    use.weight_bytes += static_cast<int64_t>(entry.second.byte_size());
-  }
+  for (const StoredTensor& stored : stored_tensors(*graph.source))
+    use.weight_bytes +=
+        element_count(stored.type.shape) * static_cast<int64_t>(size_of(stored.type.dtype));
   return use;
 }
 

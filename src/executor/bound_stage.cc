@@ -73,7 +73,7 @@ bool BoundStage::bind(NodeId id) {
     }
   }
   // A view of a constant is one, whatever its other inputs are.
-  if (node.op->acts_as_view(op) && is_foldable(node))
+  if (node.op->acts_as_view(op) && (is_foldable(node) || node.varies_by_trip))
     folds |= node.op->views_each_input ? constant_inputs : op.inputs[0].constant != nullptr;
   if (folds) {
     const std::vector<Constant> results = fold(graph(), id, std::move(op), shapes);

@@ -76,7 +76,8 @@ Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op) 
     std::vector<std::string> inputs;
     for (int i = 0; i < std::min(op.input_count(), kMostShown); ++i) {
       if (op.has(i))
-        inputs.push_back(strf("'{}' {}{}", op.node->inputs[i], op.dtype(i), op.shape(i)));
+        inputs.push_back(
+            strf("'{}' {}{}", graph.values[node.inputs[i]].name, op.dtype(i), op.shape(i)));
     }
     throw ShapeError(
         {error.code(), strf("{}: {} (inputs: {})", node.label(), error.what(), join(inputs, ", "))},
@@ -86,7 +87,8 @@ Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op) 
 
 bool is_foldable(const ResolvedNode& node) {
   const bool needs_library = node.op->compiled && !node.op->view;
-  return !node.has_side_effects && !needs_library && (node.op->shapes || node.op->value);
+  return !node.has_side_effects && !node.varies_by_trip && !needs_library &&
+         (node.op->shapes || node.op->value);
 }
 
 std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,

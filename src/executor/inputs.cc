@@ -1,10 +1,13 @@
 #include "opscope/inputs.h"
 
 #include <algorithm>
+#include <set>
 
 #include "executor/bound_stage.h"
 #include "executor/model_impl.h"
+#include "graph/dim_formula.h"
 #include "graph/dims.h"
+#include "graph/sequences.h"
 #include "runtime/elements.h"
 #include "runtime/random.h"
 
@@ -20,46 +23,89 @@ const TensorInfo& input_named(const Model& model, const std::string& name) {
   throw invalid("expected one of the model's inputs ({}), found '{}'", quoted_list(names), name);
 }
 
+void add_once(std::vector<std::string>& list, const std::string& text) {
+  if (!text.empty() && std::count(list.begin(), list.end(), text) == 0) list.push_back(text);
+}
+
+/// The names of an input's dimensions, and the terms of those that are formulas.
+std::vector<std::string> symbols_of(const TensorInfo& input) {
+  std::vector<std::string> symbols;
+  for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) {
+    add_once(symbols, dim.symbol);
+    for (const std::string& term : terms_of(dim.symbol)) add_once(symbols, term);
+  }
+  return symbols;
+}
+
 DimBindings bind_dims(const Model& model, const std::map<std::string, Shape>& shapes,
                       const std::map<std::string, int64_t>& dims) {
+  DimBindings bindings;
+  for (const auto& [name, shape] : shapes) bindings.bind(input_named(model, name), shape);
   std::vector<std::string> symbols;
+  std::set<std::string> still_needed;
   for (const TensorInfo& input : model.inputs()) {
-    for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) {
-      if (!dim.symbol.empty() && std::count(symbols.begin(), symbols.end(), dim.symbol) == 0) {
-        symbols.push_back(dim.symbol);
-      }
+    for (const std::string& symbol : symbols_of(input)) {
+      add_once(symbols, symbol);
+      if (!shapes.contains(input.name)) still_needed.insert(symbol);
     }
   }
-  DimBindings bindings;
   for (const auto& [symbol, size] : dims) {
     if (std::count(symbols.begin(), symbols.end(), symbol) == 0) {
       throw invalid("expected one of the model's dimensions ({}), found '{}'", quoted_list(symbols),
                     symbol);
     }
     if (size < 0) throw invalid("dimension '{}': expected a size, found {}", symbol, size);
-    bindings.bind(symbol, size, "--dim");
+    bindings.set(symbol, size);
+    if (!still_needed.contains(symbol)) bindings.check_set(symbol);
   }
-  for (const auto& [name, shape] : shapes) bindings.bind(input_named(model, name), shape);
+  bindings.solve();
   return bindings;
 }
 
-/// A shape for every input.
-std::map<std::string, Shape> choose_shapes(const Model& model, const TensorMap& given,
-                                           const GenerateOptions& options) {
+/// The option that gives a name its size, as a shell would need it.
+std::string dim_flag(const std::string& symbol) {
+  const bool plain = symbol.find_first_of(" *()?") == std::string::npos;
+  return strf(plain ? "--dim {}=SIZE" : "--dim '{}=SIZE'", symbol);
+}
+
+/// Gives each optional input that is left out the shapes of an absent one, and returns their names.
+std::set<std::string> leave_out_optionals(const Model& model,
+                                          std::map<std::string, Shape>& shapes) {
+  std::set<std::string> names;
+  const ResolvedGraph& graph = model.impl().graph();
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+    const std::string& name = graph.values[graph.inputs[i]].name;
+    if (const Tensor absent = absent_input(graph, i); absent.defined()) {
+      if (shapes.emplace(name, absent.shape()).second) names.insert(name);
+    }
+  }
+  return names;
+}
+
+/// The shapes that are given, by a tensor or by an option.
+std::map<std::string, Shape> given_shapes(const Model& model, const TensorMap& given,
+                                          const GenerateOptions& options) {
   std::map<std::string, Shape> shapes = options.shapes;
   for (const auto& [name, shape] : shapes) {
     const TensorInfo& input = input_named(model, name);
     check_fits(input, {input.dtype, shape}, "input");
   }
   for (const auto& [name, tensor] : given) {
-    check_fits(input_named(model, name), tensor.type(), "input");
+    const TensorInfo& input = input_named(model, name);
+    if (tensor.shape() != absent_shape()) check_fits(input, tensor.type(), "input");
     if (const Shape& asked = shapes.emplace(name, tensor.shape()).first->second;
         asked != tensor.shape()) {
       throw invalid("input '{}': expected the shape asked for, {}, found {}", name, asked,
                     tensor.shape());
     }
   }
-  const DimBindings bindings = bind_dims(model, shapes, options.dims);
+  return shapes;
+}
+
+/// Gives every other input a shape too.
+void complete_shapes(const Model& model, std::map<std::string, Shape>& shapes,
+                     const std::map<std::string, int64_t>& dims) {
+  const DimBindings bindings = bind_dims(model, shapes, dims);
 
   std::vector<std::string> open_inputs;
   std::vector<std::string> flags;
@@ -69,17 +115,17 @@ std::map<std::string, Shape> choose_shapes(const Model& model, const TensorMap& 
     std::vector<std::string> needed;
     bool unnamed = !input.shape;
     for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) {
-      shape.push_back(bindings.size_of(dim));
+      shape.push_back(bindings.size_of(dim, shape.size()));
       unnamed |= shape.back() < 0 && dim.symbol.empty();
-      if (shape.back() < 0) needed.push_back(strf("--dim {}=SIZE", dim.symbol));
+      if (shape.back() >= 0) continue;
+      for (const std::string& name : bindings.open_names(dim.symbol))
+        needed.push_back(dim_flag(name));
     }
     if (unnamed) needed = {strf("--shape {}=SIZExSIZE...", input.name)};
     if (!needed.empty()) open_inputs.push_back(strf("'{}' {}", input.name, to_string(input)));
-    for (const std::string& flag : needed) {
-      if (std::count(flags.begin(), flags.end(), flag) == 0) flags.push_back(flag);
-    }
+    for (const std::string& flag : needed) add_once(flags, flag);
   }
-  if (flags.empty()) return shapes;
+  if (flags.empty()) return;
   throw invalid("expected sizes for input {}, found none; give {} (or --shape, or an input file)",
                 join(open_inputs, ", "), join(flags, " "));
 }
@@ -174,13 +220,26 @@ Tensor generate(const TensorInfo& input, const Shape& shape, std::optional<int64
 TensorMap generate_inputs(const Model& model, const TensorMap& given,
                           const GenerateOptions& options) {
   return guarded([&] {
-    const std::map<std::string, Shape> shapes = choose_shapes(model, given, options);
+    std::map<std::string, Shape> shapes = given_shapes(model, given, options);
+    const std::set<std::string> left_out = leave_out_optionals(model, shapes);
+    const ResolvedGraph& graph = model.impl().graph();
+    for (const ValueId id : graph.inputs) {
+      const std::string& name = graph.values[id].name;
+      if (!graph.values[id].kind.sequence || left_out.contains(name) ||
+          (given.contains(name) && given.contains(shapes_name(name))))
+        continue;
+      throw invalid(
+          "input '{}' is a sequence, so it cannot be generated; expected its tensors (-i {}.0=FILE "
+          "-i {}.1=FILE and so on)",
+          name, name, name);
+    }
+    complete_shapes(model, shapes, options.dims);
     TensorMap made;
-    if (given.size() == model.inputs().size()) return made;
+    if (given.size() + left_out.size() == model.inputs().size()) return made;
     const std::unordered_map<ValueId, int64_t> bounds = index_bounds(model, shapes);
     for (const TensorInfo& input : model.inputs()) {
-      if (given.contains(input.name)) continue;
-      const ValueId id = model.impl().graph().by_name.at(input.name);
+      if (given.contains(input.name) || left_out.contains(input.name)) continue;
+      const ValueId id = graph.by_name.at(input.name);
       if (model.impl().program->decides_shape[id]) {
         throw invalid(
             "input '{}' decides shapes, so it cannot be generated; expected a value for it (-i "

@@ -5,6 +5,7 @@
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
+#include "graph/sequences.h"
 #include "runtime/limits.h"
 
 namespace opscope {
@@ -63,6 +64,11 @@ void apply_callback(Graph& graph, const std::function<Tensor(const std::string&)
   }
 }
 
+void add_input(Model::Impl& model, const Declaration& input) {
+  for (TensorInfo& tensor : tensors_of(input, input.kind))
+    model.inputs.push_back(std::move(tensor));
+}
+
 std::shared_ptr<const Model::Impl> build(const Bytes& content, const std::filesystem::path& path,
                                          const LoadOptions& options) {
   auto model = std::make_shared<Model::Impl>();
@@ -88,7 +94,7 @@ std::shared_ptr<const Model::Impl> build(const Bytes& content, const std::filesy
                          strf("input '{}' of rank {}", input.name, input.shape->size()));
       const auto stored = file->graph.constants.find(input.name);
       if (stored == file->graph.constants.end()) {
-        model->inputs.push_back(input);
+        add_input(*model, input);
       } else {
         check_fits(input, stored->second.type(), "weight");
       }
@@ -107,6 +113,14 @@ TensorInfo info_of(const std::string& name, const TensorType& type) {
   dims.reserve(type.shape.size());
   for (const int64_t size : type.shape) dims.push_back({size});
   return {name, type.dtype, dims};
+}
+
+Tensor absent_input(const ResolvedGraph& graph, std::size_t index) {
+  const Value& input = graph.values[graph.inputs[index]];
+  if (input.kind.optional) return {input.dtype, absent_shape()};
+  if (input.holds_shapes && graph.values[graph.inputs[index - 1]].kind.optional)
+    return {input.dtype, {0, 0}};
+  return {};
 }
 
 void check_params(const TensorMap& params, const std::vector<TensorInfo>& weights) {
@@ -137,7 +151,7 @@ void check_params(const TensorMap& params, const std::vector<TensorInfo>& weight
 
 Model model_of(GraphFile file) {
   auto model = std::make_shared<Model::Impl>();
-  model->inputs.assign(file.graph.inputs.begin(), file.graph.inputs.end());
+  for (const Declaration& input : file.graph.inputs) add_input(*model, input);
   model->file = std::make_shared<const GraphFile>(std::move(file));
   model->program = compile(resolve(model->file));
   model->outputs = infer_outputs(*model->program, model->inputs);

@@ -30,6 +30,9 @@ std::vector<TensorInfo> infer_outputs(const Program& program,
 /// Checks that there is something in `params`, and that each tensor is one of `weights` and fits.
 void check_params(const TensorMap& params, const std::vector<TensorInfo>& weights);
 
+/// What one of a graph's inputs is when it is left out. Undefined unless it is optional.
+Tensor absent_input(const ResolvedGraph& graph, std::size_t index);
+
 /// The declaration that only tensors of this type fit.
 TensorInfo info_of(const std::string& name, const TensorType& type);
 

@@ -1,8 +1,12 @@
 // Shape inference works on numbers, so symbolic dimensions are tried at two sets of sizes: an
 // output dimension that stays put is fixed, and one that follows a symbol is that symbol.
+#include <algorithm>
+#include <set>
+
 #include "executor/bound_stage.h"
 #include "executor/folding.h"
 #include "executor/model_impl.h"
+#include "graph/dim_formula.h"
 
 namespace opscope {
 namespace {
@@ -12,11 +16,20 @@ struct Trial {
   std::vector<std::optional<Shape>> outputs;
 };
 
-/// Gives the open dimensions the sizes first, first + step, and so on.
+/// Gives the open dimensions the sizes first, first + step, and so on. A formula has the size of
+/// its terms, if one of those is a dimension by itself; "batch-size" is only a name.
 Trial try_sizes(const Program& program, const std::vector<TensorInfo>& inputs, int64_t first,
                 int64_t step) {
   const ResolvedGraph& graph = *program.graph;
   Trial trial;
+  const auto size_for = [&](const std::string& key) {
+    return trial.sizes.emplace(key, first + step * std::ssize(trial.sizes)).first->second;
+  };
+  const auto term = [&](const std::string& name) { return static_cast<double>(size_for(name)); };
+  std::set<std::string> symbols;
+  for (const TensorInfo& input : inputs) {
+    for (const Dim& dim : input.shape.value_or(std::vector<Dim>{})) symbols.insert(dim.symbol);
+  }
   std::unordered_map<ValueId, Operand> known;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<std::vector<Dim>>& dims = inputs[i].shape;
@@ -25,9 +38,13 @@ Trial try_sizes(const Program& program, const std::vector<TensorInfo>& inputs, i
     for (const Dim& dim : *dims) {
       // Unnamed dimensions on the same axis are most often equal.
       const std::string key = dim.symbol.empty() ? strf("?{}", operand.shape.size()) : dim.symbol;
-      const int64_t next = first + step * std::ssize(trial.sizes);
-      operand.shape.push_back(dim.size >= 0 ? dim.size
-                                            : trial.sizes.emplace(key, next).first->second);
+      const std::vector<std::string> terms = terms_of(key);
+      const auto is_symbol = [&](const std::string& name) { return symbols.contains(name); };
+      if (std::any_of(terms.begin(), terms.end(), is_symbol)) {
+        if (const std::optional<int64_t> size = evaluate_formula(key, term))
+          trial.sizes.emplace(key, *size);
+      }
+      operand.shape.push_back(dim.size >= 0 ? dim.size : size_for(key));
     }
     within(strf("input '{}'", inputs[i].name), [&] { element_count(operand.shape); });
   }
@@ -50,11 +67,28 @@ std::optional<std::vector<Dim>> combine(const Trial& a, const Trial& b, std::siz
     if ((*first)[axis] == (*second)[axis]) dims[axis].size = (*first)[axis];
     for (const auto& [symbol, size] : a.sizes) {
       if (size == (*first)[axis] && b.sizes.at(symbol) == (*second)[axis] && symbol[0] != '?') {
-        dims[axis].symbol = symbol;
+        dims[axis] = {.symbol = symbol};
       }
     }
   }
   return dims;
+}
+
+/// Whether the error stays when each open dimension has a size of its own, as those of one name
+/// may.
+bool fails_with_unequal_sizes(const Program& program, std::vector<TensorInfo> inputs,
+                              const ShapeError& error) try {
+  int count = 0;
+  for (TensorInfo& input : inputs) {
+    if (!input.shape) continue;
+    for (Dim& dim : *input.shape) dim.symbol = strf("?{}", count++);
+  }
+  try_sizes(program, inputs, 2, 1);
+  return false;
+} catch (const ShapeError& other) {
+  return other.node != error.node || other.reason == error.reason;
+} catch (const Error&) {
+  return true;
 }
 
 /// Up to two trials that work.
@@ -72,7 +106,9 @@ std::vector<Trial> run_trials(const Program& program, const std::vector<TensorIn
     try {
       if (trials.size() < 2) trials.push_back(try_sizes(program, inputs, first, step));
     } catch (const ShapeError& error) {
-      if (++failures[{error.node, error.reason}] < kSizes.size()) continue;
+      if (++failures[{error.node, error.reason}] < kSizes.size() ||
+          !fails_with_unequal_sizes(program, inputs, error))
+        continue;
       throw Error(error.code(), program.graph->nodes[error.node].label() + ": " + error.reason);
     } catch (const Error&) {
       continue;  // Folding failed for these sizes, which the user has not asked for.
@@ -97,6 +133,8 @@ std::vector<TensorInfo> infer_outputs(const Program& program,
     if (trials.size() == 2) info.shape = combine(trials[0], trials[1], outputs.size());
     const bool certain = info.shape && trials[0].sizes.empty();
     if (!certain && declared.contains(info.name)) info.shape = declared[info.name]->shape;
+    if (graph.values[id].kind.sequence) info.shape = std::vector<Dim>(1);
+    if (graph.values[id].holds_shapes) info.shape = std::vector<Dim>(2);
     outputs.push_back(std::move(info));
   }
   return outputs;

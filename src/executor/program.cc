@@ -11,7 +11,8 @@ namespace {
 
 class Compiler {
  public:
-  Compiler(std::shared_ptr<const ResolvedGraph> graph, const Overlay& overlay) : graph_(*graph) {
+  Compiler(std::shared_ptr<const ResolvedGraph> graph, const Overlay& overlay, bool is_body)
+      : graph_(*graph), is_body_(is_body) {
     program_.graph = std::move(graph);
     program_.constants.resize(graph_.values.size());
     program_.decides_shape.resize(graph_.values.size());
@@ -86,8 +87,15 @@ class Compiler {
     for (const ValueId input : node.inputs) {
       op.inputs.push_back(input == kNone ? Operand{} : operand_of(program_.constants[input]));
     }
-    const Shapes shapes = node.op->value ? Shapes{} : infer_shapes(graph_, id, op);
-    std::vector<Constant> results = fold(graph_, id, std::move(op), shapes);
+    std::vector<Constant> results;
+    try {
+      const Shapes shapes = node.op->value ? Shapes{} : infer_shapes(graph_, id, op);
+      results = fold(graph_, id, std::move(op), shapes);
+    } catch (const Error& error) {
+      // A branch may be wrong for just those constants for which it is not taken.
+      if (is_body_ && error.code() == ErrorCode::kInvalidInput) return false;
+      throw;
+    }
     for (std::size_t i = 0; i < results.size(); ++i) {
       program_.constants[node.outputs[i]] = std::move(results[i]);
     }
@@ -182,11 +190,13 @@ class Compiler {
         if (constant) outer_constants[*inner] = constant;
         ++inner;
       }
-      program_.subprograms[id].push_back(compile(subgraph.graph, outer_constants));
+      program_.subprograms[id].push_back(std::make_shared<const Program>(
+          Compiler(subgraph.graph, outer_constants, true).finish()));
     }
   }
 
   const ResolvedGraph& graph_;
+  bool is_body_;
   Program program_;
   std::vector<NodeId> pending_;
   std::set<NodeId> integer_weights_;  // Each joins the stage of its one reader.
@@ -197,7 +207,7 @@ class Compiler {
 
 std::shared_ptr<const Program> compile(std::shared_ptr<const ResolvedGraph> graph,
                                        const Overlay& overlay) {
-  return std::make_shared<const Program>(Compiler(std::move(graph), overlay).finish());
+  return std::make_shared<const Program>(Compiler(std::move(graph), overlay, false).finish());
 }
 
 }  // namespace opscope

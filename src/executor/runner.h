@@ -133,6 +133,8 @@ class Runner final : private KernelHost {
   void set_output(int index, Tensor value) override;
   std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
                                    std::optional<int64_t> trip) override;
+  std::vector<std::optional<Shape>> subgraph_shapes(int index, const std::vector<Tensor>& inputs,
+                                                    int first) override;
 
   std::shared_ptr<const Program> program_;
   const Target& target_;

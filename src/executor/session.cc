@@ -5,6 +5,8 @@
 
 #include "executor/emulation.h"
 #include "graph/dims.h"
+#include "graph/sequences.h"
+#include "runtime/log.h"
 
 namespace opscope {
 namespace {
@@ -61,8 +63,10 @@ GraphExecutor::Impl::Impl(const Model& model, const ExecutorOptions& options, Ke
 
 void GraphExecutor::Impl::install(std::shared_ptr<const Program> program) {
   auto next = std::make_unique<Runner>(std::move(program), target_);
-  for (std::size_t i = 0; i < inputs_.size(); ++i)
-    next->set_input(graph().inputs[i], inputs_[i].value);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor& value = inputs_[i].value;
+    next->set_input(graph().inputs[i], value.defined() ? value : absent_input(graph(), i));
+  }
   for (const auto& [id, value] : extra_inputs_) next->set_input(id, value);
   if (runner_ && runner_->active_plan()) retired_ = std::move(runner_);
   runner_ = std::move(next);
@@ -91,7 +95,9 @@ void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& valu
     return load_params({{which.name, value}}, true);
   }
   const int index = position_in(model_.inputs(), which, "input");
-  check_given(model_.inputs()[index], value, "input", !copy);
+  const bool is_absent = graph().values[graph().inputs[index]].kind.optional && value.defined() &&
+                         value.type() == TensorType{model_.inputs()[index].dtype, absent_shape()};
+  if (!is_absent) check_given(model_.inputs()[index], value, "input", !copy);
   store_input(index, value, copy);
 }
 
@@ -219,12 +225,16 @@ void GraphExecutor::Impl::check_inputs(const std::vector<bool>& needed) const {
     if (!needed[graph().inputs[i]]) continue;
     if (inputs_[i].value.defined()) {
       bindings.bind(info, inputs_[i].value.shape());
-    } else {
+    } else if (!absent_input(graph(), i).defined()) {
       missing.push_back(strf("'{}' {}", info.name, to_string(info)));
     }
   }
   if (!missing.empty())
     throw invalid("expected a value for input {}, found none", join(missing, ", "));
+  for (const auto& [symbol, sentence] : bindings.disagreements()) {
+    if (unequal_dims_.insert(symbol).second)
+      log_at(LogLevel::kWarn, "{}; each tensor keeps the shape that it has", sentence);
+  }
 }
 
 void GraphExecutor::Impl::check_inputs() {

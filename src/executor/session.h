@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
 #include "executor/model_impl.h"
 #include "executor/runner.h"
@@ -43,7 +44,8 @@ class GraphExecutor::Impl {
 
   int output_index(const NameOrIndex& which) const;
 
-  /// Throws unless those inputs are set that `needed` marks, and they agree on their symbols.
+  /// Throws unless those inputs are set that `needed` marks. Warns, once for each name, where
+  /// they give a dimension's name unequal sizes.
   void check_inputs(const std::vector<bool>& needed) const;
 
   /// The same for the inputs that a whole run needs.
@@ -92,6 +94,7 @@ class GraphExecutor::Impl {
   std::map<int, Tensor> destinations_;
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Runner> retired_;  // Keeps unchanged weights packed until the next run has them.
+  mutable std::set<std::string> unequal_dims_;  // Those that have had their warning.
   bool inputs_checked_ = false;
   bool outputs_current_ = false;
 };

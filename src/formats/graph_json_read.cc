@@ -121,7 +121,12 @@ class Reader {
 
   Declaration declaration(const JsonField& field) const {
     if (depth_ > 0 && field.json().is_string()) return {{field.text()}, {}};
-    return {info_from_json(field), metadata_of(field)};
+    const auto flag = [&](const char* key) {
+      const std::optional<JsonField> value = field.find(key);
+      if (value && !value->json().is_boolean()) throw value->expected("true or false");
+      return value && value->json().get<bool>();
+    };
+    return {info_from_json(field), metadata_of(field), {flag("sequence"), flag("optional")}};
   }
 
   Tensor tensor(const JsonField& field) {

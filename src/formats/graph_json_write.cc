@@ -24,7 +24,10 @@ OrderedJson with_metadata(OrderedJson object, const Metadata& metadata) {
 OrderedJson declarations(const std::vector<Declaration>& list) {
   OrderedJson result = OrderedJson::array();
   for (const Declaration& declared : list) {
-    result.push_back(with_metadata(info_to_json(declared), declared.metadata));
+    OrderedJson object = info_to_json(declared);
+    if (declared.kind.sequence) object["sequence"] = true;
+    if (declared.kind.optional) object["optional"] = true;
+    result.push_back(with_metadata(std::move(object), declared.metadata));
   }
   return result;
 }
@@ -62,7 +65,9 @@ class Writer {
     for (const auto& [name, value] : source.constants) object["constants"][name] = tensor(value);
     object["nodes"] = nodes(source.nodes);
     object["outputs"] = source.outputs;
-    put_filled(object, "value_info", declarations(source.value_info));
+    std::vector<Declaration> known = source.value_info;
+    std::erase_if(known, [](const Declaration& each) { return !each.foreign_type.empty(); });
+    put_filled(object, "value_info", declarations(known));
     return with_metadata(std::move(object), source.metadata);
   }
 

@@ -120,7 +120,7 @@ OrderedJson tensor_to_json(const Tensor& tensor) {
 }
 
 TensorInfo info_from_json(const JsonField& field) {
-  field.expect_keys({"name", "dtype", "shape"});
+  field.expect_keys({"name", "dtype", "shape", "sequence", "optional"});
   TensorInfo info{field.at("name").text(), dtype_from_json(field.at("dtype"))};
   if (!field.find("shape")) return info;
   std::vector<Dim>& dims = info.shape.emplace();

@@ -2,8 +2,9 @@
 #include "formats/json_text.h"
 #include "formats/model_files.h"
 #include "formats/onnx_tensor.h"
+#include "formats/onnx_types.h"
 #include "formats/protobuf.h"
-#include "runtime/dtype.h"
+#include "graph/sequences.h"
 #include "runtime/limits.h"
 
 namespace opscope {
@@ -33,52 +34,11 @@ void add_opset(Opsets& opsets, std::string_view bytes) {
   opsets[domain] = static_cast<int>(std::clamp<int64_t>(version, 0, INT32_MAX));
 }
 
-std::vector<Dim> read_shape(std::string_view bytes) {
-  std::vector<Dim> dims;
-  for (ProtoReader shape(bytes); shape.next();) {
-    Dim& dim = dims.emplace_back();
-    for (ProtoReader in(shape.bytes()); in.next();) {
-      switch (in.field()) {
-        case 1: dim.size = std::max<int64_t>(in.integer(), -1); break;
-        case 2: dim.symbol = in.text(); break;
-        default: in.skip();
-      }
-    }
-    if (dim.symbol == "?") dim.symbol.clear();  // Some converters' word for "unknown".
-  }
-  return dims;
-}
-
-/// A ValueInfoProto. Its dtype is still ONNX's number, and 0 unless it is a typed tensor.
+/// A ValueInfoProto.
 struct ValueInfo {
   Declaration declared;
-  int64_t data_type = 0;
-
-  Declaration typed() const {
-    return within(strf("tensor '{}'", declared.name), [&] {
-      if (data_type == 0) throw unsupported("expected a tensor type, found another kind or none");
-      Declaration result = declared;
-      result.dtype = dtype_from_onnx(data_type);
-      return result;
-    });
-  }
+  bool typed = false;
 };
-
-void read_type(std::string_view bytes, ValueInfo& info) {
-  for (ProtoReader type(bytes); type.next();) {
-    if (type.field() != 1) {
-      type.skip();
-      continue;
-    }
-    for (ProtoReader in(type.bytes()); in.next();) {
-      switch (in.field()) {
-        case 1: info.data_type = in.integer(); break;
-        case 2: info.declared.shape = read_shape(in.bytes()); break;
-        default: in.skip();
-      }
-    }
-  }
-}
 
 ValueInfo read_value_info(std::string_view bytes) {
   ValueInfo info;
@@ -86,7 +46,7 @@ ValueInfo read_value_info(std::string_view bytes) {
   for (ProtoReader in(bytes); in.next();) {
     switch (in.field()) {
       case 1: info.declared.name = in.text(); break;
-      case 2: read_type(in.bytes(), info); break;
+      case 2: info.typed = read_onnx_type(in.bytes(), info.declared); break;
       case 3: add_text(properties, "doc_string", in); break;
       case 4: properties.push_back(in.key_and_value()); break;
       default: in.skip();
@@ -133,12 +93,12 @@ class Reader {
       switch (in.field()) {
         case 1: result.nodes.push_back(node(in.bytes(), result.nodes.size())); break;
         case 2: result.name = in.text(); break;
-        case 5: add_initializer(result, in.bytes()); break;
+        case 5: add_initializer(result, in.bytes(), false); break;
         case 10: add_text(properties, "graph_doc_string", in); break;
         case 11: add_input(result, read_value_info(in.bytes())); break;
         case 12: result.outputs.push_back(add_value_info(result, in.bytes())); break;
         case 13: add_value_info(result, in.bytes()); break;
-        case 15: throw unsupported("expected dense initializers, found a sparse one");
+        case 15: add_initializer(result, in.bytes(), true); break;
         case 16: properties.push_back(in.key_and_value()); break;
         default: in.skip();
       }
@@ -154,22 +114,29 @@ class Reader {
     check_node_count(nodes_);
   }
 
-  void add_initializer(Graph& into, std::string_view bytes) {
-    const auto [entry, added] = into.constants.insert(tensors_.read(content_.part(bytes)));
+  /// A TensorProto, or a SparseTensorProto.
+  std::pair<std::string, Tensor> tensor(std::string_view bytes, bool sparse) {
+    return sparse ? read_sparse_tensor(content_.part(bytes), tensors_)
+                  : tensors_.read(content_.part(bytes));
+  }
+
+  void add_initializer(Graph& into, std::string_view bytes, bool sparse) {
+    if (std::optional<Declaration> foreign = foreign_tensor(bytes, sparse))
+      return into.foreign_weights.push_back(std::move(*foreign));
+    const auto [entry, added] = into.constants.insert(tensor(bytes, sparse));
     if (!added) throw invalid("initializer '{}' is given twice; expected it once", entry->first);
   }
 
   void add_input(Graph& into, const ValueInfo& info) const {
     // A subgraph's inputs take their types from its node.
-    into.inputs.push_back(depth_ > 1 && info.data_type == 0 ? info.declared : info.typed());
+    if (depth_ == 1 && !info.typed)
+      throw unsupported("tensor '{}': expected a type, found none", info.declared.name);
+    into.inputs.push_back(info.declared);
   }
 
   static std::string add_value_info(Graph& into, std::string_view bytes) {
     const ValueInfo info = read_value_info(bytes);
-    for (int i = 0; i < kDTypeCount; ++i) {
-      if (onnx_code(static_cast<DType>(i)) == info.data_type)
-        into.value_info.push_back(info.typed());
-    }
+    if (info.typed) into.value_info.push_back(info.declared);
     return info.declared.name;
   }
 
@@ -194,7 +161,10 @@ class Reader {
     }
     if (!overload.empty()) result.op += ":" + overload;
     try {
-      for (const std::string_view attribute : attributes) add_attribute(result.attrs, attribute);
+      for (const std::string_view attribute : attributes) {
+        std::string reason = add_attribute(result.attrs, attribute);
+        if (result.unreadable.empty()) result.unreadable = std::move(reason);
+      }
     } catch (const Error& error) {
       throw error.within(strf("node '{}' ({})",
                               result.name.empty() ? strf("{}#{}", result.op, index) : result.name,
@@ -204,8 +174,10 @@ class Reader {
     return result;
   }
 
-  void add_attribute(Attributes& into, std::string_view bytes) {
+  /// Returns why it is left out, if it is of a type that opscope lacks.
+  std::string add_attribute(Attributes& into, std::string_view bytes) {
     std::string name;
+    std::optional<Declaration> foreign;
     int64_t type = 0;
     std::optional<Attribute> single;
     std::vector<double> reals;
@@ -217,11 +189,25 @@ class Reader {
         case 2: single = double{in.real()}; break;
         case 3: single = in.integer(); break;
         case 4: single = in.text(); break;
-        case 5: single = tensors_.read(content_.part(in.bytes())).second; break;
+        case 5:
+        case 22: {
+          const bool sparse = in.field() == 22;
+          const std::string_view message = in.bytes();
+          foreign = foreign_tensor(message, sparse);
+          if (!foreign) single = tensor(message, sparse).second;
+          break;
+        }
         case 6: single = std::make_shared<const Graph>(graph(in.bytes(), {})); break;
         case 7: in.append_floats(reals); break;
         case 8: in.append_integers(integers); break;
         case 9: texts.push_back(in.text()); break;
+        case 14: {
+          Declaration declared;
+          if (!read_onnx_type(in.bytes(), declared)) break;
+          if (!declared.foreign_type.empty()) foreign = declared;
+          single = type_name(declared.kind, to_string(declared.dtype));
+          break;
+        }
         case 20: type = in.integer(); break;
         case 21:
           if (std::string target = in.text(); !target.empty()) single = AttributeRef{target};
@@ -229,21 +215,29 @@ class Reader {
         default: in.skip();
       }
     }
+    if (foreign)
+      return strf("attribute '{}' has the type {}, which is not supported", name,
+                  foreign->foreign_type);
+    if (name == "sparse_value" && type == 11) name = "value";  // Constant's, now dense.
     // A proto3 writer leaves out a zero or an empty string, so that only the type tells of it.
-    if (single) return into.set(name, std::move(*single));
-    if (type == 1) return into.set(name, 0.0);
-    if (type == 2) return into.set(name, int64_t{0});
-    if (type == 3) return into.set(name, std::string());
-    if (!reals.empty()) return into.set(name, std::move(reals));
-    if (!texts.empty()) return into.set(name, std::move(texts));
-    if (type == 0 || (type >= 6 && type <= 8)) return into.set(name, std::move(integers));
-    throw unsupported(
-        "attribute '{}' has ONNX type {}; expected numbers, text, a tensor or a graph", name, type);
+    if (!single && type == 1) single = 0.0;
+    if (!single && type == 2) single = int64_t{0};
+    if (!single && type == 3) single = std::string();
+    if (!single && !reals.empty()) single = std::move(reals);
+    if (!single && !texts.empty()) single = std::move(texts);
+    if (!single && (type == 0 || (type >= 6 && type <= 8))) single = std::move(integers);
+    if (!single) {
+      return strf("attribute '{}' has ONNX type {}; expected numbers, text, a tensor or a graph",
+                  name, type);
+    }
+    into.set(name, std::move(*single));
+    return "";
   }
 
   Function function(std::string_view bytes) {
     count_nodes(bytes, 7);
     Function result;
+    std::string unreadable;
     Properties properties;
     std::string overload;
     for (ProtoReader in(bytes); in.next();) {
@@ -256,12 +250,16 @@ class Reader {
         case 8: add_text(properties, "doc_string", in); break;
         case 9: add_opset(result.opsets, in.bytes()); break;
         case 10: result.domain = domain_of(in); break;
-        case 11: add_attribute(result.defaults, in.bytes()); break;
+        case 11:
+          if (std::string reason = add_attribute(result.defaults, in.bytes()); !reason.empty())
+            unreadable = std::move(reason);
+          break;
         case 13: overload = in.text(); break;
         case 14: properties.push_back(in.key_and_value()); break;
         default: in.skip();
       }
     }
+    if (!unreadable.empty() && !result.nodes.empty()) result.nodes[0].unreadable = unreadable;
     if (!overload.empty()) result.name += ":" + overload;
     result.metadata = json_object_of(properties);
     return result;

@@ -8,6 +8,7 @@
 #include "formats/onnx_tensor.h"
 #include "graph/functions.h"
 #include "graph/resolved.h"
+#include "graph/sequences.h"
 #include "opscope/library.h"
 #include "runtime/errors.h"
 
@@ -31,9 +32,8 @@ void write_metadata(Out& out, int field, const Metadata& metadata) {
   }
 }
 
-void write_value_info(Out& graph, int field, const TensorInfo& info) {
-  // Through strings, because protozero drops a nested message that is empty, as a scalar's shape
-  // is.
+/// Through strings, because protozero drops a nested message that is empty, as a scalar's shape is.
+std::string type_proto(const TensorInfo& info, ValueKind kind) {
   std::string shape;
   for (const Dim& dim : info.shape.value_or(std::vector<Dim>{})) {
     std::string one;
@@ -41,12 +41,23 @@ void write_value_info(Out& graph, int field, const TensorInfo& info) {
     if (dim.size < 0 && !dim.symbol.empty()) Out(one).add_string(2, dim.symbol);
     Out(shape).add_message(1, one);
   }
+  std::string tensor;
+  Out(tensor).add_int32(1, onnx_code(info.dtype));
+  if (info.shape) Out(tensor).add_message(2, shape);
+  const auto inside = [](int field, const std::string& message) {
+    std::string outer;
+    Out(outer).add_message(field, message);
+    return outer;
+  };
+  std::string type = inside(1, tensor);
+  if (kind.sequence) type = inside(4, inside(1, type));
+  return kind.optional ? inside(9, inside(1, type)) : type;
+}
+
+void write_value_info(Out& graph, int field, const TensorInfo& info, ValueKind kind) {
   Out out(graph, field);
   out.add_string(1, info.name);
-  Out type(out, 2);
-  Out tensor(type, 1);
-  tensor.add_int32(1, onnx_code(info.dtype));
-  if (info.shape) tensor.add_message(2, shape);
+  out.add_message(2, type_proto(info, kind));
 }
 
 /// The kind that the op expects, which graph JSON may have spelled another way; else its own.
@@ -70,17 +81,20 @@ class Writer {
     out.add_string(2, source.name.empty() ? "graph" : source.name);
     for (const auto& [name, tensor] : source.constants) out.add_message(5, counted(name, tensor));
     for (TensorInfo input : source.inputs) {
-      input.dtype = resolved.values[resolved.by_name.at(input.name)].dtype;
+      const Value& value = resolved.values[resolved.by_name.at(input.name)];
+      input.dtype = value.dtype;
       if (scalar_inputs-- > 0 && !input.shape) input.shape.emplace();
-      write_value_info(out, 11, input);
+      write_value_info(out, 11, input, value.kind);
     }
     for (std::size_t i = 0; i < resolved.outputs.size(); ++i) {
       const Value& value = resolved.values[resolved.outputs[i]];
+      if (value.holds_shapes) continue;
       TensorInfo info{value.name, value.dtype};
       for (const Declaration& declared : source.value_info) {
         if (declared.name == value.name) info.shape = declared.shape;
       }
-      write_value_info(out, 12, outputs.empty() ? info : outputs[i]);
+      const bool as_declared = outputs.empty() || value.kind != ValueKind{};
+      write_value_info(out, 12, as_declared ? info : outputs[i], value.kind);
     }
   }
 
@@ -128,15 +142,19 @@ class Writer {
     const Attributes& attrs = owner.source->attrs;
     const std::string& name = entry.first;
     const std::string kind = kind_of(*owner.op, entry);
-    static const std::map<std::string, int> types{{"float", 1},  {"int", 2},    {"dtype", 2},
-                                                  {"string", 3}, {"tensor", 4}, {"graph", 5},
-                                                  {"floats", 6}, {"ints", 7},   {"strings", 8}};
+    static const std::map<std::string, int> types{
+        {"float", 1}, {"int", 2},    {"dtype", 2}, {"string", 3},  {"tensor", 4},
+        {"graph", 5}, {"floats", 6}, {"ints", 7},  {"strings", 8}, {"type", 13}};
     out.add_string(1, name);
     if (kind == "float") out.add_float(2, attrs.real(name));
     if (kind == "int") out.add_int64(3, attrs.integer(name));
     if (kind == "dtype") out.add_int64(3, onnx_code(attrs.dtype(name)));
     if (kind == "string") out.add_string(4, attrs.text(name));
     if (kind == "tensor") out.add_message(5, counted("", attrs.tensor(name)));
+    if (kind == "type") {
+      const auto [value_kind, dtype] = parse_type(attrs.text(name));
+      out.add_message(14, type_proto({.dtype = dtype}, value_kind));
+    }
     if (kind == "graph") {
       const auto body = std::find_if(
           owner.subgraphs.begin(), owner.subgraphs.end(),

@@ -21,6 +21,7 @@ std::vector<std::string> free_names(const Graph& graph) {
   std::unordered_set<std::string> known{""};
   for (const Declaration& input : graph.inputs) known.insert(input.name);
   for (const auto& constant : graph.constants) known.insert(constant.first);
+  for (const Declaration& weight : graph.foreign_weights) known.insert(weight.name);
   for (const Node& node : graph.nodes) known.insert(node.outputs.begin(), node.outputs.end());
 
   std::vector<std::string> result;

@@ -31,11 +31,23 @@ struct Node {
   Attributes attrs{};
   Metadata metadata{};
   std::shared_ptr<const Op> definition{};  ///< Of an op that the file brings with it.
-  int position = -1;  ///< Its index, where the file's nodes are not just the graph's.
+  int position = -1;         ///< Its index, where the file's nodes are not just the graph's.
+  std::string unreadable{};  ///< Why an attribute had to be left out, if one had.
 };
 
+/// What a value is, if not a plain tensor. sequences.h says how such values are held.
+struct ValueKind {
+  bool sequence = false;
+  bool optional = false;
+
+  bool operator==(const ValueKind&) const = default;
+};
+
+/// For a sequence, the dtype and the shape are those of its tensors.
 struct Declaration : TensorInfo {
   Metadata metadata;
+  ValueKind kind{};
+  std::string foreign_type{};  ///< In place of the dtype, one that opscope lacks, such as "string".
 };
 
 struct Graph {
@@ -46,6 +58,7 @@ struct Graph {
   std::vector<std::string> outputs;
   std::vector<Declaration> value_info;  ///< Declared types of outputs and intermediate tensors.
   Metadata metadata;
+  std::vector<Declaration> foreign_weights{};  ///< Of types that opscope lacks, and so not read.
 };
 
 using Opsets = std::map<std::string, int>;  ///< By domain; "" is ONNX's own.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "graph/sequences.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -39,6 +40,7 @@ void check_attribute(const Attributes& attrs, const Parameter& parameter) {
   if (kind == "int") attrs.integer(name);
   if (kind == "float") attrs.real(name);
   if (kind == "string") attrs.text(name);
+  if (kind == "type") parse_type(attrs.text(name));
   if (kind == "ints") attrs.integers(name);
   if (kind == "floats") attrs.reals(name);
   if (kind == "strings") attrs.texts(name);
@@ -49,7 +51,7 @@ void check_attribute(const Attributes& attrs, const Parameter& parameter) {
 
 DTypeSet allowed_dtypes(const std::string& type, DTypeSet shared) {
   if (type == "T") return shared;
-  if (type == "any") return kAnyType;
+  if (type == "any" || type == "sequence" || type == "value") return kAnyType;
   if (type == "index") return kIndices;
   if (type == "byte") return kBytes;
   if (type == "float") return kFloats;
@@ -66,6 +68,7 @@ int64_t Op::flops_of(const OpContext& op, const Shapes& outputs) const {
 }
 
 void Op::check(const Node& node) const {
+  if (!node.unreadable.empty()) throw unsupported("{}", node.unreadable);
   check_count(input_list, node.inputs, "input");
   check_count(output_list, node.outputs, "output");
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {

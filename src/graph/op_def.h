@@ -44,12 +44,13 @@ struct OpDef {
 
   /// "A:T B?:T shape!:int64 more*:any -> Y:T". After a name, ? marks it optional, * repeated, and !
   /// an input whose values decide output shapes. A type is T (one dtype out of `types`), any,
-  /// index (int32 or int64), byte (int8 or uint8), float, number, or a dtype.
+  /// index (int32 or int64), byte (int8 or uint8), float, number, or a dtype. All those are
+  /// tensors; "sequence" is a sequence of any dtype, and "value" is anything, an optional too.
   std::string signature{};
   DTypeSet types = kAnyType;
 
   /// "axis:int perm?:ints", with ? for optional ones. The kinds are int, float, string, ints,
-  /// floats, strings, tensor, graph and dtype. "*" accepts anything.
+  /// floats, strings, tensor, graph, dtype and type. "*" accepts anything.
   std::string attrs{};
 
   /// Checks the inputs and gives the output shapes. Unset for an op whose output shapes are known

@@ -1,63 +1,34 @@
 #include <algorithm>
 #include <queue>
+#include <utility>
 
-#include "graph/functions.h"
-#include "graph/opset6.h"
 #include "graph/resolved.h"
+#include "graph/sequences.h"
+#include "graph/support.h"
+#include "graph/value_kinds.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
 
 namespace opscope {
 namespace {
 
-struct MissingOp {
-  int count = 0;
-  std::string first_node;
-};
-
-void find_missing_ops(const Graph& graph, std::map<std::string, MissingOp>& missing) {
-  for (const Node& node : graph.nodes) {
-    if (!node.definition && !find_op(node.domain, node.op)) {
-      MissingOp& entry = missing[node.domain.empty() ? node.op : node.domain + "." + node.op];
-      if (entry.count++ == 0) {
-        entry.first_node = unique_node_names(graph.nodes)[&node - graph.nodes.data()];
-      }
-    }
-    for (const auto& entry : node.attrs.entries()) {
-      if (const auto* body = std::get_if<GraphPtr>(&entry.second))
-        find_missing_ops(**body, missing);
-    }
-  }
-}
-
-void check_ops_exist(const Graph& graph) {
-  std::map<std::string, MissingOp> missing;
-  find_missing_ops(graph, missing);
-  if (missing.empty()) return;
-  std::vector<std::string> parts;
-  parts.reserve(missing.size());
-  for (const auto& [op, use] : missing) {
-    parts.push_back(use.count == 1
-                        ? strf("'{}' (node '{}')", op, use.first_node)
-                        : strf("'{}' ({} nodes, first '{}')", op, use.count, use.first_node));
-  }
-  std::vector<std::string> known;
-  for (const Op* op : all_ops()) known.push_back(op->name);
-  throw unsupported("unsupported op{} {}; expected built-in or registered ops{}",
-                    missing.size() > 1 ? "s" : "", join(parts, ", "),
-                    missing.size() == 1 ? did_you_mean(missing.begin()->first, known) : "");
+/// Dropout does only if it can be told to train.
+bool draws_numbers(const ResolvedNode& node) {
+  const auto is_seed = [](const Parameter& attribute) { return attribute.name == "seed"; };
+  return std::any_of(node.op->attr_list.begin(), node.op->attr_list.end(), is_seed) &&
+         (node.op->name != "Dropout" || node.source->inputs.size() > 2);
 }
 
 class Resolver {
  public:
-  Resolver(GraphPtr source, const Opsets& opsets, std::string prefix)
-      : source_(*source), opsets_(opsets), prefix_(std::move(prefix)) {
+  Resolver(GraphPtr source, const Opsets& opsets, std::string prefix, bool in_loop)
+      : source_(*source), opsets_(opsets), prefix_(std::move(prefix)), in_loop_(in_loop) {
     graph_.source = std::move(source);
   }
 
-  void add_input(const std::string& name, DType dtype) {
+  void add_input(const std::string& name, DType dtype, ValueKind kind) {
     if (name.empty()) throw invalid("input {}: expected a name, found none", graph_.inputs.size());
-    graph_.inputs.push_back(define({name, dtype}));
+    append(graph_.inputs, define({name, dtype, kNone, kind}));
   }
 
   std::shared_ptr<const ResolvedGraph> finish() {
@@ -68,11 +39,11 @@ class Resolver {
     for (std::size_t i = 0; i < names.size(); ++i) add_node(source_.nodes[i], names[i]);
     for_each_node(all_nodes(), &Resolver::connect);
     sort_nodes();
-    for_each_node(graph_.order, &Resolver::infer_dtypes);
+    for_each_node(graph_.order, &Resolver::infer_types);
     const bool acts = std::any_of(graph_.nodes.begin(), graph_.nodes.end(),
                                   [](const auto& node) { return node.has_side_effects; });
     if (source_.outputs.empty() && !acts) throw invalid("expected at least one output, found none");
-    for (const std::string& name : source_.outputs) graph_.outputs.push_back(find(name, "output"));
+    for (const std::string& name : source_.outputs) append(graph_.outputs, find(name, "output"));
     return std::make_shared<const ResolvedGraph>(std::move(graph_));
   }
 
@@ -89,9 +60,26 @@ class Resolver {
     return graph_.add_value(std::move(value));
   }
 
+  /// After a sequence comes the table of its shapes, which is defined when it is first listed.
+  void append(std::vector<ValueId>& list, ValueId id) {
+    list.push_back(id);
+    if (id == kNone || !graph_.values[id].kind.sequence) return;
+    const auto [table, is_new] = tables_.try_emplace(id);
+    if (is_new) {
+      const Value& sequence = graph_.values[id];
+      table->second =
+          define({shapes_name(sequence.name), DType::kInt64, sequence.producer, {}, true});
+    }
+    list.push_back(table->second);
+  }
+
   ValueId find(const std::string& name, std::string_view role) const {
     const auto found = graph_.by_name.find(name);
-    if (found != graph_.by_name.end()) return found->second;
+    if (found != graph_.by_name.end() && !graph_.values[found->second].holds_shapes)
+      return found->second;
+    for (const Declaration& weight : source_.foreign_weights) {
+      if (weight.name == name) throw foreign_type_error(weight);
+    }
     throw invalid("{} '{}' is not defined; expected a graph input, a weight or a node's output{}",
                   role, name, did_you_mean(name, graph_.all_names()));
   }
@@ -117,7 +105,8 @@ class Resolver {
     ResolvedNode& node = graph_.nodes.emplace_back();
     node.name = prefix_ + name;
     node.source = &source;
-    node.op = source.definition ? source.definition.get() : find_op(source.domain, source.op);
+    node.op = op_of(source, opsets_);
+    node.varies_by_trip = in_loop_ && draws_numbers(node);
     node.has_side_effects = node.op->has_side_effects;
     const auto opset = opsets_.find(source.domain);
     node.opset = opset == opsets_.end() ? 1 : opset->second;
@@ -188,39 +177,77 @@ class Resolver {
     return invalid("expected a graph without cycles, found one through {}", quoted_list(path));
   }
 
-  void infer_dtypes(ResolvedNode& node) {
-    TypeContext context{node.source->attrs, {}, static_cast<int>(node.outputs.size()), {}};
+  /// What is known of a node's own inputs and of its subgraphs' outputs.
+  struct Types : TypeContext {
+    ValueKinds input_kinds{};
+    std::vector<ValueKinds> subgraph_kinds{};
+  };
+
+  void infer_types(ResolvedNode& node) {
+    Types types{{node.source->attrs, {}, static_cast<int>(node.outputs.size()), {}}};
     for (std::size_t i = 0; i < node.source->inputs.size(); ++i) {
-      context.inputs.emplace_back();
-      if (node.inputs[i] != kNone) context.inputs[i] = graph_.values[node.inputs[i]].dtype;
+      types.inputs.emplace_back();
+      types.input_kinds.emplace_back();
+      if (node.inputs[i] == kNone) continue;
+      types.inputs[i] = graph_.values[node.inputs[i]].dtype;
+      types.input_kinds[i] = graph_.values[node.inputs[i]].kind;
     }
+    check_input_kinds(*node.op, *node.source, types.input_kinds);
     for (const Parameter& attribute : node.op->attr_list) {
       if (attribute.type != "graph") continue;
-      within(attribute.name, [&] { resolve_subgraph(node, attribute.name, context); });
+      within(attribute.name, [&] { resolve_subgraph(node, attribute.name, types); });
     }
-    const DTypes dtypes = node.op->infer_dtypes(*node.source, context);
+    const DTypes dtypes = node.op->infer_dtypes(*node.source, types);
+    const ValueKinds kinds = infer_kinds(*node.op, *node.source, types.input_kinds,
+                                         types.subgraph_kinds, node.outputs.size());
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       graph_.values[node.outputs[i]].dtype = dtypes[i];
+      graph_.values[node.outputs[i]].kind = kinds[i];
+    }
+    node.op = &op_for_kinds(*node.op, types.input_kinds);
+    list_shape_tables(node);
+  }
+
+  void list_shape_tables(ResolvedNode& node) {
+    for (const ValueId id : std::exchange(node.outputs, {})) append(node.outputs, id);
+    std::vector<int> starts{0};  // Where each input has moved to, and then their end.
+    for (const ValueId id : std::exchange(node.inputs, {})) {
+      append(node.inputs, id);
+      if (std::ssize(node.inputs) > starts.back() + 1) node.sequences.push_back(starts.back());
+      starts.push_back(static_cast<int>(node.inputs.size()));
+    }
+    for (Subgraph& subgraph : node.subgraphs) {
+      for (const int old : std::exchange(subgraph.captures, {})) {
+        for (int at = starts[old]; at < starts[old + 1]; ++at) subgraph.captures.push_back(at);
+      }
     }
   }
 
-  void resolve_subgraph(ResolvedNode& node, const std::string& attribute, TypeContext& context) {
+  void resolve_subgraph(ResolvedNode& node, const std::string& attribute, Types& types) {
     const GraphPtr body = node.source->attrs.graph(attribute);
-    const DTypes own = node.op->subgraph_inputs(context);
+    const DTypes own = node.op->subgraph_inputs(types);
     if (body->inputs.size() != own.size()) {
       throw invalid("expected {}, found {}", count_of(own.size(), "input"), body->inputs.size());
     }
-    Resolver inner(body, opsets_, strf("{}/{}/", node.name, attribute));
-    for (std::size_t i = 0; i < own.size(); ++i) inner.add_input(body->inputs[i].name, own[i]);
-    Subgraph& subgraph = node.subgraphs[context.subgraph_outputs.size()];
+    Resolver inner(body, opsets_, strf("{}/{}/", node.name, attribute),
+                   in_loop_ || node.op->name != "If");
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      inner.add_input(body->inputs[i].name, own[i],
+                      body_input_kind(*node.op, types.input_kinds, *body, i));
+    }
+    Subgraph& subgraph = node.subgraphs[types.subgraph_outputs.size()];
     for (const int position : subgraph.captures) {
       const Value& outer = graph_.values[node.inputs[position]];
-      inner.add_input(outer.name, outer.dtype);
+      inner.add_input(outer.name, outer.dtype, outer.kind);
     }
     subgraph.graph = inner.finish();
-    DTypes& outputs = context.subgraph_outputs.emplace_back();
+    DTypes& dtypes = types.subgraph_outputs.emplace_back();
+    ValueKinds& kinds = types.subgraph_kinds.emplace_back();
     for (const ValueId id : subgraph.graph->outputs) {
-      outputs.push_back(subgraph.graph->values[id].dtype);
+      const Value& output = subgraph.graph->values[id];
+      if (output.holds_shapes) continue;
+      dtypes.push_back(output.dtype);
+      kinds.push_back(output.kind);
     }
     for (const ResolvedNode& nested : subgraph.graph->nodes) {
       node.has_side_effects |= nested.has_side_effects;
@@ -230,17 +257,16 @@ class Resolver {
   const Graph& source_;
   const Opsets& opsets_;
   std::string prefix_;
+  bool in_loop_;
   ResolvedGraph graph_;
+  std::unordered_map<ValueId, ValueId> tables_;  // Of shapes, by sequence.
 };
 
 }  // namespace
 
 std::shared_ptr<const ResolvedGraph> resolve(const std::shared_ptr<const GraphFile>& file) {
-  Opsets opsets = file->opsets;
-  for (const Function& function : file->functions) {
-    opsets.insert(function.opsets.begin(), function.opsets.end());
-  }
-  const int opset = opsets.emplace("", kDefaultOpset).first->second;
+  const Opsets opsets = opsets_of(*file);
+  const int opset = opsets.at("");
   if (opset < kOldestOpset) {
     throw unsupported("opset {} is too old; expected {} or newer", opset, kOldestOpset);
   }
@@ -248,13 +274,12 @@ std::shared_ptr<const ResolvedGraph> resolve(const std::shared_ptr<const GraphFi
     log_at(LogLevel::kWarn, "opset {} is newer than this release; its ops are read as in opset {}",
            opset, kNewestOpset);
   }
-  GraphPtr graph = file->functions.empty() ? GraphPtr(file, &file->graph)
-                                           : std::make_shared<const Graph>(inline_functions(*file));
-  if (opset == 6) graph = std::make_shared<const Graph>(upgrade_opset6(*graph));
-  check_ops_exist(*graph);
-  Resolver resolver(graph, opsets, "");
+  const GraphPtr graph = expanded_graph(file);
+  check_supported(*graph);
+  Resolver resolver(graph, opsets, "", false);
   for (const Declaration& input : graph->inputs) {
-    if (!graph->constants.contains(input.name)) resolver.add_input(input.name, input.dtype);
+    if (!graph->constants.contains(input.name))
+      resolver.add_input(input.name, input.dtype, input.kind);
   }
   return resolver.finish();
 }

@@ -22,6 +22,8 @@ struct Value {
   std::string name;  ///< Empty for an output that its node omits.
   DType dtype = DType::kFloat32;
   NodeId producer = kNone;
+  ValueKind kind{};
+  bool holds_shapes = false;  ///< It is the second of a sequence's two tensors; see sequences.h.
 };
 
 /// A graph attribute. The outer tensors that it reads are inputs, after its own.
@@ -38,7 +40,9 @@ struct ResolvedNode {
   std::vector<ValueId> inputs;  ///< The node's own, kNone where omitted, then what subgraphs read.
   std::vector<ValueId> outputs;
   std::vector<Subgraph> subgraphs;
+  std::vector<int> sequences{};  ///< The positions in `inputs` at which a sequence begins.
   bool has_side_effects = false;
+  bool varies_by_trip = false;  ///< It draws random numbers, inside a loop.
 
   /// "node 'fc' (MatMul)".
   std::string label() const;

@@ -32,6 +32,12 @@ class KernelHost {
   virtual std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
                                            std::optional<int64_t> trip) = 0;
 
+  /// The shapes that a subgraph's outputs, from `first` on, would have for these inputs, as far as
+  /// those can be found. No observer sees this, and it has no side effects.
+  virtual std::vector<std::optional<Shape>> subgraph_shapes(int index,
+                                                            const std::vector<Tensor>& inputs,
+                                                            int first) = 0;
+
  protected:
   ~KernelHost() = default;
 };

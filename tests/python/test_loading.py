@@ -181,7 +181,6 @@ def constant(**fields):
         ({}, constant(dtype="float"), "unknown dtype 'float'"),
         ({}, constant(shape=[2**40, 2**40]), "too large"),
         ({}, {"version": 2}, "version: expected 1"),
-        ({}, {"opset": 5}, "expected 6 or newer"),
         ({}, {"outputs": ["z"]}, "output 'z' is not defined"),
         ({}, {"params": "absent.npz"}, "absent.npz"),
     ],

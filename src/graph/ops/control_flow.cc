@@ -1,4 +1,6 @@
 // Ops that run subgraphs. Their output shapes are known only once they have run.
+#include "graph/ops/control_flow.h"
+
 #include "graph/ops/definitions.h"
 #include "runtime/errors.h"
 
@@ -58,9 +60,28 @@ DTypes scan_dtypes(const TypeContext& op) {
   return found;
 }
 
+TypeContext without_lengths(TypeContext op) {
+  op.inputs.erase(op.inputs.begin());
+  return op;
+}
+
 }  // namespace
 
+const Op& batched_scan() {
+  static const Op op = make_op(
+      {.name = "Scan",
+       .signature = "sequence_lens?:int64 inputs*:any -> outputs*:any",
+       .attrs = "body:graph num_scan_inputs:int directions?:ints",
+       .dtypes = [](const TypeContext& types) { return scan_dtypes(without_lengths(types)); },
+       .flops = no_flops,
+       .subgraph_inputs =
+           [](const TypeContext& types) { return scan_body_inputs(without_lengths(types)); }});
+  return op;
+}
+
 void define_control_flow_ops(OpDefs& ops) {
+  define_sequence_ops(ops);
+  define_optional_ops(ops);
   ops.push_back({.name = "If",
                  .signature = "cond:bool -> outputs*:any",
                  .attrs = "then_branch:graph else_branch:graph",
@@ -68,7 +89,7 @@ void define_control_flow_ops(OpDefs& ops) {
                  .flops = no_flops,
                  .subgraph_inputs = [](const TypeContext&) { return DTypes{}; }});
   ops.push_back({.name = "Loop",
-                 .signature = "M?:int64 cond?:bool carried?*:any -> outputs*:any",
+                 .signature = "M?:int64 cond?:bool carried?*:value -> outputs*:any",
                  .attrs = "body:graph",
                  .dtypes = loop_dtypes,
                  .flops = no_flops,

@@ -220,11 +220,6 @@ void define_data_ops(OpDefs& ops) {
     if (op.has(1)) op.expect_one_element(1);
     return same_shape(op);
   });
-  // Every value here is a tensor, so an optional one is there unless its input is omitted.
-  ops.push_back({.name = "OptionalHasElement",
-                 .signature = "input?:any -> output:bool",
-                 .value = [](const OpContext& op) { return Tensor::from({}, {op.has(0)}); }});
-  add("OptionalGetElement", "input:T -> output:T", "", same_shape).view = reshaped_view;
   add("NonZero", "X:any -> Y:int64", "", nullptr);
 }
 

@@ -1,0 +1,28 @@
+// What `inspect` says of a model, whether or not it can run.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "graph/stored_tensors.h"
+#include "graph/support.h"
+
+namespace opscope {
+
+struct Outline {
+  std::vector<Declaration> inputs;
+  std::vector<Declaration> outputs;  ///< One of no known type has "?" for its `foreign_type`.
+  std::vector<StoredTensor> weights;
+  std::vector<Declaration> foreign_weights;
+  std::vector<NodeInfo> nodes;
+  std::vector<UnsupportedNode> unsupported{};
+  std::string refusal{};  ///< Why it cannot run, if it cannot.
+};
+
+Outline outline_of(const Model& model);
+
+/// For a file that `Model::load` has refused with this error. Empty if the file is wrong, and does
+/// not just need what opscope lacks.
+std::optional<Outline> outline_of_refused(const std::filesystem::path& path, const Error& error);
+
+}  // namespace opscope
