@@ -163,7 +163,8 @@ struct Description {
     OrderedJson root = model_json(model);
     if (plan) {
       const OrderedJson planned = OrderedJson::parse(plan->to_json());
-      for (const char* key : {"memory", "steps", "elided"}) root[key] = planned[key];
+      for (const char* key : {"options", "seed", "memory", "steps", "elided"})
+        root[key] = planned.value(key, OrderedJson());
     }
     return format_json(root);
   }
@@ -180,7 +181,9 @@ Outline read_outline(const Setup& setup) try {
 Description with_plan(const Setup& setup) {
   const Model model = setup.load_model();
   DebugExecutor executor = setup.prepare(model);
-  return {outline_of(model), within(setup.model, [&] { return executor.plan(); })};
+  PlanReport plan = within(setup.model, [&] { return executor.plan(); });
+  plan.seed = setup.seed_used;
+  return {outline_of(model), std::move(plan)};
 }
 
 }  // namespace
@@ -193,6 +196,8 @@ int inspect(CommandLine& line) {
   output.declare(line);
   setup.declare(line);
   line.parse();
+  if (!plan)
+    warn_of_ignored(line, "inspect without --plan", {"--params", "--lib", "--allow-native"});
   output.write_report(plan ? with_plan(setup) : Description{read_outline(setup)});
   return 0;
 }

@@ -11,7 +11,7 @@
 namespace opscope {
 
 inline constexpr int kDefaultOpset = 17;
-inline constexpr int kOldestOpset = 6;
+inline constexpr int kOldestOpset = 1;
 inline constexpr int kNewestOpset = 29;
 inline constexpr int kPartsOpset = 23;  ///< Of the nodes inside a composite op.
 

@@ -78,7 +78,8 @@ def test_weights_count_wherever_they_are_stored(opscope):
         b = local.Shift (a)
         [branch] y = If (c) <
             then_branch = t () => (p) <float[1] inner = {5}> { p = Add (b, inner) },
-            else_branch = e () => (q) { n = Constant <value_floats = [1.0, 2.0]> () q = Add (w, n) }>
+            else_branch = e () => (q) {
+                n = Constant <value_floats = [1.0, 2.0]> ()  q = Add (w, n) }>
     }
     <domain: "local", opset_import: ["" : 18]>
     Shift (u) => (v) { shared = Constant <value = float[2] {1, 2}> ()  v = Add (u, shared) }"""
