@@ -47,8 +47,13 @@ def reference_tensors(
         proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
     names = [output.name for output in session.get_outputs()]
-    results = zip(names, session.run(names, feed), strict=True)
-    return feed | {name: value for name, value in results if isinstance(value, np.ndarray)}
+    tensors = dict(feed)
+    for name, value in zip(names, session.run(names, feed), strict=True):
+        if isinstance(value, np.ndarray):
+            tensors[name] = value
+        elif isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+            tensors[name] = np.concatenate([each.ravel() for each in value])  # As a dump has it.
+    return tensors
 
 
 def save_reference(

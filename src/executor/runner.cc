@@ -353,6 +353,13 @@ void Runner::write(int index, const Tensor& value) {
   target_.device()->synchronize();
 }
 
+Tensor Runner::held_input(int index) const {
+  const Slot& slot = active_->slots[step_->inputs[index]];
+  const Tensor& held = boundary_[slot.value];
+  const bool is_it = held.raw_data() == address_of(*active_, step_->inputs[index]);
+  return is_it && held.type() == slot.type ? held : Tensor();
+}
+
 void Runner::set_output(int index, Tensor value) {
   set_input(active_->slots[step_->outputs[index]].value, std::move(value));
 }
@@ -370,7 +377,13 @@ std::vector<Tensor> Runner::run_subgraph(int index, const std::vector<Tensor>& i
   if (trip) context.trips.push_back(*trip);
   inner->run(context);
   std::vector<Tensor> outputs(inner->graph().outputs.size());
-  for (int i = 0; i < std::ssize(outputs); ++i) outputs[i] = inner->output(i).clone();
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    // A sequence that a kernel has made is never written again, and is costly to copy on each trip.
+    const Value& value = inner->graph().values[inner->graph().outputs[i]];
+    const bool is_final = (value.kind.sequence || value.holds_shapes) && value.producer != kNone &&
+                          !inner->graph().nodes[value.producer].op->shapes;
+    outputs[i] = is_final ? inner->output(i) : inner->output(i).clone();
+  }
   return outputs;
 }
 

@@ -130,6 +130,7 @@ class Runner final : private KernelHost {
 
   Checkpoints& checkpoints() override { return target_.checkpoints(); }
   const std::vector<int64_t>& trips() const override { return context_->trips; }
+  Tensor held_input(int index) const override;
   void set_output(int index, Tensor value) override;
   std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
                                    std::optional<int64_t> trip) override;

@@ -1,6 +1,7 @@
 #include "graph/sequences.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "runtime/dtype.h"
@@ -23,6 +24,32 @@ std::byte* element_at(const Tensor& tensor, int64_t index) {
 std::span<int64_t> table_row(const Tensor& table, int64_t row) {
   const int64_t width = table.shape()[1];
   return {static_cast<int64_t*>(table.raw_data()) + row * width, static_cast<std::size_t>(width)};
+}
+
+/// The deleter of memory with room to grow. All the tensors in it begin at its start.
+struct GrowingMemory {
+  Memory memory;
+  std::size_t capacity;
+  std::unique_ptr<std::atomic<std::size_t>> used;
+
+  void operator()(const void*) const {}
+};
+
+/// A longer tensor that begins as `start` does, and whose other elements are still to be written.
+/// It takes the room after `start` if there is some that no other has taken, so that a loop which
+/// appends to a sequence does not copy it on every trip.
+Tensor extended(const Tensor& start, const Shape& shape) {
+  const std::size_t bytes = byte_count({start.dtype(), shape});
+  std::size_t kept = start.byte_size();
+  if (const auto* room = std::get_deleter<GrowingMemory>(start.owner());
+      room && room->memory.get() == start.raw_data() && bytes <= room->capacity &&
+      room->used->compare_exchange_strong(kept, bytes))
+    return Tensor::borrow(start.dtype(), shape, start.raw_data(), start.owner());
+  const std::size_t capacity = bytes + bytes / 2;
+  const Memory memory = allocate(capacity);
+  std::memcpy(memory.get(), start.raw_data(), start.byte_size());
+  GrowingMemory room{memory, capacity, std::make_unique<std::atomic<std::size_t>>(bytes)};
+  return Tensor::borrow(start.dtype(), shape, memory.get(), {memory.get(), std::move(room)});
 }
 
 }  // namespace
@@ -119,10 +146,14 @@ Tensor Sequence::operator[](int64_t index) const {
 Sequence Sequence::spliced(int64_t first, int64_t end, const Sequence& other) const {
   const int64_t total = elements_.size() - (starts_[end] - starts_[first]) + other.elements_.size();
   const int64_t width = std::max(shapes_.shape()[1], other.shapes_.shape()[1]);
-  const Tensor elements = uninitialized({elements_.dtype(), {total}});
-  const Tensor shapes = padded_table(size() - (end - first) + other.size(), width);
-  int64_t start = 0;
-  int64_t row = 0;
+  const int64_t rows = size() - (end - first) + other.size();
+  const bool grows = first == size() && width == shapes_.shape()[1];
+  const Tensor elements =
+      grows ? extended(elements_, {total}) : uninitialized({elements_.dtype(), {total}});
+  const Tensor shapes = grows ? extended(shapes_, {rows, width}) : padded_table(rows, width);
+  int64_t start = grows ? elements_.size() : 0;
+  int64_t row = grows ? size() : 0;
+  std::fill_n(table_row(shapes, row).data(), grows ? other.size() * width : 0, -1);
   const auto append = [&](const Sequence& source, int64_t from, int64_t to) {
     const int64_t count = source.starts_[to] - source.starts_[from];
     std::memcpy(element_at(elements, start), element_at(source.elements_, source.starts_[from]),
@@ -136,7 +167,7 @@ Sequence Sequence::spliced(int64_t first, int64_t end, const Sequence& other) co
                   table_row(shapes, row).data());
     }
   };
-  append(*this, 0, first);
+  if (!grows) append(*this, 0, first);
   append(other, 0, other.size());
   append(*this, end, size());
   return {elements, shapes};

@@ -45,7 +45,7 @@ class Sequence {
   /// In place.
   Tensor operator[](int64_t index) const;
 
-  /// A copy, with those of `other` in the place of the tensors [first, end).
+  /// With those of `other` in the place of the tensors [first, end). This one stays as it is.
   Sequence spliced(int64_t first, int64_t end, const Sequence& other) const;
 
  private:

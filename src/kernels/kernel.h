@@ -25,10 +25,14 @@ class KernelHost {
   /// The trip of each loop that is now running, outermost first.
   virtual const std::vector<int64_t>& trips() const = 0;
 
+  /// An input with its owner, if the runner holds it as a tensor of its own. Otherwise undefined.
+  virtual Tensor held_input(int index) const = 0;
+
   /// For an op whose output shapes are known only as it runs.
   virtual void set_output(int index, Tensor value) = 0;
 
-  /// Runs one of the node's subgraphs, and returns copies of its outputs. `trip` counts a loop's.
+  /// Runs one of the node's subgraphs, and returns outputs that no later run changes. `trip`
+  /// counts a loop's.
   virtual std::vector<Tensor> run_subgraph(int index, const std::vector<Tensor>& inputs,
                                            std::optional<int64_t> trip) = 0;
 

@@ -40,6 +40,16 @@ g (float[3, 4] x, int64 p) => (seq(float) out, float[] at) {
     fewer = SequenceErase (same)
     out = SequenceErase (fewer, p)
 }"""
+# Two lists grow from one, and none may see what another appends.
+FORKS = """
+g (float[3, 4] x) => (seq(float[]) left, seq(float[]) right, seq(float[]) stem) {
+    start = SequenceConstruct (x, x, x, x, x)
+    stem = SequenceInsert (start, x)
+    negated = Neg (x)
+    total = ReduceSum <keepdims = 0> (x)
+    right = SequenceInsert (stem, total)
+    left = SequenceInsert (stem, negated)
+}"""
 BRANCHES = """
 g (float[3, 4] x, bool c) => (float[A, B] y) {
     rows = SplitToSequence <keepdims = 0> (x)
@@ -87,6 +97,7 @@ MODELS = {
     **{f"edits at {p}": (EDITS, {"p": np.array(p)}) for p in (0, 2, -1, -3)},
     **{f"branches {c}": (BRANCHES, {"c": np.array(c)}) for c in (True, False)},
     **{f"maybe {c}": (MAYBE, {"c": np.array(c)}) for c in (True, False)},
+    "forks": (FORKS, {}),
     "never": (NEVER, {}),
     "bias": (BIAS, {"bias": X[0]}),
     "no bias": (BIAS, {}),

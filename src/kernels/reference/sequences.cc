@@ -13,7 +13,11 @@ namespace opscope {
 namespace {
 
 Sequence sequence_in(const ReferenceCall& call, int input) {
-  return {call.in(input).borrowed(), call.in(input + 1).borrowed()};
+  const auto part = [&](int index) {
+    const Tensor held = call.args.host->held_input(index);  // Its owner may have room to append.
+    return held.defined() ? held : call.in(index).borrowed();
+  };
+  return {part(input), part(input + 1)};
 }
 
 void give_sequence(const ReferenceCall& call, int output, const Sequence& sequence) {
