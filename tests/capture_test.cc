@@ -68,6 +68,27 @@ TEST(Capture, UntilANodeRunsOnlyWhatItNeeds) {
   EXPECT_THAT(error_from([&] { captured(executor, {.only = {"z*"}}); }), HasSubstr("'z*'"));
 }
 
+TEST(Capture, RunsEachUnusedNodeOnce) {
+  SimulatedTime time;
+  std::string text = "u0 = f32[1]";
+  for (int i = 1; i <= 20; ++i) text += strf("; u{} = Spend(u{})", i, i - 1);
+  DebugExecutor executor = Sketch(text + "; Neg(u0)").executor();
+  executor.set_input("u0", floats({3}));
+  const auto most_calls = [&] {
+    int64_t most = 0;
+    for (const auto& entry : std::exchange(time.calls, {})) most = std::max(most, entry.second);
+    return most;
+  };
+  EXPECT_THAT(values(capture_all(executor).at("u20")), ElementsAre(3));
+  EXPECT_EQ(most_calls(), 1);
+  EXPECT_EQ(executor.check().tensors.size(), 21);
+  EXPECT_EQ(most_calls(), 1);
+  EXPECT_EQ(executor.diff_reference_kernels().tensors.size(), 21);
+  EXPECT_EQ(most_calls(), 2);  // Once on each side.
+  executor.capture([](const CapturedTensor& it) { EXPECT_EQ(it.name, "u10"); }, {.only = {"u10"}});
+  EXPECT_EQ(time.calls.size(), 10);
+}
+
 TEST(PartialExecution, FetchesEachOutputOfASplitByNameOrIndex) {
   DebugExecutor executor =
       Sketch(R"(x = f32[6]; p, q, r = Split(x) {"num_outputs": 3}; Neg(r))").executor();

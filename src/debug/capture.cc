@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "debug/unused_nodes.h"
 #include "runtime/log.h"
 
 namespace opscope {
@@ -95,23 +96,27 @@ class Capturer final : public Observer {
     }
   }
 
-  /// What the run had no need to compute.
-  void fetch_the_rest(Stepper& stepper) {
-    for (const NodeId node : root_.order) {
-      for (const ValueId id : root_.nodes[node].outputs) {
-        if (!owed_[id]) continue;
-        Stepper::Fetched fetched;
-        try {
-          fetched = stepper.fetch(id);
-        } catch (const Error& error) {
-          if (!options_.only.empty() || error.code() != ErrorCode::kInvalidInput) throw;
-          log_at(LogLevel::kWarn, "the unused tensor '{}' is left out: {}", root_.values[id].name,
-                 std::string(error.what()));
-          continue;
-        }
-        hand_over({runner_, id, {nullptr, std::move(fetched.value)}, fetched.recomputed});
+  /// Hands over the outputs of one more node that the run had no need of. False once none is left.
+  bool fetch_more(Stepper& stepper) {
+    if (!unused_) unused_.emplace(runner_, stepper, owed_);
+    while (next_ < root_.order.size() && !unused_->is_needed(root_.order[next_])) ++next_;
+    if (next_ == root_.order.size()) return false;
+    const NodeId node = root_.order[next_++];
+    unused_->compute(node);
+    for (const ValueId id : root_.nodes[node].outputs) {
+      if (!owed_[id]) continue;
+      Stepper::Fetched fetched;
+      try {
+        fetched = unused_->fetch(id);
+      } catch (const Error& error) {
+        if (!options_.only.empty() || error.code() != ErrorCode::kInvalidInput) throw;
+        log_at(LogLevel::kWarn, "the unused tensor '{}' is left out: {}", root_.values[id].name,
+               std::string(error.what()));
+        continue;
       }
+      hand_over({runner_, id, {nullptr, std::move(fetched.value)}, fetched.recomputed});
     }
+    return true;
   }
 
  private:
@@ -145,11 +150,18 @@ class Capturer final : public Observer {
   std::vector<bool> owed_;  // The root graph's values that are still to be handed over.
   std::vector<std::map<int, std::vector<ValueId>>> born_;  // By step, for each running stage.
   NodeId outer_node_ = kNone;
+  std::optional<UnusedNodes> unused_;
+  std::size_t next_ = 0;  // In the graph's order, for `fetch_more`.
   int64_t done_ = 0;
   int64_t total_ = 0;
 };
 
 }  // namespace
+
+bool Seen::is_named_by(const std::vector<std::string>& patterns) const {
+  return std::any_of(patterns.begin(), patterns.end(),
+                     [&](const std::string& pattern) { return matches(pattern, graph(), id); });
+}
 
 NodeOutput Seen::describe() const {
   return {name(),     node().name, node().op->name, graph().values[id].dtype, known.shape(),
@@ -203,7 +215,8 @@ void capture_tensors(DebugSession& session, const CaptureOptions& options, bool 
   } else {
     session.stepper().execute(until, &capturer);
   }
-  capturer.fetch_the_rest(session.stepper());
+  while (capturer.fetch_more(session.stepper())) {
+  }
 }
 
 struct CaptureCursor::State {
@@ -231,9 +244,7 @@ bool CaptureCursor::advance() {
   if (at.stage > std::ssize(stages)) return false;
   at.session.call([&] {
     if (at.stage == std::ssize(stages)) {
-      ++at.stage;
-      at.session.stepper().note_run(true);
-      at.capturer.fetch_the_rest(at.session.stepper());
+      if (!at.capturer.fetch_more(at.session.stepper())) ++at.stage;
     } else if (at.step == kNone) {
       at.capturer.begin(runner, runner.bind(at.stage));
       at.step = 0;
@@ -243,6 +254,7 @@ bool CaptureCursor::advance() {
       at.capturer.end(runner, *runner.active_plan());
       for (const ValueId id : stages[at.stage++].outputs) runner.mark(id, true);
       at.step = kNone;
+      if (at.stage == std::ssize(stages)) at.session.stepper().note_run(true);
     }
   });
   return true;

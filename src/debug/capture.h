@@ -25,6 +25,11 @@ struct Seen {
   NodeId node_id() const { return graph().values[id].producer; }
   const ResolvedNode& node() const { return graph().nodes[node_id()]; }
 
+  bool is_unused() const { return runner.program().stage_of[node_id()] == Program::kUnused; }
+
+  /// Whether a pattern matches it or its node.
+  bool is_named_by(const std::vector<std::string>& patterns) const;
+
   NodeOutput describe() const;
 };
 

@@ -8,7 +8,8 @@ Constant known_value(const Runner& runner, const Plan* plan, ValueId id) {
 }
 
 std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<NodeId>& nodes,
-                                    const std::function<Known(ValueId)>& input) {
+                                    const std::function<Known(ValueId)>& input,
+                                    std::optional<DType> moved) {
   // With every result an output of this graph, nothing in it is fused.
   const ResolvedGraph& whole = runner.graph();
   auto part = std::make_shared<ResolvedGraph>();
@@ -22,9 +23,11 @@ std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<Node
     const auto index = static_cast<NodeId>(part->nodes.size());
     for (ValueId& read : node.inputs) {
       if (!renumbered.contains(read)) {
-        const ValueId added = part->add_value({whole.values[read].name, whole.values[read].dtype});
+        Known known = input(read);
+        const ValueId added = part->add_value(
+            {whole.values[read].name, moved ? known.dtype() : whole.values[read].dtype});
         renumbered[read] = added;
-        if (Known known = input(read); known.constant) {
+        if (known.constant) {
           part->constants[added] = known.constant;
         } else {
           part->inputs.push_back(added);
@@ -35,8 +38,8 @@ std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<Node
     }
     for (ValueId& written : node.outputs) {
       results.push_back(written);
-      part->outputs.push_back(
-          part->add_value({whole.values[written].name, whole.values[written].dtype, index}));
+      part->outputs.push_back(part->add_value(
+          {whole.values[written].name, moved.value_or(whole.values[written].dtype), index}));
       renumbered[written] = part->outputs.back();
       written = part->outputs.back();
     }

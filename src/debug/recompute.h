@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "executor/runner.h"
@@ -18,12 +19,16 @@ struct Known {
 
   /// Row-major and aligned, and not to be written to.
   Tensor value() const { return constant ? constant->dense() : tensor; }
+  bool defined() const { return constant || tensor.defined(); }
+  DType dtype() const { return constant ? constant->dtype : tensor.dtype(); }
   const Shape& shape() const { return constant ? constant->shape : tensor.shape(); }
 };
 
 /// Runs `nodes` (producers first) one by one, in memory of their own and as a replay, and returns
-/// all their outputs. `input` supplies what they read from elsewhere.
+/// all their outputs. `input` supplies what they read from elsewhere. Nodes that only move elements
+/// about may be given another dtype to move, which `moved` then names.
 std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<NodeId>& nodes,
-                                    const std::function<Known(ValueId)>& input);
+                                    const std::function<Known(ValueId)>& input,
+                                    std::optional<DType> moved = {});
 
 }  // namespace opscope

@@ -31,7 +31,7 @@ class LiveValues {
     if (*last == seen.id && !seen.node().op->value) {
       for (const ValueId input : seen.node().inputs) read_.emplace_back(&graph, input);
     }
-    if (seen.recomputed) return;
+    if (seen.recomputed && !seen.is_unused()) return;
     for (const Key& key : std::exchange(read_, {})) {
       const auto found = kept_.find(key);
       if (found != kept_.end() && --found->second.readers == 0) kept_.erase(found);
