@@ -11,15 +11,19 @@ namespace {
 /// Each is OURS=THEIRS, or a JSON file of such pairs.
 std::map<std::string, std::string> read_renames(const std::vector<std::string>& options) {
   std::map<std::string, std::string> renames;
+  const auto add = [&](const std::string& ours, const std::string& theirs) {
+    if (const std::string& first = renames.emplace(ours, theirs).first->second; first != theirs)
+      throw invalid("--map: expected one name for '{}', found '{}' and '{}'", ours, first, theirs);
+  };
   for (const std::string& option : options) {
     const std::size_t equals = option.find('=');
     if (equals != std::string::npos && !std::filesystem::exists(option)) {
-      renames[option.substr(0, equals)] = option.substr(equals + 1);
+      add(option.substr(0, equals), option.substr(equals + 1));
       continue;
     }
     within("--map " + option, [&] {
       const Json json = parse_json(map_file(option).view);
-      for (const auto& [ours, theirs] : JsonField(json).members()) renames[ours] = theirs.text();
+      for (const auto& [ours, theirs] : JsonField(json).members()) add(ours, theirs.text());
     });
   }
   return renames;
@@ -122,6 +126,7 @@ int diff(CommandLine& line) {
             "What else differs for a reference that runs, such as --vs=--no-fuse", versus);
   line.list("--map", "OURS=THEIRS",
             "A tensor's name in the reference; may hold a *, repeat, or be a JSON file", renames);
+  line.list("--ignore", "GLOB", "Nodes whose differences are meant; may repeat", options.ignore);
   line.number("--rtol", "Relative tolerance; by default it suits the dtype", rtol);
   line.number("--atol", "Absolute tolerance; likewise", atol);
   line.flag("--sensitivity",
@@ -134,6 +139,8 @@ int diff(CommandLine& line) {
   output.format();
   if (sensitivity) {
     setup.expect_local("--sensitivity");
+    if (!renames.empty() || !options.ignore.empty())
+      throw invalid("--sensitivity: expected no --map or --ignore, which it has no use for");
     if (output.format() == "html")
       throw invalid("--sensitivity: expected the format table, json or csv, found html");
     output.write_report(sensitivity_of(setup, against));
@@ -143,8 +150,8 @@ int diff(CommandLine& line) {
   if (atol >= 0) options.atol = atol;
   options.renames = read_renames(renames);
 
+  const std::optional<Setup> other = running_reference(setup, against, versus);
   const DiffReport report = setup.on_executor([&](auto& executor) {
-    const std::optional<Setup> other = running_reference(setup, against, versus);
     std::optional reference = other ? std::optional(beside(executor, setup, *other)) : std::nullopt;
     return with_progress(setup.model, "comparing", options.progress, [&] {
       if (reference) return executor.diff(*reference, options);

@@ -46,9 +46,14 @@ struct DiffOptions {
   std::optional<double> rtol{};
   std::optional<double> atol{};
 
-  /// From our tensors' names to theirs. A * on both sides stands for the same text.
+  /// From our tensors' names to theirs. A * on both sides stands for the same text. One that pairs
+  /// no two tensors is an error.
   std::map<std::string, std::string> renames{};
   Progress progress{};
+
+  /// Patterns with * and ?, for nodes whose differences are meant. Later nodes still answer for
+  /// their own errors.
+  std::vector<std::string> ignore{};
 };
 
 /// How far a tensor is from the reference's. Masked and non-finite positions must agree, and are
@@ -68,14 +73,18 @@ struct TensorDiff : NodeOutput {
   std::string reference{};  ///< The name of the tensor that it is compared with.
   TensorError error{};
 
-  /// With the node run again on the reference's inputs. Empty where that cannot be done.
+  /// With the node run again on the reference's inputs. Empty where that cannot be done, as when
+  /// the reference lacks them.
   std::optional<TensorError> own{};
 
   /// The largest change that our inputs make to the node's output, next to the reference's.
   double inherited = kNotMeasured;
 
   double rtol = 0;
-  std::string verdict{};  ///< "ok", "differs" (the node's own doing) or "inherited".
+
+  /// "ok", or why it is over tolerance: "differs" by the node's own doing, "inherited", "unknown"
+  /// for a gap in the reference, or "excused", which is no divergence.
+  std::string verdict{};
   std::string note{};
 };
 
@@ -85,18 +94,41 @@ struct DiffReport {
     std::string tensor{};
     std::int64_t row = 0;  ///< In `tensors`.
     std::string reason{};
+
+    /// If the source is unknown, the nodes that it may be, in order. `node` is where it shows.
+    std::vector<std::string> suspects{};
+  };
+
+  /// One of the model's outputs.
+  struct Output {
+    std::string name{};
+    std::optional<TensorError> error{};  ///< Empty if it was not compared.
+    std::string verdict{};               ///< Likewise.
+  };
+
+  /// A node that is right by itself, and makes much more of the error that it is given.
+  struct Amplifier {
+    std::string node{};
+    std::string op{};
+    std::string tensor{};
+    std::int64_t row = 0;
+    double input_sqnr_db = 0;  ///< Of its worst input.
+    double sqnr_db = 0;
   };
 
   std::string model{};
   std::string against{};
 
-  /// The first node whose own error is over tolerance; else the first tensor whose whole error is.
+  /// The first node that "differs" or is "unknown". Else, if any error is "inherited", the
+  /// amplifier, or the first such tensor.
   std::optional<Divergence> first_divergence{};
 
   std::vector<TensorDiff> tensors{};          ///< Those that matched, in the graph's order.
   std::vector<std::string> unmatched{};       ///< Ours, that the reference lacks.
   std::vector<std::string> only_reference{};  ///< Theirs, that we lack.
   std::vector<std::string> warnings{};
+  std::vector<Output> outputs{};
+  std::optional<Amplifier> amplifier{};  ///< The one that loses most, if any loses 10 dB.
 
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
@@ -107,7 +139,7 @@ struct DiffReport {
 
 struct SensitivityOptions {
   /// The same model, quantized, which says what to round and how. Without it, both factors of every
-  /// convolution and matrix product get 8 bits over their range.
+  /// convolution and matrix product get 8 bits over their range, and its bias 32 at their scale.
   std::optional<Model> quantized{};
   Progress progress{};
 };
@@ -116,7 +148,7 @@ struct TensorSensitivity {
   std::string name{};
   std::string node{};  ///< That computes it; for a weight or an input, the first that reads it.
   std::string op{};
-  std::string kind{};    ///< "weight" or "activation".
+  std::string kind{};    ///< "weight", "bias" or "activation".
   double scale = 0;      ///< The largest, if it has several.
   double sqnr_db = 0;    ///< Of the tensor itself.
   std::string output{};  ///< The model's output that suffers most,
@@ -144,7 +176,7 @@ struct TensorCheck : NodeOutput {
   TensorStats stats{};
 
   /// Of its Infs or NaNs, if it has any: "created" here, "inherited" from such a node, "supplied"
-  /// by a mask or an input, or "guarded" by IsNaN and Where.
+  /// by a mask or an input, "guarded" by IsNaN and Where, or created here and later "discarded".
   std::string origin{};
 };
 
@@ -165,12 +197,16 @@ struct CheckReport {
     double value = kNotMeasured;
     std::vector<Input> inputs{};
     std::string note{};
+
+    /// Of an Inf or a NaN: it shows in an "output", is "hidden" in finite values that do, or is
+    /// "discarded". Findings rank in that order, and then in the graph's.
+    std::string fate{};
   };
 
   std::string model{};
   std::optional<Finding> first_inf{};
   std::optional<Finding> first_nan{};
-  std::optional<Finding> first_nonfinite{};  ///< The earlier of the two.
+  std::optional<Finding> first_nonfinite{};  ///< The one of the two that ranks first.
   std::optional<Finding> first_bad_scale{};  ///< A quantization scale that is 0, Inf or NaN.
   std::vector<TensorCheck> tensors{};        ///< In the graph's order.
   std::vector<std::string> warnings{};

@@ -48,6 +48,7 @@ Tensor rounded(const Tensor& tensor, DType to) {
   Tensor copy = tensor.clone();
   for (float& value : copy.data<float>()) {
     if (value <= kMasked && std::isfinite(value)) value = std::max(value, lowest);
+    if (value == std::numeric_limits<float>::max()) value = -lowest;
   }
   round_floats(copy.data<float>().data(), copy.size(), to);
   return copy;

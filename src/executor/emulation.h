@@ -13,7 +13,7 @@ Model emulated(const Model& model, Precision precision);
 void round_floats(float* values, int64_t count, DType to);
 
 /// A rounded copy of a float32 tensor; any other as it is. The lowest float, which masks hold,
-/// becomes the lowest of `to`, as in a model that was exported in it.
+/// becomes the lowest of `to`, as in a model that was exported in it; and likewise the largest.
 Tensor rounded(const Tensor& tensor, DType to);
 
 }  // namespace opscope

@@ -56,7 +56,7 @@ void fields(Io& io, CaptureOptions& it) {
 
 template <class Io>
 void fields(Io& io, DiffOptions& it) {
-  FIELD(rtol), FIELD(atol), FIELD(renames);
+  FIELD(rtol), FIELD(atol), FIELD(renames), FIELD(ignore);
 }
 
 template <class Io>

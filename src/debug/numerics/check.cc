@@ -5,6 +5,7 @@
 
 #include "debug/numerics/live_values.h"
 #include "debug/numerics/quantizer.h"
+#include "debug/numerics/trails.h"
 #include "runtime/files.h"
 #include "runtime/tensor_stats.h"
 
@@ -40,23 +41,24 @@ struct Checked {
   Known known;
   TensorStats stats;
   std::array<bool, 2> tainted{};  ///< By kind: it goes back to a finding, and not just to a mask.
+  bool meant = false;             ///< Its NaNs go back to a node that is ignored.
+
+  void inherit(const Checked& other) {
+    for (const Kind kind : {kInf, kNan}) tainted[kind] |= other.tainted[kind];
+    meant |= other.meant;
+  }
 };
 
 /// The inputs of the node that is being looked at.
 class Inputs {
  public:
-  Inputs(std::vector<Checked> operands, const Seen& seen)
-      : operands_(std::move(operands)),
-        shape_(seen.known.shape()),
-        elementwise_(seen.node().op->elementwise) {
+  Inputs(std::vector<Checked> operands, Shape output, bool elementwise)
+      : operands_(std::move(operands)), shape_(std::move(output)), elementwise_(elementwise) {
     for (std::size_t i = 0; elementwise_ && i < operands_.size(); ++i) {
       const Tensor& value = values_.emplace_back(operands_[i].known.value());
       strides_.push_back(broadcast_strides(value.shape(), row_major(value.shape()), shape_));
     }
   }
-
-  const std::vector<Checked>& all() const { return operands_; }
-  bool elementwise() const { return elementwise_; }
 
   /// For an element-wise op: an input's value at the output's flat index.
   double at(std::size_t input, int64_t index) const {
@@ -64,6 +66,26 @@ class Inputs {
     for (int axis = rank_of(shape_) - 1; axis >= 0; index /= shape_[axis--])
       offset += index % shape_[axis] * strides_[input][axis];
     return value_at(values_[input], offset);
+  }
+
+  bool any_tainted(Kind kind) const {
+    return std::any_of(operands_.begin(), operands_.end(),
+                       [&](const Checked& each) { return each.tainted[kind]; });
+  }
+
+  /// Whether an infinity there is exact, as for 1/0 or the logarithm of 0, and so no overflow.
+  bool is_pole(int64_t index) const {
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      if (at(i, index) == 0) return true;
+    }
+    return false;
+  }
+
+  std::vector<CheckReport::Input> describe(int64_t index) const {
+    std::vector<CheckReport::Input> all(operands_.size());
+    for (std::size_t i = 0; i < all.size(); ++i)
+      all[i] = {operands_[i].name, elementwise_ ? at(i, index) : kNotMeasured, operands_[i].stats};
+    return all;
   }
 
   /// The input that an output of this value comes from, if any. Two masks added make -Inf.
@@ -99,20 +121,7 @@ class Checker {
     report_.warnings = emulation_notice(session_);
     capture_tensors(session_, {.progress = options_.progress}, true,
                     [this](const Seen& seen) { visit(seen); });
-    std::erase_if(candidates_, [&](const Candidate& each) {
-      const bool guarded = each.kind == kNan && is_guarded(*each.graph, each.id);
-      if (guarded) report_.tensors[each.row].origin = "guarded";
-      return guarded;
-    });
-    const std::vector<std::size_t> places = sort_rows(report_.tensors, positions_);
-    std::stable_sort(candidates_.begin(), candidates_.end(),
-                     [&](const auto& a, const auto& b) { return places[a.row] < places[b.row]; });
-    for (const Candidate& each : candidates_) {
-      std::optional<CheckReport::Finding>& first =
-          each.kind == kInf ? report_.first_inf : report_.first_nan;
-      if (!first) first = each.finding;
-      if (!report_.first_nonfinite) report_.first_nonfinite = each.finding;
-    }
+    conclude();
     return std::move(report_);
   }
 
@@ -123,7 +132,57 @@ class Checker {
     ValueId id;
     std::size_t row;
     CheckReport::Finding finding;
+    bool overflows = false;
+    Trails::End end{};
   };
+
+  void conclude() {
+    const std::vector<Trails::End> ends = trails_.ends();
+    for (std::size_t i = 0; i < ends.size(); ++i) candidates_[i].end = ends[i];
+    // An overflow that is discarded on these inputs may not be on the next.
+    std::erase_if(candidates_, [&](const Candidate& each) {
+      const bool guarded = each.kind == kNan && is_guarded(*each.graph, each.id);
+      if (!guarded && (each.end.fate != Fate::kDiscarded || each.overflows)) return false;
+      report_.tensors[each.row].origin = guarded ? "guarded" : "discarded";
+      return true;
+    });
+    for (const Candidate& each : candidates_) report_.tensors[each.row].origin = "created";
+    const std::vector<std::size_t> places = sort_rows(report_.tensors, positions_);
+    std::stable_sort(candidates_.begin(), candidates_.end(), [&](const auto& a, const auto& b) {
+      return std::pair(a.end.fate, places[a.row]) < std::pair(b.end.fate, places[b.row]);
+    });
+    for (const Candidate& each : candidates_) {
+      std::optional<CheckReport::Finding>& first =
+          each.kind == kInf ? report_.first_inf : report_.first_nan;
+      if (first) continue;
+      first = finding_of(each, report_.tensors[places[each.row]].shape);
+      if (!report_.first_nonfinite) report_.first_nonfinite = first;
+    }
+  }
+
+  /// At an element that has the candidate's fate, which its first may not.
+  CheckReport::Finding finding_of(const Candidate& candidate, const Shape& shape) {
+    CheckReport::Finding finding = candidate.finding;
+    finding.fate =
+        std::array{"output", "hidden", "discarded"}[static_cast<int>(candidate.end.fate)];
+    const int64_t index = candidate.end.index;
+    const ResolvedGraph& graph = session_.runner().graph();
+    if (index < 0 || index == finding.index || candidate.graph != &graph) return finding;
+    const auto fetch = [&](ValueId id) { return session_.stepper().fetch(id).value; };
+    finding.index = index;
+    finding.position = position_of(index, shape);
+    finding.value = value_at(fetch(candidate.id), index);
+    const ResolvedNode& node = graph.nodes[graph.values[candidate.id].producer];
+    if (!node.op->elementwise) return finding;
+    std::vector<Checked> operands;
+    for (const ValueId id : node.inputs) {
+      if (id == kNone) continue;
+      const CheckReport::Input& input = finding.inputs[operands.size()];
+      operands.push_back({input.name, {nullptr, fetch(id)}, input.stats});
+    }
+    finding.inputs = Inputs(std::move(operands), shape, true).describe(index);
+    return finding;
+  }
 
   Checked operand(const Seen& seen, ValueId id) {
     if (const Checked* live = live_.find(seen.graph(), id)) return *live;
@@ -132,7 +191,7 @@ class Checker {
     if (!known.constant && !known.tensor.defined()) return result;
     if (seen.runner.parent() && !known.constant) {  // A body's input, which changes with each trip.
       result.stats = TensorStats::of(known.tensor);
-      result.tainted = any_tainted_;
+      result.inherit(around_bodies_[seen.outer]);
       return result;
     }
     const auto [entry, added] = given_.try_emplace({&seen.graph(), id});
@@ -157,23 +216,31 @@ class Checker {
   void visit(const Seen& seen) {
     const Tensor value = seen.known.value();
     TensorCheck row{seen.describe(), TensorStats::of(value)};
+    if (seen.runner.parent() || !seen.node().subgraphs.empty()) {
+      const ResolvedGraph& root = session_.runner().graph();
+      for (const ValueId id : root.nodes[seen.outer].inputs) {
+        if (const Checked* given = live_.find(root, id)) around_bodies_[seen.outer].inherit(*given);
+      }
+    }
     std::vector<Checked> operands;
     for (const ValueId id : seen.node().inputs) {
       if (id != kNone && !seen.node().op->value) operands.push_back(operand(seen, id));
     }
     check_scales(seen);
     Checked output{seen.name(), seen.known, row.stats};
+    trails_.enter(seen, [&](ValueId id) { return operand(seen, id).known; });
     if (row.stats.infs + row.stats.nans > 0) {
-      const Inputs inputs(std::move(operands), seen);
+      const Inputs inputs(std::move(operands), value.shape(), seen.node().op->elementwise);
       const std::size_t before = candidates_.size();
       for (const Kind kind : {kInf, kNan}) {
-        output.tainted[kind] = count_kind(row.stats, kind) > 0 && trace(seen, value, inputs, kind);
-        any_tainted_[kind] |= output.tainted[kind];
+        if (count_kind(row.stats, kind) > 0) trace(seen, value, inputs, kind, output);
       }
+      if (seen.runner.parent()) around_bodies_[seen.outer].inherit(output);
       row.origin = candidates_.size() > before                    ? "created"
                    : output.tainted[kInf] || output.tainted[kNan] ? "inherited"
                                                                   : "supplied";
     }
+    trails_.leave(seen, value);
     if (row.stats.nans > 0) with_nans_.emplace(&seen.graph(), seen.id);
     report_.tensors.push_back(std::move(row));
     positions_.push_back(seen.position);
@@ -206,42 +273,64 @@ class Checker {
     }
   }
 
-  /// Notes a candidate if the node is to blame for one of this kind. Returns whether it is tainted.
-  bool trace(const Seen& seen, const Tensor& value, const Inputs& inputs, Kind kind) {
+  /// Notes a candidate if the node is to blame for any of this kind, and says in `output` where
+  /// they come from.
+  void trace(const Seen& seen, const Tensor& value, const Inputs& inputs, Kind kind,
+             Checked& output) {
     const Op& op = *seen.node().op;
-    if (!seen.node().subgraphs.empty()) return any_tainted_[kind];
-    const auto names_it = [&](const std::string& pattern) {
-      return glob_matches(pattern, seen.node().name) || glob_matches(pattern, seen.name());
-    };
-    if (is_one_of(op.name, "Constant ConstantOfShape") ||
-        std::any_of(options_.ignore.begin(), options_.ignore.end(), names_it))
-      return false;
+    const bool ignored = seen.is_named_by(options_.ignore);
+    if (kind == kNan) output.meant = ignored;
+    if (!seen.node().subgraphs.empty()) {
+      output.tainted[kind] = !ignored && around_bodies_[seen.outer].tainted[kind];
+      output.meant |= around_bodies_[seen.outer].meant;
+      return;
+    }
+    if (ignored || is_one_of(op.name, "Constant ConstantOfShape")) return;
     const bool half = seen.graph().rounds_to == DType::kFloat16 || value.dtype() == DType::kFloat16;
-    bool tainted = false;
+    Candidate candidate{kind, &seen.graph(), seen.id, report_.tensors.size(), {}};
+    std::vector<int64_t> created;
     for (int64_t index = 0; index < value.size(); ++index) {
       const double element = value_at(value, index);
       if (!is_kind(element, kind)) continue;
       const Checked* source = inputs.source_of(element, index, half ? kMaskedInHalf : kMasked);
-      tainted |= source && source->tainted[kind];
-      if (source && (source->tainted[kind] || (kind == kInf && may_take(op, element)))) continue;
-      CheckReport::Finding finding{
-          seen.node().name, op.name, seen.name(), index, position_of(index, value.shape()),
-          seen.trips,       element};
-      for (std::size_t i = 0; i < inputs.all().size(); ++i) {
-        finding.inputs.push_back({inputs.all()[i].name,
-                                  inputs.elementwise() ? inputs.at(i, index) : kNotMeasured,
-                                  inputs.all()[i].stats});
+      // Trails do not enter a body, so there a whole input counts as tainted.
+      if (source && (seen.runner.parent() ? source->tainted[kind]
+                                          : inputs.any_tainted(kind) && trails_.is_marked(index))) {
+        output.tainted[kind] = true;
+      } else if (source && kind == kNan && source->meant) {
+        output.meant = true;
+      } else if (!source || kind == kNan || !may_take(op, element)) {
+        if (created.empty()) {
+          candidate.finding = {seen.node().name,
+                               op.name,
+                               seen.name(),
+                               index,
+                               position_of(index, value.shape()),
+                               seen.trips,
+                               element,
+                               inputs.describe(index)};
+          if (source)
+            candidate.finding.note =
+                strf("'{}' already holds one, and no node made it", source->name);
+        }
+        candidate.overflows |= kind == kInf && !source && !inputs.is_pole(index);
+        created.push_back(index);
       }
-      if (source) finding.note = strf("'{}' already holds one, and no node made it", source->name);
-      candidates_.push_back(
-          {kind, &seen.graph(), seen.id, report_.tensors.size(), std::move(finding)});
-      return true;
     }
-    return tainted;
+    if (created.empty()) return;
+    output.tainted[kind] = true;
+    trails_.start(seen, created);
+    candidates_.push_back(std::move(candidate));
   }
 
   /// Whether the graph tests a tensor for NaN, and nothing but that test and a Where takes them on.
-  bool is_guarded(const ResolvedGraph& graph, ValueId id) const {
+  bool is_guarded(const ResolvedGraph& graph, ValueId id) {
+    const auto [known, added] = guarded_.try_emplace({&graph, id});  // A loop asks on each trip.
+    if (added) known->second = has_guard(graph, id);
+    return known->second;
+  }
+
+  bool has_guard(const ResolvedGraph& graph, ValueId id) const {
     std::set<ValueId> carriers{id};
     bool tested = false;
     for (const NodeId each : graph.order) {
@@ -266,8 +355,10 @@ class Checker {
   LiveValues<Checked> live_;
   std::map<std::pair<const ResolvedGraph*, ValueId>, TensorStats> given_;
   std::set<std::pair<const ResolvedGraph*, ValueId>> with_nans_;
-  std::array<bool, 2> any_tainted_{};
-  std::vector<Candidate> candidates_;
+  std::map<std::pair<const ResolvedGraph*, ValueId>, bool> guarded_;
+  std::map<NodeId, Checked> around_bodies_;  // By If or Loop: what it is given, or has made so far.
+  Trails trails_;
+  std::vector<Candidate> candidates_;  // One for each trail.
   int64_t bad_scale_position_ = 0;
   CheckReport report_;
   std::vector<int64_t> positions_;

@@ -5,8 +5,11 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "debug/numerics/conclusion.h"
+#include "debug/numerics/leeway.h"
 #include "debug/numerics/live_values.h"
 #include "debug/numerics/pairing.h"
+#include "debug/numerics/renames.h"
 #include "debug/numerics/tensor_error.h"
 #include "formats/tensor_folder.h"
 
@@ -44,12 +47,33 @@ bool may_cancel(const std::string& op) {
          op.ends_with("AveragePool");
 }
 
+/// Two steps of a dtype's subnormals, since converters raise what would become 0 to one or two.
+double underflow_of(DType dtype) {
+  return dtype == DType::kFloat16 ? 0x1p-23 : dtype == DType::kBFloat16 ? 0x1p-132 : 0x1p-148;
+}
+
 struct StandIn {
-  Known known;
-  Known ours;
-  bool is_ours = true;      ///< It has the bits of our own tensor.
-  std::string unchecked{};  ///< The first node behind it whose output the reference lacks.
-  double size = 0;          ///< Its root mean square, unless it is a constant or an integer.
+  Known known{};
+  Known ours{};
+  bool is_ours = true;        ///< It has the bits of our own tensor.
+  std::string unchecked{};    ///< The first node behind it whose output the reference lacks.
+  double size = 0;            ///< Its root mean square, unless it is a constant or an integer.
+  double sqnr_db = INFINITY;  ///< Of ours, next to it.
+
+  /// A node behind it whose result may rightly differ, so that ours may too.
+  std::string excuse{};
+
+  /// The reference lacks that result, so this is not what it had, and no error can be measured.
+  bool is_blind = false;
+
+  void join(const StandIn& other) {
+    is_ours &= other.is_ours;
+    size = std::max(size, other.size);
+    sqnr_db = std::min(sqnr_db, other.sqnr_db);
+    if (unchecked.empty()) unchecked = other.unchecked;
+    if (excuse.empty() || (other.is_blind && !is_blind)) excuse = other.excuse;
+    is_blind |= other.is_blind;
+  }
 };
 
 class Differ {
@@ -80,16 +104,29 @@ class Differ {
       if (!matched_.contains(name) && !is_weight && !pairing_.is_added_there(name))
         report_.only_reference.push_back(std::move(name));
     }
-    if (report_.tensors.empty()) {
-      throw invalid(
-          "no tensor matched: expected names such as {} in {}, found {}; --map renames them",
-          quoted_list(names, 3), report_.against, quoted_list(report_.only_reference, 3));
-    }
-    conclude();
+    check_something_was_compared(names);
+    conclude(report_, facts_, session_.runner().graph(), gaps_, options_);
+    if (std::none_of(report_.outputs.begin(), report_.outputs.end(),
+                     [](const DiffReport::Output& output) { return output.error.has_value(); }))
+      report_.warnings.emplace_back("the reference has none of the model's outputs");
     return std::move(report_);
   }
 
  private:
+  void check_something_was_compared(const std::vector<std::string>& names) const {
+    if (report_.tensors.empty() || (matched_only_constants_ && !gaps_.empty() && !diverged_)) {
+      throw invalid(
+          "no tensor matched{}: expected names such as {} in {}, found {}; --map renames them",
+          report_.tensors.empty() ? "" : " but constants",
+          quoted_list(report_.tensors.empty() ? names : report_.unmatched, 3), report_.against,
+          quoted_list(report_.only_reference, 3));
+    }
+    if (ignored_rows_ == std::ssize(report_.tensors)) {
+      throw invalid("expected a tensor to compare, found that {} ignores all that matched",
+                    quoted_list(options_.ignore, 3));
+    }
+  }
+
   void compare_inputs() {
     const Runner& runner = session_.runner();
     for (const ValueId id : session_.graph().inputs) {
@@ -114,12 +151,19 @@ class Differ {
   /// What the node's inputs have in common, without their values.
   StandIn inputs_of(const Seen& seen) const {
     StandIn all;
+    // A body's inputs have no stand-ins, so an excuse anywhere before or in it covers all of it.
+    if (const auto inside = excused_bodies_.find(seen.outer); inside != excused_bodies_.end())
+      all.join({.excuse = inside->second, .is_blind = true});
+    if (seen.runner.parent()) {
+      const ResolvedGraph& root = session_.runner().graph();
+      for (const ValueId id : root.nodes[seen.outer].inputs) {
+        if (const StandIn* input = live_.find(root, id)) all.join({.excuse = input->excuse});
+      }
+    }
     if (seen.node().op->value) return all;
     for (const ValueId id : seen.node().inputs) {
       if (const StandIn* input = live_.find(seen.graph(), id)) {
-        all.is_ours &= input->is_ours;
-        all.size = std::max(all.size, input->size);
-        if (all.unchecked.empty()) all.unchecked = input->unchecked;
+        all.join(*input);
       } else if (!seen.runner.parent() && input_sizes_.contains(id)) {
         all.size = std::max(all.size, input_sizes_.at(id));
       }
@@ -127,13 +171,17 @@ class Differ {
     return all;
   }
 
+  Known value_of(const Seen& seen, ValueId id, Known StandIn::* which) const {
+    const StandIn* stand_in = live_.find(seen.graph(), id);
+    return stand_in ? stand_in->*which : given_value(seen.runner, id);
+  }
+
   /// The tensor as its node makes it alone, from the stand-ins or from our own tensors. Undefined
   /// if it cannot, as when a stand-in is an index that is out of range.
   Tensor run_again(const Seen& seen, Known StandIn::* which) const try {
     const auto input = [&](ValueId id) {
-      const StandIn* stand_in = live_.find(seen.graph(), id);
-      Known known = stand_in ? stand_in->*which : given_value(seen.runner, id);
-      if (!known.constant && !known.tensor.defined()) throw invalid("no value");
+      Known known = value_of(seen, id, which);
+      if (!known.defined()) throw invalid("no value");
       return known;
     };
     Tensor result = recompute(seen.runner, {seen.node_id()}, input).at(seen.id);
@@ -143,38 +191,122 @@ class Differ {
     return {};
   }
 
+  bool is_ignored(const Seen& seen) const {
+    const std::string& outer = session_.runner().graph().nodes[seen.outer].name;
+    return seen.is_named_by(options_.ignore) ||
+           std::any_of(options_.ignore.begin(), options_.ignore.end(),
+                       [&](const std::string& pattern) { return glob_matches(pattern, outer); });
+  }
+
+  bool is_half() const {
+    return defaults_for(coarsest_).rtol >= defaults_for(DType::kFloat16).rtol;
+  }
+
+  OpenResult open_result(const Seen& seen, const StandIn& inputs) const {
+    const auto input = [this, &seen](int i, Known StandIn::* which) {
+      const std::vector<ValueId>& ids = seen.node().inputs;
+      return i < std::ssize(ids) && ids[i] != kNone ? value_of(seen, ids[i], which).value()
+                                                    : Tensor();
+    };
+    OpenResult result{
+        seen, [input](int i) { return input(i, &StandIn::known); },
+        defaults_for(coarser(coarser(coarsest_, precision_), seen.known.dtype())).rtol};
+    const Tensor x = result.input(0);
+    if (!x.defined() || !is_float(x.dtype())) return result;
+    // Each of two elements may have moved by the input's error, unless that is a fault itself.
+    const double rounding = result.rtol * root_mean_square(x, is_half());
+    const double moved = measure_error(input(0, &StandIn::ours), x, 0, is_half()).error.max_abs;
+    result.slack = std::clamp(2 * moved, inputs.unchecked.empty() ? 0 : rounding,
+                              kInheritedWidening * rounding);
+    return result;
+  }
+
   void visit(const Seen& seen) {
     const Tensor ours = seen.known.value();
     const Pairing::Pair pair = pairing_.of(seen.name());
     Tensor theirs = pair.name.empty() ? Tensor() : reference_.take(pair.name, seen.trips);
-    if (theirs.defined()) theirs = decoded(theirs, pair);
     StandIn next = inputs_of(seen);
-    Tensor value;
     rounded_ |= rounds_to_levels(seen.node());
-    if (!theirs.defined()) {
-      if (!pair.name.empty()) report_.unmatched.push_back(name_with_trips(seen.name(), seen.trips));
-      if (!next.is_ours) value = run_again(seen, &StandIn::known);
-      if (next.unchecked.empty() && !seen.known.constant && !pair.name.empty())
-        next.unchecked = seen.node().name;
-    } else {
-      matched_.insert({pair.name, name_with_trips(pair.name, seen.trips)});
-      report_.tensors.push_back(compare(seen, decoded(ours, pair), theirs, next, pair));
-      positions_.push_back(seen.position);
-      if (theirs.shape() == ours.shape()) {
-        value = pair.coding && !is_float(ours.dtype()) ? pair.coding->encode(theirs)
-                : theirs.dtype() == ours.dtype()       ? theirs
-                                                       : theirs.cast(ours.dtype());
-      }
-      next.unchecked.clear();
-    }
+    const Tensor value = theirs.defined()
+                             ? visit_pair(seen, ours, decoded(theirs, pair), pair, next)
+                             : visit_gap(seen, ours, pair, next);
+    if (seen.runner.parent() && !next.excuse.empty() &&
+        (next.is_blind || next.excuse == seen.node().name))
+      excused_bodies_.emplace(seen.outer, next.excuse);
     next.ours = seen.known;
     next.is_ours = !value.defined() || same_bits(value, ours);
     next.known = next.is_ours          ? seen.known
                  : seen.known.constant ? Known{make_constant(value), {}}
                                        : Known{nullptr, value};
-    next.size =
-        is_float(ours.dtype()) && !seen.known.constant ? root_mean_square(next.known.tensor) : 0;
+    next.size = is_float(ours.dtype()) && !seen.known.constant
+                    ? root_mean_square(next.known.tensor, is_half())
+                    : 0;
     live_.add(seen, std::move(next));
+  }
+
+  // These two turn `next` from what the inputs have in common into what the output passes on. They
+  // return its stand-in, which is undefined if ours has to serve.
+
+  Tensor visit_gap(const Seen& seen, const Tensor& ours, const Pairing::Pair& pair, StandIn& next) {
+    const std::string why = is_ignored(seen)              ? "it is ignored"
+                            : has_leeway(*seen.node().op) ? why_open(open_result(seen, next))
+                                                          : "";
+    if (!why.empty()) {
+      next.excuse = seen.node().name;
+      next.is_blind = true;
+      open_notes_.emplace(next.excuse, why);
+    }
+    if (!pair.name.empty()) report_.unmatched.push_back(name_with_trips(seen.name(), seen.trips));
+    if (!pair.name.empty() && !seen.known.constant) {
+      if (next.unchecked.empty()) next.unchecked = seen.node().name;
+      if (!seen.runner.parent()) gaps_.insert(seen.id);
+    }
+    Tensor value = next.is_ours ? Tensor() : run_again(seen, &StandIn::known);
+    if (value.defined() && !pair.name.empty())
+      next.sqnr_db = sqnr_or_worst(measure_error(ours, value, 0, is_half()).error);
+    return value;
+  }
+
+  Tensor visit_pair(const Seen& seen, const Tensor& ours, const Tensor& theirs,
+                    const Pairing::Pair& pair, StandIn& next) {
+    matched_.insert({pair.name, name_with_trips(pair.name, seen.trips)});
+    matched_only_constants_ &= seen.known.constant != nullptr;
+    TensorDiff& row = report_.tensors.emplace_back(TensorDiff{seen.describe(), pair.name});
+    if (pair.maker != kNone) {
+      row.node = seen.graph().nodes[pair.maker].name;
+      row.op = seen.graph().nodes[pair.maker].op->name;
+    }
+    facts_.push_back({seen.position, seen.runner.parent() ? kNone : seen.id, row.node});
+    const bool same_shape = ours.shape() == theirs.shape();
+    const Outcome outcome = same_shape ? compare(seen, decoded(ours, pair), theirs, next, pair, row)
+                                       : compare_shapes(ours, theirs, next, row);
+    if (!seen.is_unused() && next.excuse.empty()) facts_.back().input_sqnr_db = next.sqnr_db;
+    facts_.back().precision_db =
+        -20 * std::log10(inherits_rounding() ? kQuantizedRtol : defaults_for(coarsest_).rtol);
+
+    const bool ignored = is_ignored(seen);
+    ignored_rows_ += ignored ? 1 : 0;
+    if (outcome.is_close) {
+      next.excuse.clear();
+    } else if (ignored || outcome.is_open) {
+      next.excuse = seen.node().name;
+      row.verdict = "excused";
+      if (ignored) row.note = "it is ignored";
+    } else if (row.verdict != "ok" && !outcome.is_own && !next.excuse.empty()) {
+      row.verdict = "excused";
+      row.note = next.is_blind && open_notes_.contains(next.excuse)
+                     ? strf("it cannot be judged without the reference's result for '{}': {}",
+                            next.excuse, open_notes_.at(next.excuse))
+                     : strf("it inherits from '{}', which may differ", next.excuse);
+    }
+    diverged_ |= row.verdict != "ok" && row.verdict != "excused";
+    next.is_blind = !same_shape && !next.excuse.empty();
+    next.unchecked.clear();
+    next.sqnr_db = outcome.is_weight ? INFINITY : sqnr_or_worst(row.error);
+    if (!same_shape || outcome.is_weight) return {};
+    if (pair.coding && !is_float(ours.dtype())) return pair.coding->encode(theirs);
+    if (outcome.other_limits) return with_our_limits(theirs, ours, is_half());
+    return theirs.dtype() == ours.dtype() ? theirs : theirs.cast(ours.dtype());
   }
 
   static Tensor decoded(const Tensor& tensor, const Pairing::Pair& pair) {
@@ -191,10 +323,14 @@ class Differ {
 
   bool inherits_rounding() const { return rounded_ || pairing_.across_quantization(); }
 
+  /// What a tensor of this dtype is computed in, on the coarser side.
+  DType precision_for(DType dtype) const {
+    return is_float(dtype) && precision_ != DType::kFloat32 ? coarser(dtype, precision_) : dtype;
+  }
+
   Tolerance tolerance_for(const Seen& seen, DType precision, const StandIn& inputs,
                           const Coding* coding) {
-    if (is_float(precision))
-      precision = coarser(precision, precision_ == DType::kFloat32 ? precision : precision_);
+    precision = precision_for(precision);
     coarsest_ = coarser(coarsest_, precision);
     const double scale =
         may_cancel(seen.node().op->name) ? inputs.size : std::min(inputs.size, 1.0);
@@ -212,101 +348,136 @@ class Differ {
             options_.rtol.value_or(fitting.wide_rtol)};
   }
 
-  TensorDiff compare(const Seen& seen, const Tensor& ours, const Tensor& theirs,
-                     const StandIn& inputs, const Pairing::Pair& pair) {
-    TensorDiff row{seen.describe(), pair.name};
-    if (pair.maker != kNone) {
-      row.node = seen.graph().nodes[pair.maker].name;
-      row.op = seen.graph().nodes[pair.maker].op->name;
-    }
-    row.verdict = "differs";
-    culprits_.push_back(row.node);
-    if (ours.shape() != theirs.shape()) {
-      row.error = {INFINITY,     INFINITY, -1,           kNotMeasured,
-                   kNotMeasured, INFINITY, kNotMeasured, kNotMeasured};
-      row.note = strf("its shape is {}, and the reference's {}", ours.shape(), theirs.shape());
-      if (std::exchange(diverged_, true)) row.verdict = "inherited";
-      return row;
-    }
-    const Tolerance tolerance =
-        tolerance_for(seen, coarser(ours.dtype(), theirs.dtype()), inputs, pair.coding);
-    const double atol = tolerance.atol;
-    const double wide_rtol = tolerance.wide_rtol;
-    const bool half = defaults_for(coarsest_).rtol >= defaults_for(DType::kFloat16).rtol;
-    const auto measure = [&](const Tensor& tensor) {
-      return measure_error(tensor, theirs, atol, half);
-    };
-    row.rtol =
-        inputs.unchecked.empty() || pairing_.across_quantization() ? tolerance.own_rtol : wide_rtol;
+  struct Outcome {
+    bool is_close = false;      ///< The whole error is no more than a node may make by itself.
+    bool is_own = false;        ///< The node is wrong, whatever its inputs inherited.
+    bool is_open = false;       ///< Both sides are right, though they differ.
+    bool is_weight = false;     ///< A constant that is as near as its dtype allows.
+    bool other_limits = false;  ///< See `Measured`.
+  };
 
-    const Measured whole = measure(ours);
+  static void blame_the_gap(TensorDiff& row, const StandIn& inputs) {
+    row.verdict = "unknown";
+    row.note +=
+        strf("{}the source is unknown: the reference lacks the outputs of the nodes from '{}' on",
+             row.note.empty() ? "" : "; ", inputs.unchecked);
+  }
+
+  Outcome compare_shapes(const Tensor& ours, const Tensor& theirs, const StandIn& inputs,
+                         TensorDiff& row) const {
+    row.error = {INFINITY,     INFINITY, -1,           kNotMeasured,
+                 kNotMeasured, INFINITY, kNotMeasured, kNotMeasured};
+    row.note = strf("its shape is {}, and the reference's {}", ours.shape(), theirs.shape());
+    row.verdict = diverged_ ? "inherited" : "differs";
+    if (!diverged_ && !inputs.unchecked.empty()) blame_the_gap(row, inputs);
+    return {};
+  }
+
+  /// A Constant node is a weight, and the reader of a weight answers for its rounding. So one that
+  /// is too small for either side's dtype is no fault until a node shows that it matters.
+  bool has_underflowed(const Seen& seen, const Tensor& ours, const Tensor& theirs,
+                       double rtol) const {
+    const std::vector<ValueId>& outputs = seen.graph().outputs;
+    const DType precision = precision_for(coarser(ours.dtype(), theirs.dtype()));
+    const bool is_mixed = ours.dtype() != theirs.dtype() || precision != ours.dtype();
+    return is_float(precision) && is_mixed && !options_.atol &&
+           measure_error(ours, theirs, underflow_of(precision), is_half()).needed_rtol <= rtol &&
+           (seen.runner.parent() || std::count(outputs.begin(), outputs.end(), seen.id) == 0);
+  }
+
+  // 1. The whole error: ours next to theirs.
+  // 2. The node's own: its result on the stand-ins, next to theirs.
+  // 3. If that does not explain the whole, the step's: ours next to the node's alone on our inputs.
+  // The verdict follows from those, unless the op leaves its result open.
+  Outcome compare(const Seen& seen, const Tensor& all_ours, const Tensor& all_theirs,
+                  const StandIn& inputs, const Pairing::Pair& pair, TensorDiff& row) {
+    const Tolerance tolerance =
+        tolerance_for(seen, coarser(all_ours.dtype(), all_theirs.dtype()), inputs, pair.coding);
+    const Range range = pairing_.range_in_use(seen, pair);
+    const Tensor ours = range.clamp(all_ours);
+    const Tensor theirs = range.clamp(all_theirs);
+    const auto rerun = [&](Known StandIn::* which) {
+      return range.clamp(decoded(run_again(seen, which), pair));
+    };
+    const auto measure = [&](const Tensor& a, const Tensor& b) {
+      return measure_error(a, b, tolerance.atol, is_half());
+    };
+    const bool after_gap = !inputs.unchecked.empty();
+    row.rtol =
+        after_gap && !pairing_.across_quantization() ? tolerance.wide_rtol : tolerance.own_rtol;
+
+    const Measured whole = measure(ours, theirs);
     row.error = whole.error;
+    Outcome outcome{.is_close = whole.needed_rtol <= tolerance.own_rtol,
+                    .other_limits = whole.other_limits};
+    if (seen.known.constant || seen.node().op->value) {
+      const bool underflowed = !outcome.is_close && has_underflowed(seen, ours, theirs, row.rtol);
+      outcome.is_weight = underflowed || (outcome.is_close && whole.other_limits);
+      outcome.is_close |= underflowed;
+    }
     std::optional<Measured> own;
-    if (seen.runner.parent()) {
+    if (seen.runner.parent() || inputs.is_blind) {
       // A body's inputs have no stand-ins, so what it inherits cannot be told apart.
     } else if (inputs.is_ours) {
       own = whole;
       row.inherited = 0;
-    } else if (const Tensor again = decoded(run_again(seen, &StandIn::known), pair);
-               again.defined()) {
-      own = measure(again);
-      row.inherited = measure_error(ours, again, 0, half).error.max_abs;
+    } else if (const Tensor again = rerun(&StandIn::known); again.defined()) {
+      own = measure(again, theirs);
+      row.inherited = measure_error(ours, again, 0, is_half()).error.max_abs;
     }
     // A kernel may go wrong only as it runs in the plan: fused, in place or in another layout.
+    bool is_the_step = false;
     if (own && seen.step && whole.needed_rtol > row.rtol &&
         (inputs.is_ours || own->needed_rtol <= row.rtol)) {
-      const Tensor alone = decoded(run_again(seen, &StandIn::ours), pair);
-      const Measured in_plan =
-          alone.defined() ? measure_error(ours, alone, atol, half) : Measured{};
-      if (in_plan.needed_rtol > row.rtol) {
+      const Tensor alone = rerun(&StandIn::ours);
+      const Measured in_plan = alone.defined() ? measure(ours, alone) : Measured{};
+      is_the_step = in_plan.needed_rtol > row.rtol;
+      if (is_the_step) {
         own = in_plan;
-        row.inherited = inputs.is_ours ? 0 : measure(alone).error.max_abs;
-        culprits_.back() = seen.graph().nodes[seen.step->main].name;
+        row.inherited = inputs.is_ours ? 0 : measure(alone, theirs).error.max_abs;
+        facts_.back().culprit = seen.graph().nodes[seen.step->main].name;
         row.note = strf("its step, on {}, does not give what its nodes give one by one",
                         seen.step->kernel);
       }
     }
     if (own) row.own = own->error;
-    if (own ? own->needed_rtol > row.rtol : !diverged_ && whole.needed_rtol > wide_rtol) {
-      if (row.note.empty() && !inputs.unchecked.empty())
-        row.note =
-            strf("or a node from '{}' on, whose outputs the reference lacks", inputs.unchecked);
+
+    outcome.is_own = own && own->needed_rtol > row.rtol && !outcome.is_weight;
+    const bool is_over = whole.needed_rtol > tolerance.wide_rtol && !outcome.is_weight;
+    if (outcome.is_own || (!own && !diverged_ && is_over)) {
+      row.verdict = "differs";
+      outcome.is_close = false;
     } else {
       const bool is_rounding_noise = inherits_rounding() && !diverged_ && !options_.rtol &&
                                      row.error.sqnr_db > kRoundingNoiseDb;
-      row.verdict = whole.needed_rtol > wide_rtol && !is_rounding_noise ? "inherited" : "ok";
-      if (!own || row.verdict == "inherited") row.rtol = wide_rtol;
+      row.verdict = is_over && !is_rounding_noise ? "inherited" : "ok";
+      if (!own || row.verdict == "inherited") row.rtol = tolerance.wide_rtol;
     }
-    diverged_ |= row.verdict != "ok";
-    return row;
-  }
-
-  void conclude() {
-    const std::vector<std::size_t> places = sort_rows(report_.tensors, positions_);
-    const std::vector<TensorDiff>& rows = report_.tensors;
-    const auto first = [&](const char* verdict) {
-      return std::find_if(rows.begin(), rows.end(),
-                          [&](const TensorDiff& row) { return row.verdict == verdict; });
-    };
-    const auto row = first("differs") != rows.end() ? first("differs") : first("inherited");
-    if (row == rows.end()) return;
-    const auto index = static_cast<std::size_t>(row - rows.begin());
-    std::string reason = row->note;
-    if (row->verdict == "inherited") {
-      const auto own_error = [](const TensorDiff& each) {
-        return each.own ? each.own->max_rel : 0;
-      };
-      const auto worst = std::max_element(rows.begin(), row + 1, [&](const auto& a, const auto& b) {
-        return own_error(a) < own_error(b);
-      });
-      reason = strf(
-          "no node is over tolerance by itself, but their errors add up; the largest so far is "
-          "{:.2g}, at '{}'",
-          own_error(*worst), worst->node);
+    if (row.verdict != "ok" && !is_the_step && !inputs.is_blind && has_leeway(*seen.node().op)) {
+      OpenResult result = open_result(seen, inputs);
+      result.repeats_theirs = after_gap || !outcome.is_own;
+      Ruling ruling = rule_on(result, ours, theirs);
+      outcome.is_open = ruling.allowed;
+      row.note = std::move(ruling.note);
     }
-    report_.first_divergence = {
-        culprits_[std::find(places.begin(), places.end(), index) - places.begin()], row->name,
-        static_cast<int64_t>(index), reason};
+    if (after_gap && !is_the_step) {  // What was measured is the whole gap's error.
+      row.own.reset();
+      row.inherited = kNotMeasured;
+      if (row.verdict == "differs" && !outcome.is_open) blame_the_gap(row, inputs);
+    }
+    if (row.verdict != "ok") return outcome;
+    if (whole.other_limits) {
+      row.note = "each side's masks or bounds are its own dtype's limits, and count as equal";
+    } else if (outcome.is_weight) {
+      row.note =
+          strf("a constant that is too small for {}; the nodes that read it are judged instead",
+               precision_for(coarser(ours.dtype(), theirs.dtype())));
+    } else if (range.is_bounded()) {
+      row.note =
+          strf("compared from {:g} to {:g}, since a Relu or a Clip lets nothing else through",
+               range.low, range.high);
+    }
+    return outcome;
   }
 
   DebugSession& session_;
@@ -321,8 +492,12 @@ class Differ {
   std::unordered_set<std::string> matched_;
   bool diverged_ = false;
   DiffReport report_;
-  std::vector<int64_t> positions_;     // For each row.
-  std::vector<std::string> culprits_;  // Likewise: the node to blame if it differs.
+  std::vector<RowFacts> facts_;  // For each row.
+  std::set<ValueId> gaps_;
+  std::map<NodeId, std::string> excused_bodies_;   // By If or Loop: the node that excuses it.
+  std::map<std::string, std::string> open_notes_;  // By node, for results that the reference lacks.
+  int64_t ignored_rows_ = 0;
+  bool matched_only_constants_ = true;
 };
 
 }  // namespace
@@ -330,11 +505,7 @@ class Differ {
 DiffReport diff_with(DebugSession& session, Reference& reference, const DiffOptions& options) {
   check_not_negative("rtol", options.rtol.value_or(0));
   check_not_negative("atol", options.atol.value_or(0));
-  for (const auto& [ours, theirs] : options.renames) {
-    if (ours.find('*') == std::string::npos || theirs.find('*') != std::string::npos) continue;
-    if (!session.graph().by_name.contains(ours))
-      throw invalid("expected a * on both sides of the rename '{}={}'", ours, theirs);
-  }
+  check_capture(session.graph(), {.only = options.ignore});
   return Differ(session, reference, options).run();
 }
 

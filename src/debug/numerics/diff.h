@@ -42,9 +42,6 @@ std::unique_ptr<Reference> stored_reference(TensorMap tensors, std::string descr
 /// A dump, a checkpoint or a tensor file.
 std::unique_ptr<Reference> stored_reference(const std::filesystem::path& path);
 
-/// The reference's name for one of ours.
-std::string renamed(const std::string& name, const DiffOptions& options);
-
 DType precision_of(const ExecutorOptions& options);
 
 DiffReport diff_with(DebugSession& session, Reference& reference, const DiffOptions& options);

@@ -2,11 +2,53 @@
 
 #include <algorithm>
 
+#include "debug/numerics/renames.h"
+
 namespace opscope {
 
 Pairing::Pairing(const DebugSession& ours, const Reference& reference, const DiffOptions& options)
     : options_(options) {
   const Program& own = *ours.model().impl().program;
+  follow_quantized_side(own, reference);
+  if (!options.renames.empty()) check_names(*own.graph, reference);
+  if (!across_quantization()) return;
+  our_ranges_ = ranges_in_use(own);
+  if (side_ == Side::kOurs && reference.program())
+    their_ranges_ = ranges_in_use(*reference.program());
+}
+
+void Pairing::check_names(const ResolvedGraph& ours, const Reference& reference) const {
+  const auto names_in = [](const ResolvedGraph& graph) {
+    const std::vector<std::string> all = graph.all_names();
+    std::set<std::string> names(all.begin(), all.end());
+    for_each_output(graph, [&](const ResolvedGraph& inner, ValueId id, NodeId) {
+      names.insert(inner.values[id].name);
+    });
+    return names;
+  };
+  std::set<std::string> own = names_in(ours);
+  std::set<std::string> other;
+  if (reference.program()) other = names_in(*reference.program()->graph);
+  for (std::string name : reference.names()) {
+    other.insert(name);
+    while (name.ends_with("@0")) name.resize(name.size() - 2);  // A loop's first trip.
+    other.insert(name);
+  }
+  for (const auto& entry : quantization_.counterparts) {
+    if (across_quantization()) (side_ == Side::kOurs ? own : other).insert(entry.second.original);
+  }
+  check_renames(options_, own, other);
+}
+
+Range Pairing::range_in_use(const Seen& seen, const Pair& pair) const {
+  if (seen.runner.parent()) return {};
+  if (const auto found = our_ranges_.find(seen.name()); found != our_ranges_.end())
+    return found->second;
+  const auto found = their_ranges_.find(pair.name);
+  return found == their_ranges_.end() ? Range{} : found->second;
+}
+
+void Pairing::follow_quantized_side(const Program& own, const Reference& reference) {
   const Program* other = reference.program();
   const bool is_ours = is_quantized(*own.graph);
   if (other && is_ours == is_quantized(*other->graph)) return;

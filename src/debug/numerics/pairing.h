@@ -10,6 +10,7 @@ namespace opscope {
 /// the quantizer's if only one side is quantized.
 class Pairing {
  public:
+  /// Throws for a rename that pairs nothing.
   Pairing(const DebugSession& ours, const Reference& reference, const DiffOptions& options);
 
   struct Pair {
@@ -18,6 +19,10 @@ class Pairing {
     NodeId maker = kNone;            ///< Our node that computed the values, if another rounds them.
   };
   Pair of(const std::string& ours) const;
+
+  /// The range outside which every reader of our tensor takes all values alike, as a Relu does.
+  /// A quantizer gives no levels to the rest. Infinite unless one side is the other, quantized.
+  Range range_in_use(const Seen& seen, const Pair& pair) const;
 
   /// One side is the other, quantized.
   bool across_quantization() const { return side_ != Side::kNeither; }
@@ -32,10 +37,15 @@ class Pairing {
 
   bool holds_the_original(const Reference& stored, const ResolvedGraph& ours) const;
 
+  void follow_quantized_side(const Program& own, const Reference& reference);
+  void check_names(const ResolvedGraph& ours, const Reference& reference) const;
+
   const DiffOptions& options_;
   Side side_ = Side::kNeither;  // The one that is quantized.
   Quantization quantization_;
   std::map<std::string, std::string> by_original_;
+  std::map<std::string, Range> our_ranges_;
+  std::map<std::string, Range> their_ranges_;
 };
 
 }  // namespace opscope

@@ -9,6 +9,7 @@
 #include "graph/ops/quantized.h"
 #include "opscope/numerics.h"
 #include "runtime/layout.h"
+#include "runtime/tensor_stats.h"
 #include "runtime/text.h"
 
 namespace opscope {
@@ -107,7 +108,65 @@ int channel_axis(const ResolvedNode& reader, int rank) {
   return op == "MatMul" ? rank - 1 : op == "ConvTranspose" ? 1 : 0;
 }
 
+/// What a node lets through of its first input, given the same for its output.
+Range range_read_by(const Program& program, const ResolvedNode& node, const Range& after) {
+  const std::string& op = node.op->name;
+  if (op == "Relu") return {0, INFINITY};
+  if (op.ends_with("uantizeLinear") || op == "Identity" || op == "MaxPool")
+    return op.starts_with("Dynamic") ? Range{} : after;
+  if (op != "Clip") return {};
+  const auto bound = [&](std::size_t input, const char* attribute, float none) -> double {
+    if (input >= node.inputs.size() || node.inputs[input] == kNone)
+      return node.source->attrs.real(attribute, none);
+    const Constant& value = program.constants[node.inputs[input]];
+    return value && element_count(value->shape) == 1 ? value_at(value->dense(), 0) : none;
+  };
+  return {bound(1, "min", -INFINITY), bound(2, "max", INFINITY)};
+}
+
+/// The positions of a node's 32-bit bias and of the scales whose product is its own. Empty if it
+/// has none.
+std::vector<std::size_t> bias_inputs(const ResolvedNode& node) {
+  const std::string& op = node.op->name;
+  if (op == "DequantizeLinear") return {0, 1};
+  if (op == "QLinearConv") return {8, 1, 4};
+  if (op == "QGemm") return {6, 1, 4};
+  return {};
+}
+
 }  // namespace
+
+Tensor Range::clamp(const Tensor& values) const {
+  if (!is_bounded() || !values.defined() || !is_float(values.dtype())) return values;
+  Tensor result = values.cast(DType::kFloat64).clone();
+  for (double& x : result.data<double>()) x = x < low ? low : x > high ? high : x;
+  return result.cast(values.dtype());
+}
+
+std::map<std::string, Range> ranges_in_use(const Program& program) {
+  const ResolvedGraph& graph = *program.graph;
+  std::vector<std::optional<Range>> used(graph.values.size());  // Empty until a reader is met.
+  for (const ValueId id : graph.outputs) used[id] = Range{};
+  for (auto id = graph.order.rbegin(); id != graph.order.rend(); ++id) {
+    const ResolvedNode& node = graph.nodes[*id];
+    if (node.op->value) continue;
+    const Range after =
+        node.outputs.size() == 1 ? used[node.outputs[0]].value_or(Range{}) : Range{};
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == kNone) continue;
+      const Range read = i == 0 ? range_read_by(program, node, after) : Range{};
+      const Range others = used[node.inputs[i]].value_or(read);
+      used[node.inputs[i]] =
+          Range{std::min(read.low, others.low), std::max(read.high, others.high)};
+    }
+  }
+  std::map<std::string, Range> ranges;
+  for (std::size_t id = 0; id < used.size(); ++id) {
+    if (const Range range = used[id].value_or(Range{}); range.is_bounded())
+      ranges[graph.values[id].name] = range;
+  }
+  return ranges;
+}
 
 Coding Coding::spanning(const Tensor& values, bool is_signed) {
   const TensorStats stats = TensorStats::of(values);
@@ -121,7 +180,8 @@ Coding Coding::spanning(const Tensor& values, bool is_signed) {
 }
 
 Tensor Coding::encode(const Tensor& values) const {
-  const std::pair<double, double> range = integer_range(dtype);
+  std::pair<double, double> range = integer_range(dtype);
+  range.second = std::min(range.second, 0x1.FFFFFEp30);  // The last float within int32.
   return converted(
              values, *this,
              [&](float value, float scale, float zero) {
@@ -195,8 +255,12 @@ Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* ori
         const NodeId maker = graph.values[unrounded].producer;
         result.added.insert(maker == kNone ? name : name_of(unrounded));
         if (maker == kNone) continue;
-        result.counterparts[name] = {before(name, "_DequantizeLinear_Output"),
-                                     activation_coding(quantized, node.inputs[0]), maker};
+        std::string plain = before(name, "_DequantizeLinear_Output");
+        // Other quantizers leave the name with the unrounded tensor alone.
+        if (original && !original->by_name.contains(plain) &&
+            original->by_name.contains(name_of(unrounded)))
+          plain = name_of(unrounded);
+        result.counterparts[name] = {plain, activation_coding(quantized, node.inputs[0]), maker};
       } else if (source == kNone || result.counterparts.contains(name_of(node.inputs[0]))) {
         result.added.insert(name);
       }
@@ -215,6 +279,41 @@ Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* ori
     }
   }
   return result;
+}
+
+std::map<std::string, StoredBias> quantized_biases(const Program& quantized,
+                                                   const ResolvedGraph& original) {
+  const ResolvedGraph& graph = *quantized.graph;
+  std::map<std::string, StoredBias> biases;
+  for (const ResolvedNode& node : graph.nodes) {
+    std::vector<Tensor> parts;  // The integers, then the scales.
+    const std::vector<std::size_t> positions = bias_inputs(node);
+    for (const std::size_t i : positions) {
+      if (i >= node.inputs.size() || node.inputs[i] == kNone) break;
+      const Constant& part = quantized.constants[node.inputs[i]];
+      if (!part || (parts.empty() && part->dtype != DType::kInt32)) break;
+      parts.push_back(part->dense());
+    }
+    if (parts.empty() || parts.size() < positions.size()) continue;
+    std::string name = before(graph.values[node.inputs[positions[0]]].name, kCodedSuffix);
+    if (!original.by_name.contains(name) && node.op->name == "DequantizeLinear")
+      name = before(graph.values[node.outputs[0]].name, "_DequantizeLinear_Output");
+    const int64_t count = parts[0].size();
+    const bool fits = std::all_of(parts.begin(), parts.end(), [&](const Tensor& part) {
+      return part.size() == 1 || part.size() == count;
+    });
+    if (!fits || !original.by_name.contains(name)) continue;
+    StoredBias bias{Tensor(DType::kFloat64, parts[0].shape())};
+    for (int64_t i = 0; i < count; ++i) {
+      double scale = 1;
+      for (const Tensor& part : std::span(parts).subspan(1))
+        scale *= value_at(part, i % part.size());
+      bias.values.data<double>()[i] = value_at(parts[0], i) * scale;
+      bias.level = std::max(bias.level, scale);
+    }
+    biases.emplace(name, std::move(bias));
+  }
+  return biases;
 }
 
 std::map<std::string, std::optional<Coding>> quantized_tensors(const Program& quantized,

@@ -1,6 +1,7 @@
 // How a model that ONNX Runtime's quantizer wrote relates to its float original.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <set>
@@ -40,6 +41,17 @@ struct Quantization {
   std::set<std::string> added;
 };
 
+struct Range {
+  double low = -INFINITY;
+  double high = INFINITY;
+
+  bool is_bounded() const { return low > -INFINITY || high < INFINITY; }
+  Tensor clamp(const Tensor& values) const;
+};
+
+/// By name, the tensors that are read only through a Relu or a Clip, and what those let through.
+std::map<std::string, Range> ranges_in_use(const Program& program);
+
 /// Whether a node's integer outputs are rounded reals, which two right kernels may round apart.
 bool rounds_to_levels(const ResolvedNode& node);
 
@@ -51,8 +63,18 @@ bool is_quantized(const ResolvedGraph& graph);
 /// `original` may be null. Then a Relu or a Clip that the QOperator form dropped is not seen.
 Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* original);
 
-/// The original's tensors that are quantized, weights too, and how. A coding is empty if it follows
-/// from the tensor's values.
+/// A bias, as its 32-bit integers give it back.
+struct StoredBias {
+  Tensor values;
+  double level = 0;  ///< The largest scale.
+};
+
+/// By the original's names.
+std::map<std::string, StoredBias> quantized_biases(const Program& quantized,
+                                                   const ResolvedGraph& original);
+
+/// The original's other tensors that are quantized, weights too, and how. A coding is empty if it
+/// follows from the tensor's values.
 std::map<std::string, std::optional<Coding>> quantized_tensors(const Program& quantized,
                                                                const ResolvedGraph& original);
 

@@ -4,6 +4,7 @@
 
 #include "debug/capture.h"
 #include "debug/numerics/diff.h"
+#include "debug/numerics/renames.h"
 #include "formats/checkpoint_series.h"
 #include "formats/tensor_formats.h"
 
@@ -132,25 +133,6 @@ class FolderReference final : public Reference {
 };
 
 }  // namespace
-
-std::string renamed(const std::string& name, const DiffOptions& options) {
-  if (const auto exact = options.renames.find(name); exact != options.renames.end())
-    return exact->second;
-  // Backwards, so that "enc/*" is tried before "*".
-  for (auto rule = options.renames.rbegin(); rule != options.renames.rend(); ++rule) {
-    const auto& [ours, theirs] = *rule;
-    const std::size_t star = ours.find('*');
-    if (star == std::string::npos || name.size() + 1 < ours.size() ||
-        !name.starts_with(ours.substr(0, star)) || !name.ends_with(ours.substr(star + 1))) {
-      continue;
-    }
-    const std::size_t place = theirs.find('*');
-    if (place != std::string::npos)
-      return std::string(theirs).replace(place, 1,
-                                         name.substr(star, name.size() + 1 - ours.size()));
-  }
-  return name;
-}
 
 DType precision_of(const ExecutorOptions& options) {
   if (options.precision == Precision::kBf16 || options.emulate == Precision::kBf16)

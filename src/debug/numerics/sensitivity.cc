@@ -10,17 +10,38 @@
 namespace opscope {
 namespace {
 
-using Candidates = std::map<std::string, std::optional<Coding>>;
+/// How a tensor is rounded. With none of these, it gets 8 bits over its own range.
+struct Rounding {
+  std::optional<Coding> coding{};
+  std::optional<StoredBias> bias{};  ///< As the quantized model has it.
+  std::vector<ValueId> factors{};    ///< Of a bias that gets 32 bits at their scales' product.
+};
 
-/// What a quantizer would take: the two factors of each product.
-Candidates factors_in(const ResolvedGraph& graph) {
-  Candidates factors;
+using Candidates = std::map<std::string, Rounding>;
+
+/// What a quantizer would take: the two factors of each product, and its bias.
+Candidates operands_of_products(const Program& program) {
+  const ResolvedGraph& graph = *program.graph;
+  Candidates found;
   for (const ResolvedNode& node : graph.nodes) {
     const std::string& op = node.op->name;
     if (op != "Conv" && op != "ConvTranspose" && op != "MatMul" && op != "Gemm") continue;
-    for (const int input : {0, 1}) factors[graph.values[node.inputs[input]].name];
+    for (const int input : {0, 1}) found[graph.values[node.inputs[input]].name];
+    if (node.inputs.size() > 2 && node.inputs[2] != kNone && program.constants[node.inputs[2]]) {
+      found.emplace(graph.values[node.inputs[2]].name,
+                    Rounding{.factors = {node.inputs[0], node.inputs[1]}});
+    }
   }
-  return factors;
+  return found;
+}
+
+Candidates rounded_in(const Program& quantized, const ResolvedGraph& original) {
+  Candidates found;
+  for (const auto& entry : quantized_tensors(quantized, original))
+    found[entry.first].coding = entry.second;
+  for (const auto& entry : quantized_biases(quantized, original))
+    found[entry.first].bias = entry.second;
+  return found;
 }
 
 class Trials {
@@ -33,15 +54,29 @@ class Trials {
     expected_ = outputs();
   }
 
-  TensorSensitivity measure(ValueId id, const std::optional<Coding>& given) {
+  TensorSensitivity measure(ValueId id, const Rounding& how) {
     const ResolvedGraph& graph = trial_.graph();
     const Value& value = graph.values[id];
     const Tensor exact = trial_.stepper().fetch(id).value.clone();
-    const bool is_weight = static_cast<bool>(trial_.runner().program().constants[id]);
-    const Coding coding = given ? *given : Coding::spanning(exact, is_weight);
-    const Tensor rounded = coding.decode(coding.encode(exact)).cast(exact.dtype());
-
-    TensorSensitivity row{value.name, "", "", is_weight ? "weight" : "activation", coding.level()};
+    const bool is_weight = is_constant(id);
+    TensorSensitivity row{value.name, "", "", is_weight ? "weight" : "activation"};
+    if (how.bias || !how.factors.empty()) row.kind = "bias";
+    Tensor rounded;
+    if (how.bias) {
+      if (how.bias->values.shape() != exact.shape()) {
+        throw invalid(
+            "sensitivity: bias '{}': expected the shape {} in the quantized model, found {}",
+            value.name, exact.shape(), how.bias->values.shape());
+      }
+      rounded = how.bias->values.cast(exact.dtype());
+      row.scale = how.bias->level;
+    } else {
+      const Coding coding = how.coding            ? *how.coding
+                            : how.factors.empty() ? Coding::spanning(exact, is_weight)
+                                                  : bias_coding(how.factors);
+      rounded = coding.decode(coding.encode(exact)).cast(exact.dtype());
+      row.scale = coding.level();
+    }
     const auto reads = [&](const ResolvedNode& node) {
       return std::count(node.inputs.begin(), node.inputs.end(), id) > 0;
     };
@@ -71,6 +106,16 @@ class Trials {
   }
 
  private:
+  bool is_constant(ValueId id) { return trial_.runner().program().constants[id] != nullptr; }
+
+  Coding bias_coding(const std::vector<ValueId>& factors) {
+    Coding coding{DType::kInt32};
+    for (const ValueId id : factors)
+      coding.scales[0] *=
+          Coding::spanning(trial_.stepper().fetch(id).value, is_constant(id)).scales[0];
+    return coding;
+  }
+
   void substitute(ValueId id, const Tensor& tensor) {
     const Value& value = trial_.graph().values[id];
     if (value.producer != kNone) return trial_.use_replacements({{id, tensor}});
@@ -102,9 +147,8 @@ SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& 
         "give its original too");
   if (options.quantized && !is_quantized(*options.quantized))
     throw invalid("sensitivity: expected one of the two models to be quantized, found neither");
-  Candidates candidates = options.quantized
-                              ? quantized_tensors(*options.quantized->impl().program, graph)
-                              : factors_in(graph);
+  Candidates candidates = options.quantized ? rounded_in(*options.quantized->impl().program, graph)
+                                            : operands_of_products(*session.model().impl().program);
   std::erase_if(candidates, [&](const auto& entry) {
     return !is_float(graph.values[graph.by_name.at(entry.first)].dtype);
   });
@@ -116,9 +160,9 @@ SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& 
   SensitivityReport report{session.model().impl().source,
                            options.quantized ? options.quantized->impl().source : ""};
   Trials trials(session);
-  for (const auto& [name, coding] : candidates) {
+  for (const auto& [name, rounding] : candidates) {
     if (options.progress) options.progress(std::ssize(report.tensors), std::ssize(candidates));
-    report.tensors.push_back(trials.measure(graph.by_name.at(name), coding));
+    report.tensors.push_back(trials.measure(graph.by_name.at(name), rounding));
   }
   std::stable_sort(report.tensors.begin(), report.tensors.end(),
                    [](const auto& a, const auto& b) { return a.harm.sqnr_db < b.harm.sqnr_db; });

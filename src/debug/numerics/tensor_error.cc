@@ -1,5 +1,6 @@
 #include "debug/numerics/tensor_error.h"
 
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 
@@ -8,13 +9,27 @@
 namespace opscope {
 namespace {
 
-bool is_ordinary(double value) { return value > kMasked && value < INFINITY; }
+/// Exporters write "no bound" as the dtype's largest value, and a mask as its lowest.
+bool is_largest(double size) {
+  return size >= 0x1.FEp127 && (size == 0x1.FEp127 || size == FLT_MAX || size == DBL_MAX);
+}
 
-/// For a pair of which one, at least, is not ordinary.
+/// Those of float16. A mask may have had a score added.
+bool is_half_limit(double value) { return value == 65504 || std::abs(value + 65504) <= 512; }
+
+bool is_ordinary(double value) { return value > kMasked && value < INFINITY && !is_largest(value); }
+
+bool is_limit(double value, bool half) {
+  return !is_ordinary(value) || (half && is_half_limit(value));
+}
+
+/// For a pair of which one, at least, is a limit or is not finite.
 bool agree(double a, double b, bool half) {
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
-  if (half) return a == b || std::max(a, b) <= kMaskedInHalf;
-  return a == b || std::abs(a / b - 1) < 1e-3;
+  const auto is_bound = [&](double x) { return is_largest(std::abs(x)) || (half && x == 65504); };
+  if (a == b || (is_bound(a) && is_bound(b) && (a < 0) == (b < 0))) return true;
+  if (half && std::max(a, b) <= kMaskedInHalf) return true;
+  return !(is_ordinary(a) && is_ordinary(b)) && std::abs(a / b - 1) < (half ? 1e-2 : 1e-3);
 }
 
 }  // namespace
@@ -23,22 +38,34 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return a.type() == b.type() && std::memcmp(a.raw_data(), b.raw_data(), a.byte_size()) == 0;
 }
 
-double root_mean_square(const Tensor& tensor) {
+double root_mean_square(const Tensor& tensor, bool half) {
   double squares = 0;
   double count = 0;
   for_each_value(tensor, [&](double x) {
-    if (!is_ordinary(x)) return;
+    if (is_limit(x, half)) return;
     squares += x * x;
     ++count;
   });
   return count > 0 ? std::sqrt(squares / count) : 0;
 }
 
+Tensor with_our_limits(const Tensor& theirs, const Tensor& ours, bool half) {
+  Tensor result = theirs.cast(ours.dtype()).clone();
+  int64_t index = 0;
+  for_each_value(theirs, [&](double x) {
+    if ((is_limit(x, half) || x <= kMaskedInHalf) && agree(value_at(ours, index), x, half))
+      store_element(result.dtype(), result.raw_data(), index, value_at(ours, index));
+    ++index;
+  });
+  return result;
+}
+
 Measured measure_error(const Tensor& ours, const Tensor& theirs, double atol, bool half) {
   Measured result;
   if (same_bits(ours, theirs)) return result;
   TensorError& error = result.error;
-  const double typical = root_mean_square(theirs);
+  half &= is_float(ours.dtype()) && is_float(theirs.dtype());
+  const double typical = root_mean_square(theirs, half);
   double noise = 0;
   double signal = 0;
   double own_signal = 0;
@@ -49,8 +76,11 @@ Measured measure_error(const Tensor& ours, const Tensor& theirs, double atol, bo
     const std::span<const double> a = our_chunk.read(ours, first);
     const std::span<const double> b = their_chunk.read(theirs, first);
     for (std::size_t i = 0; i < a.size(); ++i) {
+      if ((is_limit(a[i], half) || is_limit(b[i], half)) && agree(a[i], b[i], half)) {
+        result.other_limits |= std::abs(a[i] / b[i] - 1) > 1e-3;
+        continue;
+      }
       const bool ordinary = is_ordinary(a[i]) && is_ordinary(b[i]);
-      if (!ordinary && agree(a[i], b[i], half)) continue;
       const double gap = ordinary ? std::abs(a[i] - b[i]) : INFINITY;
       const double scale = ordinary ? std::abs(b[i]) + typical : 1;
       if (gap > error.max_abs) {

@@ -9,14 +9,20 @@ struct Measured {
 
   /// The least rtol at which every element would pass. Infinite if masks differ.
   double needed_rtol = 0;
+
+  /// Somewhere the two hold masks or bounds that are alike, but are those of different dtypes.
+  bool other_limits = false;
 };
 
 /// The tensors have one shape, and any dtypes. `half` says that either side may have been float16,
 /// where a mask is -65504.
 Measured measure_error(const Tensor& ours, const Tensor& theirs, double atol, bool half);
 
-/// Of the elements that are finite and not masked.
-double root_mean_square(const Tensor& tensor);
+/// Of the elements that are finite, and are not masks or bounds.
+double root_mean_square(const Tensor& tensor, bool half = false);
+
+/// `theirs` in our dtype, and with our masks and bounds where they are alike.
+Tensor with_our_limits(const Tensor& theirs, const Tensor& ours, bool half);
 
 bool same_bits(const Tensor& a, const Tensor& b);
 

@@ -27,17 +27,29 @@ void fields(Io& io, TensorDiff& it) {
 
 template <class Io>
 void fields(Io& io, DiffReport::Divergence& it) {
-  FIELD(node), FIELD(tensor), FIELD(row), FIELD(reason);
+  FIELD(node), FIELD(tensor), FIELD(row), FIELD(reason), FIELD(suspects);
+}
+
+template <class Io>
+void fields(Io& io, DiffReport::Output& it) {
+  FIELD(name), FIELD(verdict), FIELD(error);
+}
+
+template <class Io>
+void fields(Io& io, DiffReport::Amplifier& it) {
+  FIELD(node), FIELD(op), FIELD(tensor), FIELD(row), FIELD(input_sqnr_db), FIELD(sqnr_db);
 }
 
 template <class Io>
 void fields(Io& io, DiffReport& it) {
-  FIELD(model), FIELD(against), FIELD(first_divergence), FIELD(warnings);
-  FIELD(unmatched), FIELD(only_reference), FIELD(tensors);
-  if (!it.first_divergence) return;
-  const int64_t row = it.first_divergence->row;
-  if (row < 0 || row >= std::ssize(it.tensors))
-    throw invalid("first_divergence.row: expected a position in 'tensors', found {}", row);
+  FIELD(model), FIELD(against), FIELD(outputs), FIELD(first_divergence), FIELD(amplifier);
+  FIELD(warnings), FIELD(unmatched), FIELD(only_reference), FIELD(tensors);
+  const auto check_row = [&](const char* key, const auto& finding) {
+    if (finding && (finding->row < 0 || finding->row >= std::ssize(it.tensors)))
+      throw invalid("{}.row: expected a position in 'tensors', found {}", key, finding->row);
+  };
+  check_row("first_divergence", it.first_divergence);
+  check_row("amplifier", it.amplifier);
 }
 
 template <class Io>
@@ -66,7 +78,7 @@ template <class Io>
 void fields(Io& io, CheckReport::Finding& it) {
   FIELD(node), FIELD(op), FIELD(tensor), FIELD(index), FIELD(position);
   io.if_any("trips", it.trips);
-  FIELD(value), FIELD(inputs), FIELD(note);
+  FIELD(value), FIELD(inputs), FIELD(note), FIELD(fate);
 }
 
 template <class Io>

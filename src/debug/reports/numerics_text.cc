@@ -63,12 +63,72 @@ std::string some_rows(Table table, const std::vector<Row>& rows, std::size_t foc
          (count < rows.size() ? strf("… {} of {}, {}\n", count, rows.size(), choice) : "") + "\n";
 }
 
+std::string decibels(double value) { return std::isnan(value) ? "-inf" : strf("{:.1f}", value); }
+
+/// The worst few.
+std::string describe_outputs(std::vector<DiffReport::Output> outputs, int width) {
+  constexpr std::size_t kMostShown = 5;
+  const auto rank = [](const DiffReport::Output& output) {
+    return std::pair(output.error && output.verdict != "excused",
+                     output.error ? output.error->max_rel : 0);
+  };
+  std::stable_sort(outputs.begin(), outputs.end(),
+                   [&](const auto& a, const auto& b) { return rank(a) > rank(b); });
+  std::string text;
+  for (std::size_t i = 0; i < std::min(outputs.size(), kMostShown); ++i) {
+    const DiffReport::Output& output = outputs[i];
+    std::string error = output.error ? "the same" : "not compared";
+    if (output.error && output.error->max_abs != 0) {
+      error = strf("max abs {}, max rel {}, SQNR {} dB; {}", brief(output.error->max_abs),
+                   brief(output.error->max_rel), decibels(output.error->sqnr_db),
+                   output.verdict == "ok"        ? "within tolerance"
+                   : output.verdict == "excused" ? "excused"
+                                                 : "over tolerance");
+    }
+    text += wrapped(strf("Output '{}': {}", output.name, error), width);
+  }
+  if (outputs.size() <= kMostShown) return text;
+  return text + strf("… and {} more outputs, none worse\n", outputs.size() - kMostShown);
+}
+
+/// Why rows that are no finding are none. Those with the same note share a line.
+std::string describe_notes(const std::vector<TensorDiff>& rows, int width) {
+  constexpr std::size_t kMostShown = 5;
+  Cells notes;
+  std::map<std::string, Cells> names;
+  for (const TensorDiff& row : rows) {
+    if (row.note.empty() || (row.verdict != "ok" && row.verdict != "excused")) continue;
+    if (names[row.note].empty()) notes.push_back(row.note);
+    names[row.note].push_back(label_of(row, rows));
+  }
+  std::string text;
+  for (std::size_t i = 0; i < std::min(notes.size(), kMostShown); ++i)
+    text += wrapped(strf("Note on {}: {}", quoted_list(names[notes[i]], 2), notes[i]), width);
+  if (notes.size() <= kMostShown) return text;
+  return text + strf("… and {} more notes, which JSON and CSV have\n", notes.size() - kMostShown);
+}
+
+std::string describe_amplifier(const std::optional<DiffReport::Amplifier>& it, int width) {
+  if (!it) return "";
+  return wrapped(strf("Amplifies most: node '{}' ({}) takes the SQNR from {} dB to {} dB", it->node,
+                      it->op, decibels(it->input_sqnr_db), decibels(it->sqnr_db)),
+                 width);
+}
+
 std::string describe_divergence(const DiffReport& report, int width) {
-  if (!report.first_divergence) return "No divergence: every matched tensor is within tolerance.\n";
+  if (!report.first_divergence) {
+    const bool excused =
+        std::any_of(report.tensors.begin(), report.tensors.end(),
+                    [](const TensorDiff& row) { return row.verdict == "excused"; });
+    return strf("No divergence: every matched tensor is within tolerance{}.\n",
+                excused ? ", or excused" : "");
+  }
   const DiffReport::Divergence& first = *report.first_divergence;
   const TensorDiff& row = report.tensors.at(first.row);
+  const std::string place =
+      row.verdict == "unknown" ? "source unknown, seen" : strf("node '{}',", first.node);
   std::string text =
-      wrapped(strf("First divergence: node '{}', in tensor '{}' {}", first.node,
+      wrapped(strf("First divergence: {} in tensor '{}' {}", place,
                    name_with_trips(row.name, row.trips), TensorType{row.dtype, row.shape}),
               width);
   if (const TensorError& error = row.error; error.index >= 0) {
@@ -83,12 +143,21 @@ std::string describe_divergence(const DiffReport& report, int width) {
              brief(row.own->max_abs), brief(row.own->max_rel), row.rtol, brief(row.inherited)),
         width);
   }
+  if (!first.suspects.empty()) {
+    text += wrapped(strf("  It may be any of {}: {}.", count_of(first.suspects.size(), "node"),
+                         quoted_list(first.suspects, 3)),
+                    width);
+  }
   return first.reason.empty() ? text : text + wrapped("  Note: " + first.reason, width);
 }
 
 std::string describe_finding(std::string_view kind,
-                             const std::optional<CheckReport::Finding>& finding, int width) {
-  if (!finding) return strf("No node creates {}.\n", kind == "Inf" ? "an Inf" : "a NaN");
+                             const std::optional<CheckReport::Finding>& finding, int width,
+                             bool some_discarded = false) {
+  if (!finding) {
+    return strf("No node creates {}{}.\n", kind == "Inf" ? "an Inf" : "a NaN",
+                some_discarded ? " that an output depends on" : "");
+  }
   std::string text = wrapped(
       strf("First {}: node '{}' ({}), in tensor '{}' at {}", kind, finding->node, finding->op,
            name_with_trips(finding->tensor, finding->trips), finding->position),
@@ -103,6 +172,9 @@ std::string describe_finding(std::string_view kind,
     if (stats.nans > 0) facts.push_back(count_of(stats.nans, "NaN"));
     text += wrapped(strf("  Input '{}': {}", input.name, join(facts, "; ")), width);
   }
+  if (finding->fate == "hidden") text += "  Later nodes hide it in finite values.\n";
+  if (finding->fate == "discarded")
+    text += "  It is an overflow, though no output depends on it.\n";
   return finding->note.empty() ? text : text + wrapped("  Note: " + finding->note, width);
 }
 
@@ -124,7 +196,8 @@ std::string DiffReport::to_table(const TableOptions& options) const {
                      {"own", true},
                      {"inherited", true, 0, 3},
                      {"verdict"}});
-  return wrapped(strf("{} compared with {}", count_of(tensors.size(), "tensor"), against),
+  return describe_outputs(outputs, options.width) +
+         wrapped(strf("{} compared with {}", count_of(tensors.size(), "tensor"), against),
                  options.width) +
          "\n" +
          some_rows(
@@ -143,7 +216,8 @@ std::string DiffReport::to_table(const TableOptions& options) const {
              }) +
          listed("Not in the reference", unmatched, options.width) +
          listed("Only in the reference", only_reference, options.width) +
-         warning_lines(warnings, options.width) + describe_divergence(*this, options.width);
+         describe_notes(tensors, options.width) + warning_lines(warnings, options.width) +
+         describe_amplifier(amplifier, options.width) + describe_divergence(*this, options.width);
 }
 
 std::string DiffReport::to_csv() const {
@@ -210,12 +284,17 @@ std::string CheckReport::to_table(const TableOptions& options) const {
   std::size_t focus = SIZE_MAX;
   std::map<std::string, Cells> by_origin;
   Cells too_large;
+  TensorStats discarded;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const TensorCheck& row = tensors[i];
     if (first_nonfinite && row.name == first_nonfinite->tensor &&
         row.trips == first_nonfinite->trips)
       focus = i;
     by_origin[row.origin].push_back(row.name);
+    if (row.origin == "discarded") {
+      discarded.infs += row.stats.infs;
+      discarded.nans += row.stats.nans;
+    }
     if (row.stats.float16_overflows > 0) too_large.push_back(row.name);
   }
   const Table table({{"node", false, 26},
@@ -252,11 +331,16 @@ std::string CheckReport::to_table(const TableOptions& options) const {
          listed("Supplied infinities or NaNs, such as masks", by_origin["supplied"],
                 options.width) +
          listed("NaNs that are guarded by IsNaN and Where", by_origin["guarded"], options.width) +
+         listed("Infs or NaNs that are discarded before any output", by_origin["discarded"],
+                options.width) +
+         (by_origin["created"].size() > 1
+              ? listed("Tensors in which one is created", by_origin["created"], options.width)
+              : "") +
          listed("Would overflow float16", too_large, options.width) +
          warning_lines(warnings, options.width) +
          (first_bad_scale ? describe_finding("bad scale", first_bad_scale, options.width) : "") +
-         describe_finding("Inf", first_inf, options.width) +
-         describe_finding("NaN", first_nan, options.width);
+         describe_finding("Inf", first_inf, options.width, discarded.infs > 0) +
+         describe_finding("NaN", first_nan, options.width, discarded.nans > 0);
 }
 
 std::string CheckReport::to_csv() const {

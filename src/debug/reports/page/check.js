@@ -23,15 +23,19 @@ function rangeChart() {
         row.node, `${row.stats.infs} Infs, ${row.stats.nans} NaNs, ${row.origin}`))]);
 }
 
+const discarded = tensors.filter(row => row.origin === "discarded");
+const FATES = { hidden: "later nodes hide it in finite values", discarded: "an overflow, though no output depends on it" };
+
 function findingCard(kind, finding) {
-  if (!finding) return card(`First ${kind}`, "none", "no node creates one", "good");
+  if (!finding) return card(`First ${kind}`, "none", `no node creates one${discarded.length ? " that an output depends on" : ""}`, "good");
   const inputs = finding.inputs.map(input => `${input.name} ${input.value != null ? `= ${brief(input.value)}` : `from ${brief(input.stats.min)} to ${brief(input.stats.max)}`}`);
-  return card(`First ${kind}`, finding.node, [`${finding.op} at [${finding.position}]`, ...inputs, finding.note].filter(Boolean).join("; "), "bad");
+  return card(`First ${kind}`, finding.node, [`${finding.op} at [${finding.position}]`, ...inputs, FATES[finding.fate], finding.note].filter(Boolean).join("; "), "bad");
 }
 
 beginPage(`Check of ${fileName(report.model)}`, `${tensors.length} tensors`, [
   findingCard("Inf", report.first_inf), findingCard("NaN", report.first_nan),
   ...(report.first_bad_scale ? [findingCard("bad scale", report.first_bad_scale)] : []),
+  discarded.length > 0 && card("Discarded before any output", String(discarded.length), discarded.slice(0, 3).map(labelOf).join(", ")),
   card("Would overflow float16", String(tensors.filter(row => row.stats.float16_overflows).length), "tensors")]);
 fill(document.body, {}, [
   el("h2", {}, "Largest magnitude along the graph"), rangeChart(),

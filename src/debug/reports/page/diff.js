@@ -1,7 +1,7 @@
-const { tensors, first_divergence: first } = report;
+const { tensors, outputs, amplifier, first_divergence: first } = report;
 const columns = [
   ...tensorColumns(),
-  { title: "verdict", value: row => row.verdict, text: row => el("span", { class: { differs: "bad", inherited: "warning" }[row.verdict] ?? "" }, row.verdict) },
+  { title: "verdict", value: row => row.verdict, text: row => el("span", { class: { differs: "bad", unknown: "bad", inherited: "warning" }[row.verdict] ?? "" }, row.verdict) },
   figure("max abs", row => row.error.max_abs, brief),
   figure("max rel", row => row.error.max_rel, brief),
   figure("cosine", row => row.error.cosine, value => value?.toFixed(6) ?? ""),
@@ -22,13 +22,26 @@ function errorChart() {
     ...dots(x, y, row => row.error.max_rel, "var(--accent)"), ...dots(x, y, row => row.own?.max_rel, "#d9822b")]);
 }
 
-const names = (what, list) => list.length > 0 && el("details", {}, el("summary", {}, `${what} (${list.length})`), el("p", { class: "soft" }, list.join(", ")));
+const names = (what, list, separator = ", ") => list.length > 0 && el("details", {}, el("summary", {}, `${what} (${list.length})`), el("p", { class: "soft" }, list.join(separator)));
+const decibels = value => `${(value ?? -Infinity).toFixed(1)} dB`;
+const isOver = output => !["", "ok", "excused"].includes(output.verdict);
+const outputLine = output => el("p", { class: isOver(output) ? "bad" : "" }, `Output '${output.name}': `,
+  !output.error ? "not compared" : output.error.max_abs === 0 ? "the same"
+    : `max abs ${brief(output.error.max_abs)}, max rel ${brief(output.error.max_rel)}, SQNR ${decibels(output.error.sqnr_db)}; ${
+      isOver(output) ? "over tolerance" : output.verdict === "ok" ? "within tolerance" : "excused"}`);
+const worstOutputs = [...outputs].sort((a, b) => isOver(b) - isOver(a) || (b.error?.max_rel ?? -1) - (a.error?.max_rel ?? -1));
+const noted = tensors.filter(row => row.note && ["ok", "excused"].includes(row.verdict));
+
 beginPage(`Diff of ${fileName(report.model)}`, `against ${report.against}`, [
-  first ? card("First divergence", first.node, [where(tensors[first.row]), first.reason].filter(Boolean).join("; "), "bad")
-    : card("First divergence", "none", "every matched tensor is within tolerance", "good"),
+  first ? card("First divergence", tensors[first.row].verdict === "unknown" ? `source unknown, seen in ${first.tensor}` : first.node, [where(tensors[first.row]), first.reason].filter(Boolean).join("; "), "bad")
+    : card("First divergence", "none", `every matched tensor is within tolerance${noted.some(row => row.verdict === "excused") ? ", or excused" : ""}`, "good"),
+  amplifier && card("Amplifies most", amplifier.node, `${amplifier.op}: from ${decibels(amplifier.input_sqnr_db)} to ${decibels(amplifier.sqnr_db)}`),
   card("Tensors compared", String(tensors.length), `${report.unmatched.length} of ours and ${report.only_reference.length} of theirs are unmatched`),
   card("Largest own error", brief(Math.max(most(tensors, row => row.own?.max_rel ?? 0), 0)), "relative, on the reference's inputs")]);
+document.querySelector(".cards").before(el("div", { id: "outputs" }, worstOutputs.slice(0, 5).map(outputLine),
+  outputs.length > 5 && el("details", {}, el("summary", {}, `${outputs.length - 5} more outputs`), worstOutputs.slice(5).map(outputLine))));
 fill(document.body, {}, [
+  names("Nodes that may be the source", first?.suspects ?? []), names("Notes", noted.map(row => `${labelOf(row)}: ${row.note}`), "; "),
   names("Not in the reference", report.unmatched), names("Only in the reference", report.only_reference),
   el("h2", {}, "Relative error along the graph"), errorChart(),
   legend([["whole error", "var(--accent)"], ["the node's own", "#d9822b"], ["infinite, drawn at the top", "var(--bad)"], ["tolerance", "var(--soft)"]]),
