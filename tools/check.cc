@@ -11,7 +11,6 @@ int check(CommandLine& line) {
   setup.declare(line);
   setup.declare_remote(line);
   line.parse();
-  output.format();
   const CheckReport report = setup.on_executor([&](auto& executor) {
     return with_progress(setup.model, "checking", options.progress,
                          [&] { return executor.check(options); });

@@ -136,7 +136,7 @@ int diff(CommandLine& line) {
   setup.declare(line);
   setup.declare_remote(line);
   line.parse();
-  output.format();
+  setup.will_read(against);
   if (sensitivity) {
     setup.expect_local("--sensitivity");
     if (!renames.empty() || !options.ignore.empty())

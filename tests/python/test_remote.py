@@ -65,6 +65,7 @@ def test_a_dump_comes_back_and_can_be_sent_as_a_reference(opscope, server, targe
     assert {row["error"]["max_abs"] for row in here["tensors"]} == {0}
     assert opscope.json("diff", CNN, "--against", target, *remote) == here
     opscope("diff", CNN, "--against", target, "--seed", 1, *remote, code=1)
+    assert "ignores all" in opscope.error("diff", CNN, "--ignore", "*", *remote)
     stats = ("dump", CNN, "--stats-only", "-o", "stats")
     assert opscope.json(*stats, *remote) == opscope.json(*stats)
 

@@ -253,11 +253,11 @@ def test_sensitivity_gives_a_float_models_bias_32_bits(opscope):
 @pytest.mark.parametrize(
     ("draw", "spoil"),
     [
-        ("RandomNormalLike<mean=2.0>(x)", lambda r: r + 0.5),
-        ("RandomNormal<shape=[1000], scale=3.0>()", lambda r: r / 2),
-        ("RandomUniformLike<low=-1.0>(x)", lambda r: np.abs(r)),
-        ("RandomUniform<shape=[1000]>()", lambda r: np.where(r == r.max(), 1.5, r)),
-        ("Bernoulli(x)", lambda r: np.ones_like(r)),
+        ("RandomNormalLike<mean=2.0, seed=1.0>(x)", lambda r: r + 0.5),
+        ("RandomNormal<shape=[1000], scale=3.0, seed=1.0>()", lambda r: r / 2),
+        ("RandomUniformLike<low=-1.0, seed=1.0>(x)", lambda r: np.abs(r)),
+        ("RandomUniform<shape=[1000], seed=1.0>()", lambda r: np.where(r == r.max(), 1.5, r)),
+        ("Bernoulli<seed=1.0>(x)", lambda r: np.ones_like(r)),
     ],
 )
 def test_random_numbers_need_only_fit_their_distribution(opscope, draw, spoil):
@@ -265,9 +265,6 @@ def test_random_numbers_need_only_fit_their_distribution(opscope, draw, spoil):
     x = np.linspace(0, 1, 1000, dtype="float32")
     store(opscope, "in.npz", x=x)
     theirs = from_onnx_runtime(opscope)
-    if draw.startswith("Bernoulli"):  # ONNX Runtime draws 1 with the chance 1 - x.
-        r = (np.random.default_rng(0).random(1000) < x).astype("float32")
-        theirs = {"r": r, "s": x + r, "y": np.tanh(x + r)}
     report = diff(opscope, *against(opscope, theirs))
     assert "random" in report["rows"]["r"]["note"]
     assert "random" in diff(opscope, *against(opscope, {"y": theirs["y"]}))["rows"]["y"]["note"]
@@ -281,7 +278,7 @@ def test_random_numbers_in_a_loop_excuse_its_result(opscope):
         opscope,
         """(float[4] x) => (float[4] y) { n = Constant<value=int64 {3}>() l = Loop(n, , x) <body =
         b (int64 i, bool go, float[4] v) => (bool on, float[4] w) { on = Identity(go)
-        r = RandomUniformLike(v) w = Add(v, r) }> y = Neg(l) }""",
+        r = RandomUniformLike<seed=1.0>(v) w = Add(v, r) }> y = Neg(l) }""",
     )
     store(opscope, "in.npz", x=floats(1, 2, 3, 4))
     theirs = from_onnx_runtime(opscope)
@@ -295,6 +292,26 @@ def test_dropouts_mask_is_open_but_its_output_is_not(opscope):
     theirs = from_onnx_runtime(opscope) | {"m": np.zeros(2, bool)}
     assert "mask" in diff(opscope, *against(opscope, theirs))["rows"]["m"]["note"]
     assert blamed(opscope, *against(opscope, theirs, y=floats(2, 0))) == "y"
+
+
+def test_dropout_in_training_may_drop_any_elements(opscope):
+    text = "(float[1000] x) => (float[1000] y, bool[1000] m) { y, m = Dropout<seed=1>(x, r, t) }"
+    save(opscope, text, r=np.float32(0.25), t=np.array(True))
+    store(opscope, "in.npz", x=np.linspace(1, 2, 1000, dtype="float32"))
+    theirs = from_onnx_runtime(opscope)
+    diff(opscope, *against(opscope, theirs))
+    assert blamed(opscope, *against(opscope, theirs, y=theirs["y"] * 0.75)) == "y"
+    assert blamed(opscope, *against(opscope, theirs, m=~theirs["m"])) == "y"
+
+
+def test_max_pool_may_point_at_any_of_equal_values(opscope):
+    text = (
+        "(float[1,1,4] x) => (int64[1,1,2] i) { y, i = MaxPool<kernel_shape=[2], strides=[2]>(x) }"
+    )
+    save(opscope, text)
+    store(opscope, "in.npz", x=floats([[7, 7, 1, 2]]))
+    diff(opscope, *against(opscope, {"i": np.array([[[1, 3]]])}))
+    assert blamed(opscope, *against(opscope, {"i": np.array([[[1, 2]]])})) == "y"
 
 
 def top_k(opscope, x, attributes=""):
@@ -370,3 +387,14 @@ def test_the_report_opens_with_the_outputs_and_names_the_amplifier(opscope):
     text = opscope("diff", "m.onnx", "-i", "in.npz", "--against", "theirs.npz", code=1).stdout
     assert text.startswith("Output 'y': max abs")
     assert "Amplifies most: node 'q' (Div)" in text
+
+
+def test_python_has_the_same_options_and_findings(opscope):
+    api = pytest.importorskip("opscope", reason="built without Python")
+    executor = api.DebugExecutor(api.Model.load(opscope.folder / save(opscope, CHAIN)))
+    executor.set_inputs({"x": floats(1, 2)})
+    theirs = {"y": floats(2, 5)}
+    report = api.DiffReport.from_json(executor.diff(theirs).to_json())
+    assert (report.outputs[0].error.max_abs, report.amplifier) == (1, None)
+    assert report.first_divergence.suspects == ["a", "b", "y"]
+    assert executor.diff(theirs, ignore=["b"]).first_divergence is None

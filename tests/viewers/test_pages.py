@@ -81,3 +81,4 @@ def test_diff_and_check_plot_their_findings_along_the_graph(opscope, page, tmp_p
     assert page.locator(".card b").first.text_content() == NAMES[0]
     assert page.locator("#errors circle").count() > len(NAMES)
     assert "NaN" not in page.inner_html("#errors")
+    assert "over tolerance" in page.locator("#outputs p").first.text_content()

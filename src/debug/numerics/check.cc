@@ -31,9 +31,11 @@ bool is_one_of(const std::string& op, std::string_view names) {
 bool may_take(const Op& op, double infinity) {
   if (infinity < 0)
     return !is_one_of(op.name, "Conv MatMul Gemm BatchNormalization LayerNormalization");
-  return op.view || is_one_of(op.name,
-                              "Where Min Max Clip Neg Concat Tile Pad Trilu Gather GatherElements "
-                              "GatherND ReduceMin ScatterElements ScatterND TopK");
+  return op.view ||
+         is_one_of(op.name,
+                   "Where Min Max Clip Neg Concat Tile Pad Trilu Gather GatherElements "
+                   "GatherND ReduceMin ScatterElements ScatterND TopK SequenceConstruct "
+                   "SequenceInsert SequenceErase SequenceAt SplitToSequence ConcatFromSequence");
 }
 
 struct Checked {

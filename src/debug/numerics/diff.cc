@@ -11,52 +11,18 @@
 #include "debug/numerics/pairing.h"
 #include "debug/numerics/renames.h"
 #include "debug/numerics/tensor_error.h"
+#include "debug/numerics/tolerances.h"
 #include "formats/tensor_folder.h"
 
 namespace opscope {
 namespace {
 
-constexpr double kInheritedWidening = 10;
-
-/// Two right runs of a quantized ResNet-50 end 17 dB apart, with single elements much further.
-constexpr double kRoundingNoiseDb = 10;
-
-struct Defaults {
-  double rtol = 0;
-  double atol = 0;  ///< For inputs of about 1.
-};
-
-Defaults defaults_for(DType dtype) {
-  switch (dtype) {
-    case DType::kFloat64: return {1e-9, 1e-15};
-    case DType::kFloat32: return {1e-4, 1e-6};
-    case DType::kFloat16: return {1e-2, 1e-3};
-    case DType::kBFloat16: return {8e-2, 8e-3};
-    default: return {};
-  }
-}
-
-/// For a float tensor next to its counterpart in a model with 8-bit weights and activations.
-constexpr double kQuantizedRtol = 0.25;
-
-DType coarser(DType a, DType b) { return defaults_for(a).rtol >= defaults_for(b).rtol ? a : b; }
-
-/// Ops whose result may be all rounding error, because their inputs cancel.
-bool may_cancel(const std::string& op) {
-  return op == "Add" || op == "Sub" || op == "Sum" || op.starts_with("Reduce") ||
-         op.ends_with("AveragePool");
-}
-
-/// Two steps of a dtype's subnormals, since converters raise what would become 0 to one or two.
-double underflow_of(DType dtype) {
-  return dtype == DType::kFloat16 ? 0x1p-23 : dtype == DType::kBFloat16 ? 0x1p-132 : 0x1p-148;
-}
-
 struct StandIn {
   Known known{};
   Known ours{};
   bool is_ours = true;        ///< It has the bits of our own tensor.
-  std::string unchecked{};    ///< The first node behind it whose output the reference lacks.
+  std::string unchecked{};    ///< The first node behind it whose output the reference lacks,
+  int64_t unchecked_at = 0;   ///< and its position.
   double size = 0;            ///< Its root mean square, unless it is a constant or an integer.
   double sqnr_db = INFINITY;  ///< Of ours, next to it.
 
@@ -70,7 +36,10 @@ struct StandIn {
     is_ours &= other.is_ours;
     size = std::max(size, other.size);
     sqnr_db = std::min(sqnr_db, other.sqnr_db);
-    if (unchecked.empty()) unchecked = other.unchecked;
+    if (!other.unchecked.empty() && (unchecked.empty() || other.unchecked_at < unchecked_at)) {
+      unchecked = other.unchecked;
+      unchecked_at = other.unchecked_at;
+    }
     if (excuse.empty() || (other.is_blind && !is_blind)) excuse = other.excuse;
     is_blind |= other.is_blind;
   }
@@ -83,7 +52,8 @@ class Differ {
         reference_(reference),
         options_(options),
         pairing_(session, reference, options),
-        precision_(coarser(precision_of(session.target().options()), reference.precision())) {}
+        tolerances_(options, precision_of(session.target().options()), reference.precision(),
+                    pairing_.across_quantization()) {}
 
   DiffReport run() {
     report_.model = session_.model().impl().source;
@@ -139,7 +109,7 @@ class Differ {
       matched_.insert(renamed(name, options_));
       const double rtol =
           is_float(ours.dtype())
-              ? defaults_for(coarser(precision_, coarser(ours.dtype(), theirs.dtype()))).rtol
+              ? tolerances_.rounding_of(tolerances_.precision_of_pair(ours.dtype(), theirs.dtype()))
               : 0;
       if (ours.shape() != theirs.shape() ||
           measure_error(ours, theirs, 0, true).needed_rtol > rtol) {
@@ -191,16 +161,17 @@ class Differ {
     return {};
   }
 
-  bool is_ignored(const Seen& seen) const {
-    const std::string& outer = session_.runner().graph().nodes[seen.outer].name;
-    return seen.is_named_by(options_.ignore) ||
-           std::any_of(options_.ignore.begin(), options_.ignore.end(),
-                       [&](const std::string& pattern) { return glob_matches(pattern, outer); });
+  bool ignores_node(const std::string& name) const {
+    return std::any_of(options_.ignore.begin(), options_.ignore.end(),
+                       [&](const std::string& pattern) { return glob_matches(pattern, name); });
   }
 
-  bool is_half() const {
-    return defaults_for(coarsest_).rtol >= defaults_for(DType::kFloat16).rtol;
+  bool is_ignored(const Seen& seen) const {
+    return seen.is_named_by(options_.ignore) ||
+           ignores_node(session_.runner().graph().nodes[seen.outer].name);
   }
+
+  bool is_half() const { return tolerances_.is_half(); }
 
   OpenResult open_result(const Seen& seen, const StandIn& inputs) const {
     const auto input = [this, &seen](int i, Known StandIn::* which) {
@@ -208,16 +179,15 @@ class Differ {
       return i < std::ssize(ids) && ids[i] != kNone ? value_of(seen, ids[i], which).value()
                                                     : Tensor();
     };
-    OpenResult result{
-        seen, [input](int i) { return input(i, &StandIn::known); },
-        defaults_for(coarser(coarser(coarsest_, precision_), seen.known.dtype())).rtol};
+    OpenResult result{seen, [input](int i) { return input(i, &StandIn::known); },
+                      tolerances_.rounding_of(seen.known.dtype())};
     const Tensor x = result.input(0);
     if (!x.defined() || !is_float(x.dtype())) return result;
     // Each of two elements may have moved by the input's error, unless that is a fault itself.
     const double rounding = result.rtol * root_mean_square(x, is_half());
     const double moved = measure_error(input(0, &StandIn::ours), x, 0, is_half()).error.max_abs;
     result.slack = std::clamp(2 * moved, inputs.unchecked.empty() ? 0 : rounding,
-                              kInheritedWidening * rounding);
+                              Tolerances::kInheritedWidening * rounding);
     return result;
   }
 
@@ -226,7 +196,7 @@ class Differ {
     const Pairing::Pair pair = pairing_.of(seen.name());
     Tensor theirs = pair.name.empty() ? Tensor() : reference_.take(pair.name, seen.trips);
     StandIn next = inputs_of(seen);
-    rounded_ |= rounds_to_levels(seen.node());
+    tolerances_.pass(seen.node());
     const Tensor value = theirs.defined()
                              ? visit_pair(seen, ours, decoded(theirs, pair), pair, next)
                              : visit_gap(seen, ours, pair, next);
@@ -258,7 +228,7 @@ class Differ {
     }
     if (!pair.name.empty()) report_.unmatched.push_back(name_with_trips(seen.name(), seen.trips));
     if (!pair.name.empty() && !seen.known.constant) {
-      if (next.unchecked.empty()) next.unchecked = seen.node().name;
+      next.join({.unchecked = seen.node().name, .unchecked_at = seen.position});
       if (!seen.runner.parent()) gaps_.insert(seen.id);
     }
     Tensor value = next.is_ours ? Tensor() : run_again(seen, &StandIn::known);
@@ -281,10 +251,9 @@ class Differ {
     const Outcome outcome = same_shape ? compare(seen, decoded(ours, pair), theirs, next, pair, row)
                                        : compare_shapes(ours, theirs, next, row);
     if (!seen.is_unused() && next.excuse.empty()) facts_.back().input_sqnr_db = next.sqnr_db;
-    facts_.back().precision_db =
-        -20 * std::log10(inherits_rounding() ? kQuantizedRtol : defaults_for(coarsest_).rtol);
+    facts_.back().precision_db = tolerances_.decibels();
 
-    const bool ignored = is_ignored(seen);
+    const bool ignored = is_ignored(seen) || ignores_node(facts_.back().culprit);
     ignored_rows_ += ignored ? 1 : 0;
     if (outcome.is_close) {
       next.excuse.clear();
@@ -313,39 +282,6 @@ class Differ {
     return pair.coding && tensor.defined() && !is_float(tensor.dtype())
                ? pair.coding->decode(tensor)
                : tensor;
-  }
-
-  struct Tolerance {
-    double atol = 0;
-    double own_rtol = 0;
-    double wide_rtol = 0;  ///< For what is only inherited.
-  };
-
-  bool inherits_rounding() const { return rounded_ || pairing_.across_quantization(); }
-
-  /// What a tensor of this dtype is computed in, on the coarser side.
-  DType precision_for(DType dtype) const {
-    return is_float(dtype) && precision_ != DType::kFloat32 ? coarser(dtype, precision_) : dtype;
-  }
-
-  Tolerance tolerance_for(const Seen& seen, DType precision, const StandIn& inputs,
-                          const Coding* coding) {
-    precision = precision_for(precision);
-    coarsest_ = coarser(coarsest_, precision);
-    const double scale =
-        may_cancel(seen.node().op->name) ? inputs.size : std::min(inputs.size, 1.0);
-    Tolerance fitting{defaults_for(precision).atol * scale, defaults_for(precision).rtol,
-                      is_float(precision) ? kInheritedWidening * defaults_for(coarsest_).rtol : 0};
-    // One value that rounds the other way moves many later ones by a level.
-    const bool is_levels = !is_float(precision) && rounds_to_levels(seen.node());
-    if (is_levels) fitting.atol = 1;
-    if (inherits_rounding()) fitting.wide_rtol = kInheritedWidening * kQuantizedRtol;
-    if (pairing_.across_quantization() && is_float(precision)) {
-      fitting.own_rtol = kQuantizedRtol;
-      if (coding && std::isfinite(coding->level())) fitting.atol += coding->level();
-    }
-    return {options_.atol.value_or(fitting.atol), options_.rtol.value_or(fitting.own_rtol),
-            options_.rtol.value_or(fitting.wide_rtol)};
   }
 
   struct Outcome {
@@ -378,7 +314,7 @@ class Differ {
   bool has_underflowed(const Seen& seen, const Tensor& ours, const Tensor& theirs,
                        double rtol) const {
     const std::vector<ValueId>& outputs = seen.graph().outputs;
-    const DType precision = precision_for(coarser(ours.dtype(), theirs.dtype()));
+    const DType precision = tolerances_.precision_of_pair(ours.dtype(), theirs.dtype());
     const bool is_mixed = ours.dtype() != theirs.dtype() || precision != ours.dtype();
     return is_float(precision) && is_mixed && !options_.atol &&
            measure_error(ours, theirs, underflow_of(precision), is_half()).needed_rtol <= rtol &&
@@ -391,8 +327,8 @@ class Differ {
   // The verdict follows from those, unless the op leaves its result open.
   Outcome compare(const Seen& seen, const Tensor& all_ours, const Tensor& all_theirs,
                   const StandIn& inputs, const Pairing::Pair& pair, TensorDiff& row) {
-    const Tolerance tolerance =
-        tolerance_for(seen, coarser(all_ours.dtype(), all_theirs.dtype()), inputs, pair.coding);
+    const DType precision = tolerances_.precision_of_pair(all_ours.dtype(), all_theirs.dtype());
+    const Tolerance tolerance = tolerances_.next(seen.node(), precision, inputs.size, pair.coding);
     const Range range = pairing_.range_in_use(seen, pair);
     const Tensor ours = range.clamp(all_ours);
     const Tensor theirs = range.clamp(all_theirs);
@@ -448,8 +384,7 @@ class Differ {
       row.verdict = "differs";
       outcome.is_close = false;
     } else {
-      const bool is_rounding_noise = inherits_rounding() && !diverged_ && !options_.rtol &&
-                                     row.error.sqnr_db > kRoundingNoiseDb;
+      const bool is_rounding_noise = !diverged_ && tolerances_.is_rounding_noise(row.error);
       row.verdict = is_over && !is_rounding_noise ? "inherited" : "ok";
       if (!own || row.verdict == "inherited") row.rtol = tolerance.wide_rtol;
     }
@@ -471,7 +406,7 @@ class Differ {
     } else if (outcome.is_weight) {
       row.note =
           strf("a constant that is too small for {}; the nodes that read it are judged instead",
-               precision_for(coarser(ours.dtype(), theirs.dtype())));
+               precision);
     } else if (range.is_bounded()) {
       row.note =
           strf("compared from {:g} to {:g}, since a Relu or a Clip lets nothing else through",
@@ -484,9 +419,7 @@ class Differ {
   Reference& reference_;
   const DiffOptions& options_;
   Pairing pairing_;
-  bool rounded_ = false;              // A quantized tensor has gone by.
-  DType precision_;                   // That which either side computes float32 tensors in.
-  DType coarsest_ = DType::kFloat64;  // Of any tensor so far, whose rounding later ones inherit.
+  Tolerances tolerances_;
   LiveValues<StandIn> live_;
   std::map<ValueId, double> input_sizes_;
   std::unordered_set<std::string> matched_;

@@ -140,7 +140,9 @@ bool could_be_drawn(const OpenResult& it, const Tensor& drawn) {
   if (op_name(it) == "Multinomial") return fits_logits(x, values);
   if (x.size() != drawn.size()) return false;
   if (op_name(it) == "Dropout") return fits_dropout(it, x, values);
-  return fits_chances(values, [&](int64_t i) { return value_at(x, i); });
+  // Bernoulli's text draws 1 with the chance x. Its function, which ONNX Runtime runs, draws 0.
+  return fits_chances(values, [&](int64_t i) { return value_at(x, i); }) ||
+         fits_chances(values, [&](int64_t i) { return 1 - value_at(x, i); });
 }
 
 /// A tensor as the lines along which an op picks. MaxPool's indices are into the flat input.

@@ -32,7 +32,7 @@ function findingCard(kind, finding) {
   return card(`First ${kind}`, finding.node, [`${finding.op} at [${finding.position}]`, ...inputs, FATES[finding.fate], finding.note].filter(Boolean).join("; "), "bad");
 }
 
-beginPage(`Check of ${fileName(report.model)}`, `${tensors.length} tensors`, [
+beginPage(`Check of ${fileName(report.model)}`, countOf(tensors.length, "tensor"), [
   findingCard("Inf", report.first_inf), findingCard("NaN", report.first_nan),
   ...(report.first_bad_scale ? [findingCard("bad scale", report.first_bad_scale)] : []),
   discarded.length > 0 && card("Discarded before any output", String(discarded.length), discarded.slice(0, 3).map(labelOf).join(", ")),
