@@ -24,7 +24,7 @@ OPSCOPE_KEYWORDS(profile_keywords, ProfileOptions, KEYWORD(runs), KEYWORD(noise)
 OPSCOPE_KEYWORDS(compare_keywords, CompareOptions, KEYWORD(threshold), KEYWORD(min_share),
                  KEYWORD(runs), KEYWORD(budget_ms), KEYWORD(progress))
 OPSCOPE_KEYWORDS(diff_keywords, DiffOptions, KEYWORD(rtol), KEYWORD(atol), KEYWORD(renames),
-                 KEYWORD(progress))
+                 KEYWORD(progress), KEYWORD(ignore))
 OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), KEYWORD(progress))
 OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress))
 

@@ -26,7 +26,12 @@ void bind_shared_parts(nb::module_& module) {
   {
     auto it = record<Machine>(module, "Machine", "Where a report was made.");
     MEMBER(cpu), MEMBER(simd), MEMBER(cores), MEMBER(accelerator), MEMBER(system);
-    MEMBER(compiler), MEMBER(opscope);
+    MEMBER(compiler), MEMBER(opscope), MEMBER(flush_to_zero);
+  }
+  {
+    auto it = record<RunOptions>(module, "RunOptions", "The executor's options in force.");
+    MEMBER(kernels), MEMBER(fuse), MEMBER(disabled_fusions), MEMBER(precision), MEMBER(emulate);
+    MEMBER(tuning);
   }
   {
     auto it = record<MemoryUse::Live>(module, "LiveTensor", "A tensor that is alive at the peak.");
@@ -50,7 +55,8 @@ void bind_shared_parts(nb::module_& module) {
   }
   nb::class_<ReportHeader> it(module, "ReportHeader", "What a report says about its run.");
   MEMBER(model), MEMBER(device), MEMBER(threads), MEMBER(machine), MEMBER(inputs), MEMBER(memory);
-  MEMBER(elided), MEMBER(warnings);
+  MEMBER(elided), MEMBER(warnings), MEMBER(options);
+  it.def_rw("seed", &ReportHeader::seed, "seed"_a.none());
 }
 
 void bind_timings(nb::module_& module) {
@@ -61,7 +67,8 @@ void bind_timings(nb::module_& module) {
   {
     auto it = report<BenchReport>(module, "BenchReport", "samples_us", "Times of whole runs.");
     MEMBER(model), MEMBER(device), MEMBER(threads), MEMBER(machine), MEMBER(median_us);
-    MEMBER(ci95_us), MEMBER(first_us), MEMBER(samples_us);
+    MEMBER(ci95_us), MEMBER(first_us), MEMBER(samples_us), MEMBER(options);
+    it.def_rw("seed", &BenchReport::seed, "seed"_a.none());
   }
   {
     auto it = record<StepTiming, StepInfo>(module, "StepTiming", "A step's time by itself.");
@@ -119,6 +126,7 @@ void bind_profiles(nb::module_& module) {
     MEMBER(runs), MEMBER(warmup_runs), MEMBER(first_us), MEMBER(plain_us), MEMBER(plain_ci95_us);
     MEMBER(profiled_us), MEMBER(steps_us), MEMBER(timer_us), MEMBER(other_us), MEMBER(observer_us);
     MEMBER(observer_ci95_us), MEMBER(noise), MEMBER(plain_samples_us), MEMBER(profiled_samples_us);
+    MEMBER(target_noise), MEMBER(budget_ms);
   }
   {
     auto it = report<Profile, ReportHeader>(module, "Profile", "steps",
@@ -154,12 +162,20 @@ void bind_diffs(nb::module_& module) {
   }
   {
     auto it = record<DiffReport::Divergence>(module, "Divergence", "Where two runs part.");
-    MEMBER(node), MEMBER(tensor), MEMBER(row), MEMBER(reason);
+    MEMBER(node), MEMBER(tensor), MEMBER(row), MEMBER(reason), MEMBER(suspects);
+  }
+  {
+    auto it = record<DiffReport::Output>(module, "OutputDiff", "One of the model's outputs.");
+    MEMBER(name), MEMBER(error), MEMBER(verdict);
+  }
+  {
+    auto it = record<DiffReport::Amplifier>(module, "Amplifier", "Where an error grows most.");
+    MEMBER(node), MEMBER(op), MEMBER(tensor), MEMBER(row), MEMBER(input_sqnr_db), MEMBER(sqnr_db);
   }
   {
     auto it = report<DiffReport>(module, "DiffReport", "tensors", "The result of `diff`.");
     MEMBER(model), MEMBER(against), MEMBER(first_divergence), MEMBER(tensors), MEMBER(unmatched);
-    MEMBER(only_reference), MEMBER(warnings);
+    MEMBER(only_reference), MEMBER(warnings), MEMBER(outputs), MEMBER(amplifier);
   }
   {
     auto it = record<TensorSensitivity>(module, "TensorSensitivity", "The harm of rounding it.");
@@ -189,7 +205,7 @@ void bind_checks(nb::module_& module) {
   {
     auto it = record<CheckReport::Finding>(module, "Finding", "Where an Inf or a NaN is created.");
     MEMBER(node), MEMBER(op), MEMBER(tensor), MEMBER(index), MEMBER(position), MEMBER(trips);
-    MEMBER(value), MEMBER(inputs), MEMBER(note);
+    MEMBER(value), MEMBER(inputs), MEMBER(note), MEMBER(fate);
   }
   auto it = report<CheckReport>(module, "CheckReport", "tensors", "The result of `check`.");
   MEMBER(model), MEMBER(first_inf), MEMBER(first_nan), MEMBER(first_nonfinite);

@@ -2,6 +2,7 @@
 
 from . import _core, tvm
 from ._core import (
+    Amplifier,
     Bandwidth,
     BenchReport,
     CapturedTensor,
@@ -28,10 +29,12 @@ from ._core import (
     NodeInfo,
     NodeOutput,
     OpNode,
+    OutputDiff,
     PlanReport,
     Profile,
     RemoteExecutor,
     ReportHeader,
+    RunOptions,
     RunProfile,
     SensitivityReport,
     Span,
@@ -84,6 +87,7 @@ from ._torch import ModuleDiff, diff_module, profile_module
 __version__ = _core.version()
 
 __all__ = [
+    "Amplifier",
     "Bandwidth",
     "BenchReport",
     "CapturedTensor",
@@ -115,10 +119,12 @@ __all__ = [
     "NodeInfo",
     "NodeOutput",
     "OpNode",
+    "OutputDiff",
     "PlanReport",
     "Profile",
     "RemoteExecutor",
     "ReportHeader",
+    "RunOptions",
     "RunProfile",
     "SensitivityReport",
     "Span",

@@ -241,6 +241,32 @@ class Machine:
     @property
     def opscope(self) -> str: ...
 
+    @property
+    def flush_to_zero(self) -> bool | None: ...
+
+class RunOptions:
+    """The executor's options in force."""
+
+    def __repr__(self) -> str: ...
+
+    @property
+    def kernels(self) -> str: ...
+
+    @property
+    def fuse(self) -> bool: ...
+
+    @property
+    def disabled_fusions(self) -> list[str]: ...
+
+    @property
+    def precision(self) -> str: ...
+
+    @property
+    def emulate(self) -> str: ...
+
+    @property
+    def tuning(self) -> str: ...
+
 class LiveTensor:
     """A tensor that is alive at the peak."""
 
@@ -365,6 +391,15 @@ class ReportHeader:
     @property
     def warnings(self) -> list[str]: ...
 
+    @property
+    def options(self) -> RunOptions | None: ...
+
+    @property
+    def seed(self) -> int | None: ...
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None: ...
+
 class PlanReport(ReportHeader):
     """Steps and memory."""
 
@@ -439,6 +474,15 @@ class BenchReport:
 
     @property
     def samples_us(self) -> list[float]: ...
+
+    @property
+    def options(self) -> RunOptions | None: ...
+
+    @property
+    def seed(self) -> int | None: ...
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None: ...
 
 class StepTiming(StepInfo):
     """A step's time by itself."""
@@ -697,6 +741,12 @@ class RunProfile:
     @property
     def profiled_samples_us(self) -> list[float]: ...
 
+    @property
+    def target_noise(self) -> float: ...
+
+    @property
+    def budget_ms(self) -> float: ...
+
 class Profile(ReportHeader):
     """Each step's time inside whole runs."""
 
@@ -911,6 +961,46 @@ class Divergence:
     @property
     def reason(self) -> str: ...
 
+    @property
+    def suspects(self) -> list[str]: ...
+
+class OutputDiff:
+    """One of the model's outputs."""
+
+    def __repr__(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def error(self) -> TensorError | None: ...
+
+    @property
+    def verdict(self) -> str: ...
+
+class Amplifier:
+    """Where an error grows most."""
+
+    def __repr__(self) -> str: ...
+
+    @property
+    def node(self) -> str: ...
+
+    @property
+    def op(self) -> str: ...
+
+    @property
+    def tensor(self) -> str: ...
+
+    @property
+    def row(self) -> int: ...
+
+    @property
+    def input_sqnr_db(self) -> float: ...
+
+    @property
+    def sqnr_db(self) -> float: ...
+
 class DiffReport:
     """The result of `diff`."""
 
@@ -957,6 +1047,12 @@ class DiffReport:
 
     @property
     def warnings(self) -> list[str]: ...
+
+    @property
+    def outputs(self) -> list[OutputDiff]: ...
+
+    @property
+    def amplifier(self) -> Amplifier | None: ...
 
 class TensorSensitivity:
     """The harm of rounding it."""
@@ -1111,6 +1207,9 @@ class Finding:
 
     @property
     def note(self) -> str: ...
+
+    @property
+    def fate(self) -> str: ...
 
 class CheckReport:
     """The result of `check`."""
@@ -1449,18 +1548,18 @@ class DebugExecutor(GraphExecutor):
         """Saves tensors in a folder or a file, and returns their number."""
 
     @overload
-    def diff(self, reference: DebugExecutor, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff(self, reference: DebugExecutor, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Finds the first node that differs from another executor's."""
 
     @overload
-    def diff(self, reference: Mapping[str, numpy.typing.ArrayLike], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff(self, reference: Mapping[str, numpy.typing.ArrayLike], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Or from these tensors."""
 
     @overload
-    def diff(self, reference: str | os.PathLike[str], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff(self, reference: str | os.PathLike[str], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Or from a dump or a tensor file."""
 
-    def diff_reference_kernels(self, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff_reference_kernels(self, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Or from the reference kernels."""
 
     def check(self, ignore: Sequence[str] = [], progress: Callable[[int, int], None] | None = None) -> CheckReport:
@@ -1557,18 +1656,18 @@ class RemoteExecutor:
         """Saves tensors in a folder or a file, and returns their number."""
 
     @overload
-    def diff(self, reference: RemoteExecutor, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff(self, reference: RemoteExecutor, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Finds the first node that differs from another executor's."""
 
     @overload
-    def diff(self, reference: Mapping[str, numpy.typing.ArrayLike], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff(self, reference: Mapping[str, numpy.typing.ArrayLike], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Or from these tensors."""
 
     @overload
-    def diff(self, reference: str | os.PathLike[str], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff(self, reference: str | os.PathLike[str], rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Or from a dump or a tensor file."""
 
-    def diff_reference_kernels(self, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None) -> DiffReport:
+    def diff_reference_kernels(self, rtol: float | None = None, atol: float | None = None, renames: Mapping[str, str] = {}, progress: Callable[[int, int], None] | None = None, ignore: Sequence[str] = []) -> DiffReport:
         """Or from the reference kernels."""
 
     def check(self, ignore: Sequence[str] = [], progress: Callable[[int, int], None] | None = None) -> CheckReport:

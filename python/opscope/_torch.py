@@ -7,7 +7,7 @@ import dataclasses
 import html
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +44,13 @@ class ModuleDiff:
             return "The export agrees with the module."
         place = f"module '{self.module}'" if self.module else "the root module"
         norm = f", or in '{self.folded}', which is folded into it" if self.folded else ""
-        return f"The export first differs in {place}{norm}."
+        first = self.report.first_divergence
+        gap = (
+            f" The source is any of {len(first.suspects)} nodes."
+            if first and first.suspects
+            else ""
+        )
+        return f"The export first differs in {place}{norm}.{gap}"
 
 
 def as_tuple(args: object) -> tuple[Any, ...]:
@@ -112,11 +118,12 @@ def diff_module(
     options: dict[str, Any] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    ignore: Sequence[str] = (),
 ) -> ModuleDiff:
     """Runs a module in eval mode and its export side by side, and finds where they first differ.
 
     `export` comes from either of PyTorch's ONNX exporters; by default, it is made here.
-    `options` are `DebugExecutor`'s keywords.
+    `options` are `DebugExecutor`'s keywords, and `ignore` has patterns for the export's nodes.
     """
     from ._hooks import record_calls
     from ._matching import Matcher
@@ -136,6 +143,7 @@ def diff_module(
         renames={name: match.label for name, match in matches.items()},
         rtol=rtol,
         atol=atol,
+        ignore=ignore,
     )
     if not report.first_divergence:
         return ModuleDiff(report, None, None)
