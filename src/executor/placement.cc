@@ -34,8 +34,10 @@ std::optional<Kernel> first_kernel(KernelRequest& request, Side side, const Targ
     return prepare_compiled(request);
   }
   if (target.options().kernels == Kernels::kFast) {
+    // A program's own op may have the name of a built-in one, but never its kernels.
+    const bool custom = request.resolved && request.resolved->op->custom;
     const auto& entries =
-        (side == kDevice ? target.device_kernels() : cpu_kernels()).find(request.op);
+        (side == kDevice ? target.device_kernels() : cpu_kernels()).find(custom ? "" : request.op);
     std::vector<std::reference_wrapper<const KernelRegistry::Entry>> order(entries.begin(),
                                                                            entries.end());
     const auto first = std::find_if(order.begin(), order.end(),
@@ -52,7 +54,7 @@ std::optional<Kernel> first_kernel(KernelRequest& request, Side side, const Targ
       if (!reason.empty()) step.declined.push_back(entry.name + ": " + reason);
     }
     if (std::optional<NamedKernel> widened =
-            side == kHost ? prepare_widened(request) : std::nullopt) {
+            side == kHost && !custom ? prepare_widened(request) : std::nullopt) {
       step.kernel = widened->name;
       step.declined.clear();
       return std::move(widened->kernel);
