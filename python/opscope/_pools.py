@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 
+from ._affinity import usable_cpus
 from ._case import Case, Row, run_case
 from ._core import _weight_files
 from ._errors import SystemFailureError, UnsupportedError
@@ -41,7 +41,10 @@ class LocalPool:
         return [str(number) for number in range(self.workers)]
 
     def submit(self, place: str, case: Case) -> Future[Row]:
-        start = f"import sys; sys.path[:] = {sys.path!r}; import opscope._case as c; c.main()"
+        start = (
+            f"import os, sys; os.sched_setaffinity(0, {usable_cpus()}); sys.path[:] = {sys.path!r};"
+            "import opscope._case as c; c.main()"
+        )
         pipe = subprocess.PIPE
         process = self.processes[place] = subprocess.Popen(
             [sys.executable, "-c", start], stdin=pipe, stdout=pipe, stderr=pipe, text=True
@@ -143,4 +146,4 @@ class RayPool:
 def open_pool(cluster: str | None, workers: int | None, measures: bool) -> Pool:
     if cluster:
         return RayPool(cluster)
-    return LocalPool(1 if measures else workers or len(os.sched_getaffinity(0)))
+    return LocalPool(1 if measures else workers or len(usable_cpus()))

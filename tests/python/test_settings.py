@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
-from conftest import ROOT
+from conftest import BIN, ROOT
+from servers import serving
 
 EXAMPLE = ROOT / "examples/small_cnn.json"
 STEM = "Conv [1,3,128,128] [8,3,3,3] -> [1,8,128,128]"
@@ -100,3 +103,19 @@ def test_binding_threads_does_not_change_their_number(opscope):
     assert threads(GOMP_CPU_AFFINITY=" ".join(map(str, cpus))) == unbound
     assert threads(OMP_PLACES=f"{{{cpus[0]}}}") == 1
     assert threads(OMP_THREAD_LIMIT="1") == 1
+
+
+def test_nor_does_it_for_the_processes_that_we_start(opscope, monkeypatch):
+    def python(*arguments):
+        return subprocess.check_output([sys.executable, *arguments], cwd=opscope.folder)
+
+    pytest.importorskip("opscope", reason="built without Python")
+    bench = ["bench", opscope.graph([("Neg", ["x"], "y")]), "--runs", "1"]
+    unbound = opscope.json(*bench)["threads"]
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    assert json.loads(python("-m", "opscope", *bench, "--format", "json"))["threads"] == unbound
+    sweep = "import opscope; print(opscope.sweep('g.json', runs=1).report[0].threads)"
+    assert int(python("-c", sweep)) == unbound
+    if (BIN.parent / "lib/libopscope_remote.so").exists():
+        with serving(opscope.folder) as server:
+            assert opscope.json(*bench, "--remote", server.address)["threads"] == unbound
