@@ -115,7 +115,7 @@ const settings = [
   options.precision !== "fp32" && options.precision,
   options.emulate && `emulating ${options.emulate}`,
   options.tuning && `tuned by ${fileName(options.tuning)}`,
-  report.seed != null && `seed ${report.seed}`,
+  Number.isSafeInteger(report.seed) && `seed ${report.seed}`,
   machine.flush_to_zero && "flush-to-zero"];
 
 beginPage(`Profile of ${fileName(report.model)}`,
