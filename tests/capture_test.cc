@@ -89,6 +89,17 @@ TEST(Capture, RunsEachUnusedNodeOnce) {
   EXPECT_EQ(time.calls.size(), 10);
 }
 
+TEST(Capture, DoesNotRunTheGraphAgainForUnusedReaders) {
+  SimulatedTime time;
+  std::string text = "t0 = f32[1]";
+  for (int i = 1; i <= 20; ++i) text += strf("; t{} = Spend(t{})", i, i - 1);
+  for (int i = 20; i > 0; --i) text += strf("; u{} = Neg(t{})", i, i);
+  DebugExecutor executor = Sketch(text + "; Abs(t20)").executor();
+  executor.set_input("t0", floats({3}));
+  EXPECT_THAT(values(capture_all(executor).at("u1")), ElementsAre(-3));
+  EXPECT_EQ(time.calls.at("t1"), 1);
+}
+
 TEST(PartialExecution, FetchesEachOutputOfASplitByNameOrIndex) {
   DebugExecutor executor =
       Sketch(R"(x = f32[6]; p, q, r = Split(x) {"num_outputs": 3}; Neg(r))").executor();

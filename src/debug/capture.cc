@@ -22,18 +22,17 @@ bool is_op(const std::string& name, const ResolvedGraph& graph, ValueId id) {
 
 class Capturer final : public Observer {
  public:
-  Capturer(const Runner& root, NodeId until, const CaptureOptions& options, const Receiver& receive)
-      : runner_(root),
-        root_(root.graph()),
+  Capturer(DebugSession& session, NodeId until, const CaptureOptions& options,
+           const Receiver& receive)
+      : runner_(session.runner()),
+        root_(runner_.graph()),
         options_(options),
         receive_(receive),
-        positions_(root_.nodes.size()) {
+        positions_(root_.nodes.size()),
+        owed_(chosen_values(until)),
+        unused_(runner_, session.stepper(), owed_),
+        total_(std::count(owed_.begin(), owed_.end(), true)) {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
-    owed_ = until == kNone ? std::vector<bool>(root_.values.size(), true)
-                           : root_.ancestors(root_.nodes[until].outputs);
-    for (ValueId id = 0; id < std::ssize(owed_); ++id)
-      owed_[id] = owed_[id] && is_chosen(root_, id);
-    total_ = std::count(owed_.begin(), owed_.end(), true);
   }
 
   void begin(Runner& runner, const Plan& plan) override {
@@ -97,17 +96,16 @@ class Capturer final : public Observer {
   }
 
   /// Hands over the outputs of one more node that the run had no need of. False once none is left.
-  bool fetch_more(Stepper& stepper) {
-    if (!unused_) unused_.emplace(runner_, stepper, owed_);
-    while (next_ < root_.order.size() && !unused_->is_needed(root_.order[next_])) ++next_;
+  bool fetch_more() {
+    while (next_ < root_.order.size() && !unused_.is_needed(root_.order[next_])) ++next_;
     if (next_ == root_.order.size()) return false;
     const NodeId node = root_.order[next_++];
-    unused_->compute(node);
+    unused_.compute(node);
     for (const ValueId id : root_.nodes[node].outputs) {
       if (!owed_[id]) continue;
       Stepper::Fetched fetched;
       try {
-        fetched = unused_->fetch(id);
+        fetched = unused_.fetch(id);
       } catch (const Error& error) {
         if (!options_.only.empty() || error.code() != ErrorCode::kInvalidInput) throw;
         log_at(LogLevel::kWarn, "the unused tensor '{}' is left out: {}", root_.values[id].name,
@@ -128,6 +126,14 @@ class Capturer final : public Observer {
     return matches("*", graph, id) && allows(options_.only, matches) && allows(options_.ops, is_op);
   }
 
+  std::vector<bool> chosen_values(NodeId until) const {
+    std::vector<bool> chosen = until == kNone ? std::vector<bool>(root_.values.size(), true)
+                                              : root_.ancestors(root_.nodes[until].outputs);
+    for (ValueId id = 0; id < std::ssize(chosen); ++id)
+      chosen[id] = chosen[id] && is_chosen(root_, id);
+    return chosen;
+  }
+
   bool wants(const Runner& runner, ValueId id) const {
     return runner.parent() ? is_chosen(runner.graph(), id) : owed_[id];
   }
@@ -138,6 +144,7 @@ class Capturer final : public Observer {
     seen.position = positions_[seen.outer];
     if (nested) seen.trips = seen.runner.context().trips;
     if (!nested) owed_[seen.id] = false;
+    if (!nested) unused_.offer(seen.id, seen.known);
     receive_(seen);
     if (!nested && options_.progress) options_.progress(++done_, total_);
   }
@@ -150,7 +157,7 @@ class Capturer final : public Observer {
   std::vector<bool> owed_;  // The root graph's values that are still to be handed over.
   std::vector<std::map<int, std::vector<ValueId>>> born_;  // By step, for each running stage.
   NodeId outer_node_ = kNone;
-  std::optional<UnusedNodes> unused_;
+  UnusedNodes unused_;
   std::size_t next_ = 0;  // In the graph's order, for `fetch_more`.
   int64_t done_ = 0;
   int64_t total_ = 0;
@@ -209,13 +216,13 @@ void capture_tensors(DebugSession& session, const CaptureOptions& options, bool 
                      const Receiver& receive) {
   check_capture(session.graph(), options);
   const NodeId until = options.until ? find_node(session.graph(), *options.until) : kNone;
-  Capturer capturer(session.runner(), until, options, receive);
+  Capturer capturer(session, until, options, receive);
   if (until == kNone) {
     session.run({&capturer, replay});
   } else {
     session.stepper().execute(until, &capturer);
   }
-  while (capturer.fetch_more(session.stepper())) {
+  while (capturer.fetch_more()) {
   }
 }
 
@@ -223,7 +230,7 @@ struct CaptureCursor::State {
   DebugSession& session;
   Receiver receive;
   CaptureOptions options{};
-  Capturer capturer{session.runner(), kNone, options, receive};
+  Capturer capturer{session, kNone, options, receive};
   RunContext context{&capturer, true};
   int stage = 0;
   int step = kNone;
@@ -244,7 +251,7 @@ bool CaptureCursor::advance() {
   if (at.stage > std::ssize(stages)) return false;
   at.session.call([&] {
     if (at.stage == std::ssize(stages)) {
-      if (!at.capturer.fetch_more(at.session.stepper())) ++at.stage;
+      if (!at.capturer.fetch_more()) ++at.stage;
     } else if (at.step == kNone) {
       at.capturer.begin(runner, runner.bind(at.stage));
       at.step = 0;

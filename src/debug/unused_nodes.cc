@@ -27,6 +27,14 @@ bool UnusedNodes::is_unused(NodeId node) const {
   return runner_.program().stage_of[node] == Program::kUnused;
 }
 
+void UnusedNodes::offer(ValueId id, const Known& known) {
+  if (readers_[id] == 0 || kept_.contains(id)) return;
+  const std::size_t bytes = byte_count({known.dtype(), known.shape()});
+  if (bytes > room_) return;
+  room_ -= bytes;
+  kept_[id] = {{nullptr, known.value().clone()}, nullptr};
+}
+
 Known UnusedNodes::input(ValueId id) {
   if (Constant constant = known_value(runner_, nullptr, id)) return {std::move(constant), {}};
   if (!kept_.contains(id)) kept_[id] = {{nullptr, stepper_.fetch(id).value}, nullptr};

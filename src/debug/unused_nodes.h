@@ -16,6 +16,10 @@ class UnusedNodes {
   /// `wanted` is by value, and may also name tensors that the run does compute.
   UnusedNodes(const Runner& runner, Stepper& stepper, const std::vector<bool>& wanted);
 
+  /// Keeps a copy of a tensor of the run, if one of these nodes reads it and there is room. Any
+  /// other is fetched afterwards, which may take much of the run again.
+  void offer(ValueId id, const Known& known);
+
   /// Whether it gives a wanted tensor, or is an unused node that one depends on.
   bool is_needed(NodeId node) const { return needed_[node]; }
 
@@ -39,6 +43,7 @@ class UnusedNodes {
   std::vector<bool> needed_;
   std::vector<int> readers_;  // By value: how many reads are still to come.
   std::map<ValueId, Result> kept_;
+  std::size_t room_ = std::size_t{64} << 20;  // In bytes, for what is offered.
   std::map<ValueId, Tensor> latest_;
   std::exception_ptr latest_failure_;
 };
