@@ -104,3 +104,42 @@ def test_a_nan_is_followed_inside_a_branch(opscope, row, code):
 def test_an_ignored_nan_is_not_blamed_on_the_next_node(opscope):
     report = check(opscope, "t = Sqrt(x) u = Neg(t) y = Abs(u)", [[-1, 1], [4, 9]], "--ignore", "t")
     assert set(report["origins"].values()) == {"supplied"}
+
+
+STEPS = [
+    "Sqrt({a})",
+    "Sqrt({a})",
+    "Add({a}, {b})",
+    "Where(row1, {a}, {b})",
+    "Where(pick, {a}, {b})",
+    "Transpose({a})",
+    "MatMul({a}, {b})",
+    "Softmax({a})",
+    "Trilu({a})",
+    "Gather({a}, twice)",
+    "CumSum({a}, axis)",
+    "Neg({a})",
+]
+
+
+def test_a_nan_is_a_finding_just_when_an_output_has_it(opscope):
+    """These ops all pass a NaN on or drop it, so ONNX Runtime's output is the judge."""
+    api = pytest.importorskip("opscope", reason="built without Python")
+    random = np.random.default_rng(0)
+    weights = WEIGHTS | {"twice": np.array([1, 1]), "axis": np.array(1)}
+    outcomes = []
+    for _ in range(150):
+        nodes = ["t0 = Identity(x)"]
+        for i in range(1, 8):
+            step = random.choice(STEPS).format(a=f"t{i - 1}", b=f"t{random.integers(i)}")
+            nodes.append(f"t{i} = {step}")
+        text = f"(float[2,2] x) => (float[1,2] y) {{ {' '.join(nodes)} y = Gather(t7, i1) }}"
+        path = opscope.folder / save(opscope, text, **weights)
+        inputs = {"x": random.normal(1, 1, (2, 2)).astype("float32")}
+        tensors = api.reference_tensors(path, inputs)
+        executor = api.DebugExecutor(api.Model.load(path), threads=1)
+        executor.set_inputs(inputs)
+        reaches = bool(np.isnan(tensors["y"]).any())
+        assert executor.check().found == reaches, (text, inputs)
+        outcomes.append((reaches, any(np.isnan(each).any() for each in tensors.values())))
+    assert min(outcomes.count((True, True)), outcomes.count((False, True))) > 10

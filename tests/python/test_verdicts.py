@@ -398,3 +398,16 @@ def test_python_has_the_same_options_and_findings(opscope):
     assert (report.outputs[0].error.max_abs, report.amplifier) == (1, None)
     assert report.first_divergence.suspects == ["a", "b", "y"]
     assert executor.diff(theirs, ignore=["b"]).first_divergence is None
+
+
+def test_a_qdq_model_with_other_names_and_an_exact_output(opscope):
+    header = "(float[1,1,1,2] x) => (float[1,1,1,2] y) { c = Conv(x, w) "
+    weights = {"w": floats([[[1]]]), "one": np.float32(1), "zero": np.uint8(0)}
+    save(opscope, header + "y = Relu(c) }", **weights)
+    rounding = "q = QuantizeLinear(c, one, zero) d = DequantizeLinear(q, one, zero) y = Relu(d) }"
+    save(opscope, header + rounding, "q.onnx", **weights)
+    store(opscope, "in.npz", x=floats([[[-100, 3]]]))
+    for ours, theirs in (("q.onnx", "m.onnx"), ("m.onnx", "q.onnx")):
+        report = diff(opscope, "--against", theirs, model=ours)
+        assert report["outputs"][0]["error"]["max_abs"] == 0
+        assert "Relu or a Clip" in report["tensors"][0]["note"]
