@@ -202,7 +202,7 @@ std::string DiffReport::to_table(const TableOptions& options) const {
          "\n" +
          some_rows(
              table, tensors, first_divergence ? first_divergence->row : SIZE_MAX, options,
-             [](const TensorDiff& row) { return row.error.max_rel; },
+             [](const TensorDiff& row) { return row.note.empty() ? row.error.max_rel : 0; },
              [this](const TensorDiff& row) -> Cells {
                return {label_of(row, tensors),
                        row.op,
