@@ -113,7 +113,7 @@ class Writer {
     const Node& source = *resolved.source;
     if (resolved.op->domain == "opscope" && resolved.op->name == kFunctionResults)
       return function_results(graph_out, resolved);
-    opsets.emplace(resolved.op->domain, resolved.opset);
+    opsets.emplace(source.domain, resolved.opset);
     Out out(graph_out, 1);
     for (const std::string& name : source.inputs) out.add_string(1, name);
     for (const std::string& name : source.outputs) out.add_string(2, name);
@@ -123,7 +123,7 @@ class Writer {
       Out attribute_out(out, 5);
       attribute(attribute_out, resolved, entry);
     }
-    if (!resolved.op->domain.empty()) out.add_string(7, resolved.op->domain);
+    if (!source.domain.empty()) out.add_string(7, source.domain);
     write_metadata(out, 9, source.metadata);
   }
 

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "graph/functions.h"
+#include "graph/old_opsets.h"
 #include "graph/ops/control_flow.h"
-#include "graph/opset6.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -125,8 +125,7 @@ Opsets opsets_of(const GraphFile& file) {
 GraphPtr expanded_graph(const std::shared_ptr<const GraphFile>& file) {
   GraphPtr graph = file->functions.empty() ? GraphPtr(file, &file->graph)
                                            : std::make_shared<const Graph>(inline_functions(*file));
-  if (opsets_of(*file).at("") == 6) graph = std::make_shared<const Graph>(upgrade_opset6(*graph));
-  return graph;
+  return upgrade_old_opset(std::move(graph), opsets_of(*file).at(""));
 }
 
 const Op* op_of(const Node& node, const Opsets& opsets) {
