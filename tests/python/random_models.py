@@ -16,7 +16,7 @@ class RandomModel:
         self.x = self.b.operand(Input(self.random.standard_normal(shape, np.float32)))
         self.shapes[self.x] = shape
         either = [self.activation, self.join, self.scale]
-        images = [self.conv, self.conv, self.conv, self.pool, self.resize, self.pad, *either]
+        images = [self.conv] * 4 + [self.pool, self.resize, self.pad, self.rearrange, *either]
         rows = [self.gemm, self.gemm, self.matmul, self.normalize, self.lstm, *either]
         for _ in range(self.pick(1, 2, 3, 4)):
             self.pick(*images)()
@@ -76,9 +76,23 @@ class RandomModel:
         if self.pick(0, 0, 0, 1):
             return self.add(f"Global{op}", self.x)
         more = {"count_include_pad": self.pick(0, 1)} if op == "AveragePool" else {}
-        return self.add(op, self.x, **self.window(dilates=op == "MaxPool"), **more)
+        window = self.window(dilates=op == "MaxPool")
+        if "pads" in window and min(window["kernel_shape"]) > 1:
+            more["ceil_mode"] = self.pick(0, 1)
+        return self.add(op, self.x, **window, **more)
+
+    def rearrange(self):
+        if self.pick(0, 1):
+            return self.add(
+                "Transpose", self.x, perm=self.pick([0, 3, 1, 2], [0, 2, 3, 1], [0, 1, 3, 2])
+            )
+        return self.add("Slice", self.x, [0], [99], [self.pick(1, 2, 3)], [2])
 
     def resize(self):
+        if self.pick(0, 0, 1):
+            filters = self.weights(self.shape[1], 8, 2, 3, depth=self.shape[1])
+            self.add("ConvTranspose", self.x, filters, self.weights(8), strides=[2, 1])
+            return
         mode = self.pick({"mode": "linear"}, {"mode": "nearest", "nearest_mode": "floor"})
         mapping = self.pick("asymmetric", "half_pixel")
         scales = np.float32([1, 1, 2, self.pick(1, 2)])

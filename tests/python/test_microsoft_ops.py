@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
-from onnx_tools import Builder, Input, assert_gives, planned_kernels, session
+from onnx_tools import LEVELS, Builder, Input, assert_gives, planned_kernels, run_command, session
 
 RANDOM = np.random.default_rng(0)
 
@@ -269,6 +269,19 @@ CASES = [
     ),
     case("QLinearGlobalAveragePool", Input(u8(2, 5, 3)), 0.03, ZERO, 0.0171, ZERO, channels_last=1),
     case("NhwcMaxPool", Input(u8(1, 6, 7, 3)), kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1),
+    case(
+        "QLinearAveragePool",
+        Input(u8(1, 2, 6, 8)),
+        0.03,
+        ZERO,
+        0.0171,
+        ZERO,
+        kernel_shape=[3, 3],
+        strides=[2, 2],
+        pads=[0, 1, 0, 1],
+        ceil_mode=1,
+        count_include_pad=1,
+    ),
     lstm(1, False),
     lstm(1, True, w(1, 40), direction="reverse"),
     lstm(2, True, w(2, 40), given(2, 3, 0), x(2, 3, 5), x(2, 3, 5), direction="bidirectional"),
@@ -437,3 +450,25 @@ def test_relative_position_bias_looks_up_t5s_buckets(opscope, both_ways, before,
 def test_what_is_not_run_is_named(opscope, op, operands, attributes, named):
     onnx.save(built(op, operands, attributes).model(), opscope.folder / "model.onnx")
     assert named in opscope.error("run", "model.onnx")
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_sequence_of_length_0_ends_with_a_state_of_0(opscope, op, gates):
+    b, weights = Builder(), [w(1, gates * 3, depth) for depth in (4, 3)]
+    getattr(b, op)(x(2, 2, 4), *weights, None, given(2, 0), x(1, 2, 3), hidden_size=3, outputs=2)
+    assert_gives(opscope, b, session(b.model()).run(None, b.inputs))
+
+
+def test_blocked_channels_from_the_highest_level_of_optimization(opscope):
+    b = Builder()
+    stem = b.Relu(b.Conv(x(1, 3, 9, 8), w(32, 3, 3, 3), w(32), pads=[1] * 4))
+    y = b.Add(b.Conv(b.Conv(stem, w(32, 1, 1, 1), group=32), w(32, 16, 1, 1), group=2), stem)
+    y = b.Mul(y, b.Sigmoid(b.Mul(b.GlobalAveragePool(y), 0.1)))
+    y = b.AveragePool(b.MaxPool(y, kernel_shape=[2, 2]), kernel_shape=[3, 2], pads=[1, 0, 1, 1])
+    y = b.Resize(b.Conv(y, w(20, 32, 1, 1)), None, np.float32([1, 1, 2, 3]), mode="linear")
+    b.Concat(b.GlobalMaxPool(y), b.GlobalAveragePool(y), axis=1)
+    saved = opscope.folder / "saved.onnx"
+    session(b.model(), LEVELS.ORT_ENABLE_ALL, saved)
+    (expected,) = session(b.model()).run(None, b.inputs)
+    (found,) = run_command(opscope, onnx.load(saved), b.inputs)
+    np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())

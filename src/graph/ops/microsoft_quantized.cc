@@ -19,10 +19,24 @@ Parts quantized(Composite& c, const Part& y, int scale, int like = 0) {
   return {c("QuantizeLinear", {y, c.in(scale), zero})};
 }
 
+/// Unlike AveragePool's, its `count_include_pad` also counts what `ceil_mode` lets a window hang
+/// over, so that becomes padding.
+Attributes pool_attributes(const OpContext& op, const Part& x) {
+  if (!op.attrs().flag("count_include_pad") || !op.attrs().flag("ceil_mode"))
+    return attributes_without(op.attrs(), {"channels_last"});
+  const Window w = pool_window({op.node, op.opset, 1, {x}});
+  Ints pads = w.pads_begin;
+  for (int axis = 0; axis < w.rank(); ++axis) {
+    const int64_t reach = (w.output[axis] - 1) * w.strides[axis] + w.kernel[axis];
+    pads.push_back(std::max<int64_t>(reach - w.input[axis] - w.pads_begin[axis], 0));
+  }
+  return {
+      {"kernel_shape", w.kernel}, {"strides", w.strides}, {"pads", pads}, {"count_include_pad", 1}};
+}
+
 Parts pool(Composite& c, const std::string& op) {
   c.op.expect_rank(0, 3);
-  const Attributes attrs = attributes_without(c.attrs(), {"channels_last"});
-  const auto apply = [&](const Part& x) { return c(op, {x}, attrs); };
+  const auto apply = [&](const Part& x) { return c(op, {x}, pool_attributes(c.op, x)); };
   const Part x = dequantized(c, 0);
   return quantized(c,
                    c.attrs().flag("channels_last")
