@@ -34,8 +34,10 @@ std::optional<Kernel> first_kernel(KernelRequest& request, Side side, const Targ
     return prepare_compiled(request);
   }
   if (target.options().kernels == Kernels::kFast) {
-    // A program's own op may have the name of a built-in one, but never its kernels.
-    const bool custom = request.resolved && request.resolved->op->custom;
+    // A program's own op may have the name of a built-in one, but never its kernels. In the
+    // default domain no such name has a device kernel, so one that is found is the op's own.
+    const bool custom = request.resolved && request.resolved->op->custom &&
+                        (side == kHost || !request.resolved->op->domain.empty());
     const auto& entries =
         (side == kDevice ? target.device_kernels() : cpu_kernels()).find(custom ? "" : request.op);
     std::vector<std::reference_wrapper<const KernelRegistry::Entry>> order(entries.begin(),
