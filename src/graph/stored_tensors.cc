@@ -1,5 +1,6 @@
 #include "graph/stored_tensors.h"
 
+#include <algorithm>
 #include <set>
 
 #include "graph/op_def.h"
@@ -15,8 +16,7 @@ class StoreWalker {
     const std::vector<std::string> names = unique_node_names(graph.nodes);
     for (std::size_t i = 0; i < names.size(); ++i) {
       const Node& node = graph.nodes[i];
-      if (find_op(node.domain, node.op) == constant_ && node.unreadable.empty() &&
-          !node.outputs.empty())
+      if (holds_numbers(node))
         add(node.outputs[0], constant_->value({.node = &node, .inputs = {}}), prefix + names[i]);
       for (const auto& [attribute, value] : node.attrs.entries()) {
         if (const auto* body = std::get_if<GraphPtr>(&value))
@@ -28,6 +28,12 @@ class StoreWalker {
   std::vector<StoredTensor> found;
 
  private:
+  bool holds_numbers(const Node& node) const {
+    return find_op(node.domain, node.op) == constant_ && !node.outputs.empty() &&
+           std::any_of(constant_->attr_list.begin(), constant_->attr_list.end(),
+                       [&](const Parameter& known) { return node.attrs.has(known.name); });
+  }
+
   void add(const std::string& name, const Tensor& tensor, const std::string& node) {
     if (!node.empty() && tensor.size() > 0) {
       if (!seen_.insert(tensor.raw_data()).second) return;

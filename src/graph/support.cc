@@ -75,7 +75,7 @@ class Surveyor {
     for (std::size_t i = 0; i < known.size(); ++i) known[i] = op.attr_list[i].name;
     for (const auto& attribute : node.attrs.entries()) {
       if (op.attrs == "*" || std::count(known.begin(), known.end(), attribute.first) > 0) continue;
-      entry.reason = strf("opscope's has no attribute '{}'", attribute.first);
+      entry.reason = strf("opscope has no attribute '{}' for it", attribute.first);
       entry.looks_misspelt = !did_you_mean(attribute.first, known).empty();
       return;
     }

@@ -1,4 +1,4 @@
-"""Loops that make no trips, and the Scan of opset 8."""
+"""Loops that make no trips or draw random numbers, and the Scan of opset 8."""
 
 import numpy as np
 import pytest
@@ -52,6 +52,16 @@ def test_finding_the_shape_is_not_observed(opscope):
     write_model(opscope, loop(INNER))
     opscope("dump", "m.onnx", *input_options(opscope, {"x": X, "n": np.array(0)}), "-o", "d.npz")
     assert list(np.load(opscope.folder / "d.npz")) == ["y"]
+
+
+def test_random_numbers_like_a_constant_are_new_on_each_trip(opscope):
+    body = """k = Constant <value = float[2] {1, 2}> ()
+        out = If (c) <then_branch = t () => (p) { r = RandomUniformLike (k)  p = Add (r, k) },
+                      else_branch = e () => (q) { q = Neg (k) }>"""
+    write_model(opscope, loop(body))
+    first, again = (ours(opscope, {"x": X, "n": np.array(3)})["y"] for _ in range(2))
+    assert len(np.unique(first)) == 6
+    assert first.tolist() == again.tolist()
 
 
 def test_a_scan_over_an_empty_axis(opscope):

@@ -11,6 +11,7 @@ g (float[N, 2] x, string[N] words, bool c) => (seq(map(int64, float)) z, float[N
     [zip] z = ai.onnx.ml.ZipMap <classlabels_int64s = [0, 1]> (r)
     [copy] label = Identity (words)
     [text] t = Constant <value = string {"a"}> ()
+    [texts] u = Constant <value_strings = ["a"]> ()
     [small] q = Cast <to = 17> (x)
     [newer] s = Softmax <temperature = 2.0> (x)
     [branch] y = If (c) <then_branch = a () => (p) { [call] p = local.Outer (x) },
@@ -28,6 +29,7 @@ def test_every_unsupported_node_is_marked(opscope):
         "zip": "no such op",
         "copy": "string",
         "text": "string",
+        "texts": "'value_strings'",
         "small": "17",
         "newer": "'temperature'",
         "branch/then_branch/call/warp": "no such op",
@@ -36,6 +38,7 @@ def test_every_unsupported_node_is_marked(opscope):
     assert list(reasons) == list(expected)
     assert all(expected[node] in reasons[node] for node in expected)
     assert [node["name"] for node in found["nodes"] if node["supported"]] == ["relu"]
+    assert found["weights"] == []
     assert found["inputs"][1] == {"name": "words", "dtype": "string", "shape": ["N"]}
     types = [each["dtype"] for each in found["outputs"]]
     assert types == ["sequence(map(int64,float32))", "float32", "?"]
@@ -44,7 +47,7 @@ def test_every_unsupported_node_is_marked(opscope):
     assert "Input   words  string[N]" in text
     assert "com.example.Warp (2 nodes, first" in text
     rows = opscope("inspect", "m.onnx", "--format", "csv").stdout.splitlines()
-    assert [row.endswith("unsupported") for row in rows[1:]] == [False] + 6 * [True]
+    assert [row.endswith("unsupported") for row in rows[1:]] == [False] + 7 * [True]
     for verb in (["run"], ["check"], ["inspect", "--plan"], ["convert", "-o", "m.json"]):
         assert found["refusal"] in opscope.error(*verb, "m.onnx")
     assert "'ai.onnx.ml.ZipMap' (node 'zip'), 'com.example.Warp' (2 nodes" in found["refusal"]

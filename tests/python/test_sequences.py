@@ -84,6 +84,22 @@ g (float[3, 4] x) => (float[3, 4] y) {
             p = ConcatFromSequence <axis = 0> (s) },
         else_branch = e () => (float[3, 4] q) { q = Neg (x) }>
 }"""
+# As PyTorch exports a variable that is None until the first trip.
+CARRIED = """
+g (float[3, 4] x, int64 n) => (float[3, 4] y) {
+    none = Optional <type = float[3, 4]> ()
+    z = Loop (n, "", none) <body = b (int64 i, bool c, optional(float[3, 4]) before)
+                                  => (bool d, optional(float[3, 4]) after) {
+        d = Identity (c)
+        has = OptionalHasElement (before)
+        total = If (has) <
+            then_branch = t () => (float[3, 4] p) {
+                v = OptionalGetElement (before) p = Add (v, x) },
+            else_branch = e () => (float[3, 4] q) { q = Neg (x) }>
+        after = Optional (total)
+    }>
+    y = OptionalGetElement (z)
+}"""
 BIAS = """
 g (float[3, 4] x, optional(float[4]) bias) => (float[3, 4] y) {
     has = OptionalHasElement (bias)
@@ -98,6 +114,7 @@ MODELS = {
     **{f"branches {c}": (BRANCHES, {"c": np.array(c)}) for c in (True, False)},
     **{f"maybe {c}": (MAYBE, {"c": np.array(c)}) for c in (True, False)},
     "forks": (FORKS, {}),
+    "carried": (CARRIED, {"n": np.array(3)}),
     "never": (NEVER, {}),
     "bias": (BIAS, {"bias": X[0]}),
     "no bias": (BIAS, {}),

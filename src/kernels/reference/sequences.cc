@@ -65,7 +65,7 @@ void run_sequence_at(const ReferenceCall& call) {
 Ints piece_sizes(const ReferenceCall& call, int64_t whole) {
   if (call.op.has(1) && call.op.rank(1) > 0) {
     call.op.expect_rank(1, 1, 1);
-    const Ints sizes = call.in(1).all<int64_t>();
+    Ints sizes = call.in(1).all<int64_t>();
     int64_t left = whole;
     for (const int64_t size : sizes) left = size < 0 || size > left ? -1 : left - size;
     if (left == 0) return sizes;
