@@ -53,53 +53,39 @@ TEST(OpCases, MatchTheReferenceOnEveryKernelThatTuningCouldChoose) {
   }
 }
 
-TEST(OpCases, FuseAsStatedAndAccountForEveryNode) {
+TEST(OpCases, GetTheKernelsAndFusionsThatTheyName) {
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (const Case& test : load_cases()) {
+      if (!OPSCOPE_HAS_ONEDNN && test.steps.find("onednn") != std::string::npos) continue;
+      const std::string found = steps_of(Sketch(test.sketch).executor({.threads = 2}).plan());
+      EXPECT_TRUE(found == test.steps)
+          << test.name << " on " << hwy::TargetName(target) << " gives => " << found;
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(OpCases, AccountForEveryNode) {
   for (const Case& test : load_cases()) {
     DebugExecutor executor = Sketch(test.sketch).executor();
     const PlanReport plan = executor.plan();
     std::multiset<std::string> accounted;
-    int steps = 0;
-    for (const StepInfo& step : plan.steps) {
-      accounted.insert(step.nodes.begin(), step.nodes.end());
-      steps += step.nodes.empty() ? 0 : 1;
-    }
+    for (const StepInfo& step : plan.steps) accounted.insert(step.nodes.begin(), step.nodes.end());
     for (const ElidedNode& node : plan.elided) accounted.insert(node.name);
     std::multiset<std::string> all;
     for (const NodeInfo& node : executor.model().nodes()) all.insert(node.name);
     EXPECT_EQ(accounted, all) << test.name;
-    // Only oneDNN has a fast kernel for some convolutions, and a reference kernel fuses nothing.
-    if (!OPSCOPE_HAS_ONEDNN &&
-        std::any_of(plan.steps.begin(), plan.steps.end(), [](const auto& step) {
-          return step.op == "Conv" && step.kernel == "reference" && !step.declined.empty();
-        })) {
-      continue;
-    }
-    EXPECT_TRUE(test.steps < 0 || steps == test.steps) << test.name << " has " << steps << " steps";
   }
 }
 
 TEST(OpCases, CoverEveryOp) {
-  // These have tests of their own.
-  std::set<std::string> covered{"If",
-                                "Loop",
-                                "Scan",
-                                "opscope.Results",
-                                "RandomNormal",
-                                "RandomNormalLike",
-                                "RandomUniform",
-                                "RandomUniformLike",
-                                "Bernoulli",
-                                "Expm1",
-                                "Log1p",
-                                "SwiGLU",
-                                "GeGLU"};
+  std::set<std::string> covered;
   for (const Case& test : load_cases()) {
-    for (const NodeInfo& node : Sketch(test.sketch).model().nodes())
-      covered.insert(node.domain.empty() ? node.op : node.domain + "." + node.op);
+    for (const std::string& op : ops_in(test)) covered.insert(op);
   }
-  // ONNX Runtime, the judge of these cases, lacks opscope's own ops. They have tests of their own.
   for (const Op* op : all_ops())
-    EXPECT_TRUE(op->custom || op->domain == "opscope" || covered.contains(op->qualified_name()))
+    EXPECT_TRUE(!needs_cases(*op) || covered.contains(op->qualified_name()))
         << op->qualified_name();
 }
 

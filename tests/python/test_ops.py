@@ -1,5 +1,6 @@
 """The reference kernels against ONNX Runtime on every op case, and each case as an ONNX file."""
 
+import contextlib
 import json
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ from onnx.reference import ReferenceEvaluator
 CASES = [
     f"{path.stem}_{number}"
     for path in sorted((Path(__file__).parents[1] / "cases").iterdir())
+    if path.stem != "unjudged"
     for number, line in enumerate(path.read_text().splitlines(), 1)
     if line and not line.startswith("#")
 ]
@@ -68,32 +70,39 @@ def to_onnx(graph):
     )
 
 
-def expected_outputs(model, inputs):
-    # ONNX Runtime's approximations clamp NaN and extreme values, so NumPy judges those cases.
-    # Its products of bytes saturate on some CPUs.
-    exact = {"MatMulInteger", "QLinearMatMul", "QLinearConv"} & {
-        n.op_type for n in model.graph.node
-    }
-    if not exact and all(np.isfinite(value).all() for value in inputs.values()):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        try:
-            return onnxruntime.InferenceSession(model.SerializeToString(), options).run(
-                None, inputs
-            )
-        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-            pass
+def onnxruntime_outputs(model, inputs):
+    """Empty for what it is known to get wrong."""
+    # Its approximations clamp NaN and extreme values. Its products of bytes saturate on some CPUs.
+    ops = {node.op_type for node in model.graph.node}
+    if ops & {"MatMulInteger", "QLinearMatMul", "QLinearConv"} or not all(
+        np.isfinite(value).all() for value in inputs.values()
+    ):
+        return []
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def numpy_outputs(model, inputs):
     with np.errstate(all="ignore"):
         return ReferenceEvaluator(model).run(None, inputs)
 
 
-def assert_close(found, expected):
+def expected_outputs(model, inputs):
+    with contextlib.suppress(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
+        if outputs := onnxruntime_outputs(model, inputs):
+            return outputs
+    return numpy_outputs(model, inputs)
+
+
+def assert_close(found, expected, rounding=0):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(found, expected)
         return
     sizes = np.abs(expected[np.abs(expected) < 1e4])
-    tolerance = 1e-3 if expected.dtype == np.float16 else 2e-5
+    tolerance = max(rounding, 1e-3 if expected.dtype == np.float16 else 2e-5)
     floor = tolerance * float(sizes.astype(float).mean()) if sizes.size else 0
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=floor)
 

@@ -49,12 +49,43 @@ std::vector<Case> load_cases() {
     int number = 1;
     for (std::string line; std::getline(file, line); ++number) {
       if (line.empty() || line[0] == '#') continue;
-      const std::size_t arrow = line.find("=>");
+      const std::size_t arrow = line.find(" => ");
       cases.push_back({strf("{}_{}", path.stem(), number), line.substr(0, arrow),
-                       arrow == std::string::npos ? -1 : std::stoi(line.substr(arrow + 2))});
+                       arrow == std::string::npos ? "" : line.substr(arrow + 4)});
     }
   }
   return cases;
+}
+
+bool needs_cases(const Op& op) {
+  constexpr std::string_view kControlFlow =
+      "If Loop Scan Optional ConcatFromSequence SplitToSequence";
+  constexpr std::string_view kRandom = "Bernoulli Multinomial";
+  constexpr std::string_view kPacked = "Pack Unpack DequantizePacked";
+  for (const std::string_view names : {kControlFlow, kRandom, kPacked}) {
+    if (std::ranges::count(split(names, ' '), op.name) > 0) return false;
+  }
+  // The layout of ONNX Runtime's blocked ops depends on the CPU.
+  return !op.custom && op.domain != "opscope" && op.domain != "com.microsoft.nchwc" &&
+         !op.name.starts_with("Sequence") && !op.name.starts_with("Random");
+}
+
+std::vector<std::string> ops_in(const Case& test) {
+  std::vector<std::string> ops;
+  for (const Model model = Sketch(test.sketch).model(); const NodeInfo& node : model.nodes())
+    ops.push_back(node.domain.empty() ? node.op : node.domain + "." + node.op);
+  return ops;
+}
+
+std::string steps_of(const PlanReport& plan) {
+  std::vector<std::string> steps;
+  for (const StepInfo& step : plan.steps) {
+    if (step.nodes.empty()) continue;
+    // After the slash a composite lists its inner kernels, and any other names the CPU's features.
+    const std::size_t end = step.kernel.starts_with("composite") ? SIZE_MAX : step.kernel.find('/');
+    steps.push_back(join(step.ops, "+") + " " + step.kernel.substr(0, end));
+  }
+  return steps.empty() ? "nothing" : join(steps, ", ");
 }
 
 TensorMap capture_all(DebugExecutor& executor) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "debug/numerics/tensor_error.h"
+#include "graph/op_def.h"
 #include "opscope/opscope.h"
 
 namespace opscope::testing {
@@ -13,11 +14,24 @@ namespace opscope::testing {
 struct Case {
   std::string name;  ///< "FILE_LINE".
   std::string sketch;
-  int steps = -1;  ///< From a trailing "=> N": the steps that hold nodes, once fused.
+  std::string steps{};  ///< What follows "=>": the plan that it must get, as `steps_of` writes it.
 };
 
 /// From the folder that OPSCOPE_CASES names, or else from the source tree.
 std::vector<Case> load_cases();
+
+/// The table's small cases of one node, with their inputs in this dtype wherever the op takes it.
+std::vector<Case> cases_of_dtype(DType dtype);
+
+/// False for the ops that do not suit a line of the table, and have tests of their own.
+bool needs_cases(const Op& op);
+
+/// Each node's op, with its domain.
+std::vector<std::string> ops_in(const Case& test);
+
+/// The steps that hold nodes, each with the ops that it fuses and its kernel:
+/// "Conv+Relu highway.conv, Neg highway.unary". With no such step, "nothing".
+std::string steps_of(const PlanReport& plan);
 
 /// Every node's outputs.
 TensorMap capture_all(DebugExecutor& executor);

@@ -18,21 +18,6 @@ std::string trimmed(std::string_view text) {
   return std::string(text.substr(first, text.find_last_not_of(" \n") + 1 - first));
 }
 
-/// Splits at the commas that are outside brackets.
-std::vector<std::string> items(std::string_view text) {
-  std::vector<std::string> parts(trimmed(text).empty() ? 0 : 1);
-  bool inside = false;
-  for (const char c : trimmed(text)) {
-    inside = c == '[' || (inside && c != ']');
-    if (c == ',' && !inside) {
-      parts.emplace_back();
-    } else if (c != ' ') {
-      parts.back() += c;
-    }
-  }
-  return parts;
-}
-
 DType short_dtype(const std::string& name) {
   if (name == "bool") return DType::kBool;
   if (name == "bf16") return DType::kBFloat16;
@@ -55,13 +40,13 @@ class Parser {
       return;
     }
     if (text.starts_with("return ")) {
-      graph_["outputs"] = items(text.substr(7));
+      graph_["outputs"] = list_items(text.substr(7));
       return;
     }
     const std::size_t open = text.find('(');
     const std::size_t equals = text.find('=') < open ? text.find('=') : std::string::npos;
     const std::vector<std::string> outputs =
-        items(equals == std::string::npos ? "y" : text.substr(0, equals));
+        list_items(equals == std::string::npos ? "y" : text.substr(0, equals));
     if (open == std::string::npos) {
       operand(trimmed(text.substr(equals + 1)), outputs[0]);
       return;
@@ -75,7 +60,7 @@ class Parser {
       node["op"] = op.substr(3);
       node["domain"] = "com.microsoft";
     }
-    for (const std::string& item : items(text.substr(open + 1, close - open - 1))) {
+    for (const std::string& item : list_items(text.substr(open + 1, close - open - 1))) {
       node["inputs"].push_back(operand(item, strf("t{}", serial_++)));
     }
     std::string rest = trimmed(text.substr(close + 1));
@@ -129,6 +114,10 @@ class Parser {
       low = std::stod(range.substr(1));
       high = std::stod(range.substr(colon + 1));
     }
+    if (!is_float(dtype)) {  // A range that was written for another dtype.
+      low = std::ceil(is_signed(dtype) ? low : std::max(low, 0.0));
+      high = std::max(low, std::floor(high));
+    }
     for (std::int64_t i = 0; i < tensor.size(); ++i) {
       double value =
           std::uniform_real_distribution<double>(low, is_float(dtype) ? high : high + 1)(random_);
@@ -152,6 +141,20 @@ class Parser {
 };
 
 }  // namespace
+
+std::vector<std::string> list_items(std::string_view text) {
+  std::vector<std::string> parts(trimmed(text).empty() ? 0 : 1);
+  bool inside = false;
+  for (const char c : trimmed(text)) {
+    inside = c == '[' || (inside && c != ']');
+    if (c == ',' && !inside) {
+      parts.emplace_back();
+    } else if (c != ' ') {
+      parts.back() += c;
+    }
+  }
+  return parts;
+}
 
 Sketch::Sketch(const std::string& text) { json = Parser(inputs).parse(text); }
 

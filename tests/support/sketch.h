@@ -21,6 +21,9 @@
 
 namespace opscope::testing {
 
+/// Splits at the commas that are outside brackets.
+std::vector<std::string> list_items(std::string_view text);
+
 struct Sketch {
   explicit Sketch(const std::string& text);
 

@@ -184,7 +184,8 @@ void define_microsoft_attention_ops(OpDefs& ops) {
       packed, [](Composite& c) {
         const Part y =
             scaled_integer_matmul(c, {c.in(0), c.in(3), c.in(6)}, {c.in(1), c.in(4), c.in(7)});
-        return packed_attention(c, c("Add", {y, c.in(2)}), c.in(5), c.in(8), {});
+        const Part bias = c.in(2);
+        return packed_attention(c, c("Add", {c.cast(y, bias.dtype), bias}), c.in(5), c.in(8), {});
       });
   add("MultiHeadAttention",
       "query:T key?:T value?:T bias?:T key_padding_mask?:index attention_bias?:T past_key?:T "

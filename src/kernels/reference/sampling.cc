@@ -16,6 +16,7 @@ using Taps = std::vector<ResizeAxis::Tap>;
 /// An integer takes the nearest value that it has.
 void set_sample(const Elements& y, int64_t index, double value) {
   if (!is_float(y.dtype)) value = std::nearbyint(value);
+  if (is_unsigned(y.dtype)) value = std::max(value, 0.0);
   if (only(y.dtype) & kQuantized)
     value = std::clamp(value, integer_range(y.dtype).first, integer_range(y.dtype).second);
   y.set(index, value);
