@@ -8,11 +8,13 @@ option(OPSCOPE_BUILD_PYTHON "Build the Python module, as pip does" OFF)
 option(OPSCOPE_WITH_ONEDNN "Use oneDNN if it is found" ON)
 option(OPSCOPE_WITH_CUDA "Build the CUDA back end if CUDA 13 and cuDNN are found" ON)
 option(OPSCOPE_WITH_GRPC "Build the server and its client if gRPC is found" ON)
+option(OPSCOPE_JOIN_SOURCES "Compile the sources of a folder together, which is quicker" ON)
 option(OPSCOPE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/CompileOptions.cmake)
+include(cmake/Units.cmake)
 
 add_subdirectory(src)
 add_subdirectory(tools)

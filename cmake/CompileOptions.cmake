@@ -14,6 +14,8 @@ function(opscope_configure target)
     -ffp-contract=off
     -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+    # GCC takes a source file inside a unit for a header.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
     # Clang warns about libstdc++ 12's own use of get_temporary_buffer.
     $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
     $<$<BOOL:${OPSCOPE_WARNINGS_AS_ERRORS}>:-Werror>

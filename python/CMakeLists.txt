@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 unset(nanobind_DIR CACHE)  # pip builds in a new environment each time.
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cc)
+opscope_units(sources bindings/*.cc)
 nanobind_add_module(opscope_python NB_SUPPRESS_WARNINGS ${sources})
 opscope_configure(opscope_python)
 target_link_libraries(opscope_python PRIVATE opscope opscope_internal)

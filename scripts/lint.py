@@ -1,4 +1,4 @@
-"""Runs every linter. clang-tidy skips a file that has passed with the same content and headers."""
+"""Runs every linter. clang-tidy skips a unit that has passed with the same content and headers."""
 
 from __future__ import annotations
 
@@ -63,8 +63,8 @@ def fingerprint(path: Path, settings: str) -> str:
         fresh = set(includes(pending.pop())) - seen
         seen |= fresh
         pending += fresh
-    contents = [settings.replace(str(ROOT), ""), *(each.read_text() for each in sorted(seen))]
-    return hashlib.sha256("\0".join(contents).encode()).hexdigest()
+    contents = [settings, *(each.read_text() for each in sorted(seen))]
+    return hashlib.sha256("\0".join(contents).replace(str(ROOT), "").encode()).hexdigest()
 
 
 def clang_tidy(program: str, files: list[Path]) -> bool:
@@ -89,7 +89,8 @@ def clang_tidy(program: str, files: list[Path]) -> bool:
         return done.returncode == 0
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    ours = {str(path) for path in files if path.suffix == ".cc"}
+    units = BUILD.glob("**/units/*.cc")
+    ours = {str(path) for path in (*files, *units) if path.suffix == ".cc"}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return all(list(pool.map(check, (each for each in entries if each["file"] in ours))))
 

@@ -1,9 +1,14 @@
-file(GLOB sources CONFIGURE_DEPENDS
-  runtime/*.cc graph/*.cc graph/ops/*.cc formats/*.cc formats/tvm/*.cc
-  kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/cpu/simd/*.cc kernels/tvm/*.cc
-  executor/*.cc executor/fusions/*.cc debug/*.cc debug/*/*.cc remote/*.cc)
+opscope_units(parsers formats/*.cc formats/tvm/*.cc)
+opscope_units(sources
+  runtime/*.cc graph/*.cc graph/ops/*.cc
+  kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/tvm/*.cc
+  executor/*.cc executor/fusions/*.cc
+  debug/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/reports/*.cc debug/tvm/*.cc
+  debug/vectors/*.cc remote/*.cc)
+# Each of these includes itself, once for each instruction set.
+file(GLOB simd_sources CONFIGURE_DEPENDS kernels/cpu/simd/*.cc)
 
-add_library(opscope SHARED ${sources})
+add_library(opscope SHARED ${simd_sources} ${parsers} ${sources})
 add_library(opscope::opscope ALIAS opscope)
 opscope_configure(opscope)
 if(NOT SKBUILD)  # A wheel cannot hold links.
@@ -13,11 +18,9 @@ endif()
 target_include_directories(opscope PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(opscope SYSTEM PRIVATE
   ${OPSCOPE_DLPACK_INCLUDE} ${OPSCOPE_PROTOZERO_INCLUDE})
-set_source_files_properties(runtime/log.cc PROPERTIES
-  COMPILE_DEFINITIONS OPSCOPE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(opscope PRIVATE OPSCOPE_VERSION="${PROJECT_VERSION}")
 
 if(OPSCOPE_BUILD_FUZZER)  # The values that parsers compare guide it; in kernels they only cost.
-  file(GLOB_RECURSE parsers formats/*.cc)
   set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize-coverage=trace-cmp)
 endif()
 
@@ -43,12 +46,11 @@ target_link_libraries(opscope PRIVATE $<BUILD_INTERFACE:opscope_internal>
   PkgConfig::OPSCOPE_XXHASH ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(OPSCOPE_HAS_ONEDNN)
-  file(GLOB onednn_sources CONFIGURE_DEPENDS kernels/cpu/onednn/*.cc)
+  opscope_units(onednn_sources kernels/cpu/onednn/*.cc)
   target_sources(opscope PRIVATE ${onednn_sources})
   target_include_directories(opscope SYSTEM PRIVATE ${OPSCOPE_DNNL_INCLUDE})
   target_link_libraries(opscope PRIVATE ${OPSCOPE_DNNL_LIBRARY})
-  set_source_files_properties(kernels/cpu/cpu_kernels.cc PROPERTIES
-    COMPILE_DEFINITIONS OPSCOPE_HAS_ONEDNN)
+  target_compile_definitions(opscope PRIVATE OPSCOPE_HAS_ONEDNN)
 endif()
 
 # A module, loaded with the first of TVM's libraries or archives.

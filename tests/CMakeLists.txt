@@ -1,12 +1,12 @@
 find_package(GTest REQUIRED CONFIG)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+opscope_units(support_sources support/*.cc)
 add_library(opscope_test_support STATIC ${support_sources})
 opscope_configure(opscope_test_support)
 target_include_directories(opscope_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opscope_test_support PUBLIC opscope_gpu_planning)
-set_source_files_properties(support/cases.cc PROPERTIES
-  COMPILE_DEFINITIONS OPSCOPE_CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases")
+target_compile_definitions(opscope_test_support PRIVATE
+  OPSCOPE_CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases")
 
 add_executable(opscope-export-cases export_cases.cc)
 opscope_configure(opscope-export-cases)
@@ -26,24 +26,23 @@ endforeach()
 target_compile_definitions(tvm_test_c PRIVATE PLAIN_NAMES)
 target_compile_definitions(tvm_test_system PRIVATE PLAIN_NAMES SYSTEM_LIB)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
+opscope_units(test_sources *_test.cc)
 add_executable(opscope-tests ${test_sources})
 opscope_configure(opscope-tests)
 target_compile_options(opscope-tests PRIVATE -O0)  # Optimising assertions only costs build time.
 target_link_libraries(opscope-tests PRIVATE
   opscope_test_support GTest::gmock GTest::gtest_main PkgConfig::OPSCOPE_HWY)
 
-set_source_files_properties(op_table_test.cc PROPERTIES
-  COMPILE_DEFINITIONS OPSCOPE_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
-set_source_files_properties(ops_test.cc PROPERTIES
-  COMPILE_DEFINITIONS OPSCOPE_HAS_ONEDNN=$<IF:$<BOOL:${OPSCOPE_HAS_ONEDNN}>,true,false>)
+target_compile_definitions(opscope-tests PRIVATE
+  OPSCOPE_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md"
+  OPSCOPE_HAS_ONEDNN=$<IF:$<BOOL:${OPSCOPE_HAS_ONEDNN}>,true,false>)
 add_dependencies(opscope-tests tvm_test_llvm)
 
 include(GoogleTest)
 gtest_discover_tests(opscope-tests DISCOVERY_MODE PRE_TEST)
 
 # Every build compiles the fuzz targets, so that they keep up with the code.
-file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
+opscope_units(fuzz_sources fuzz/*.cc)
 add_library(opscope_fuzz_targets OBJECT ${fuzz_sources})
 opscope_configure(opscope_fuzz_targets)
 target_link_libraries(opscope_fuzz_targets PUBLIC opscope opscope_internal)

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+opscope_units(sources *.cc)
 add_executable(opscope_command ${sources})
 opscope_configure(opscope_command)
 set_target_properties(opscope_command PROPERTIES OUTPUT_NAME opscope)

@@ -10,7 +10,7 @@
 namespace opscope {
 namespace {
 
-struct Parts {
+struct TvmParts {
   Bytes graph;
   std::shared_ptr<const TvmLibrary> library{};
   std::optional<TensorMap> weights{};
@@ -23,7 +23,7 @@ void expect_allowed(const LoadOptions& options) {
       "(allow_native) to permit that");
 }
 
-void take_embedded(Parts& parts) {
+void take_embedded(TvmParts& parts) {
   const TvmBlob& blob = parts.library->blob();
   if (blob.graph.empty())
     throw invalid(
@@ -34,7 +34,7 @@ void take_embedded(Parts& parts) {
 
 /// A tvmc package, a Model Library Format archive, or the objects of a library with its graph.
 /// Without leave to load a package's library, its graph can still be inspected.
-void read_archive(const Bytes& content, const LoadOptions& options, Parts& parts) {
+void read_archive(const Bytes& content, const LoadOptions& options, TvmParts& parts) {
   const std::map<std::string, Bytes> members = unpack(content);
   const auto find = [&](std::initializer_list<std::string_view> endings) {
     return std::find_if(members.begin(), members.end(), [&](const auto& member) {
@@ -100,7 +100,7 @@ std::vector<std::string> weight_files(const std::filesystem::path& model) {
 
 GraphFile read_model(const Bytes& content, const std::filesystem::path& path,
                      const LoadOptions& options) {
-  Parts parts{content};
+  TvmParts parts{content};
   if (!options.lib.empty()) {
     const Bytes library = map_file(options.lib);
     parts.library =

@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "the file formats assu
 
 constexpr std::size_t kMagicAndVersion = 8;
 
-std::string type_code(DType dtype) {
+std::string npy_type_code(DType dtype) {
   const char kind = is_float(dtype) ? 'f' : is_signed(dtype) ? 'i' : is_unsigned(dtype) ? 'u' : 'b';
   return strf("{}{}", kind, size_of(dtype));
 }
@@ -29,11 +29,11 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return header.substr(at);
 }
 
-DType parse_type_code(std::string_view descr) {
+DType parse_npy_type_code(std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   for (int i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<DType>(i);
-    if (dtype != DType::kBFloat16 && type_code(dtype) == code) return dtype;
+    if (dtype != DType::kBFloat16 && npy_type_code(dtype) == code) return dtype;
   }
   throw unsupported("expected an array of bool, integers or floats, found dtype '{}'{}", descr,
                     code.starts_with('O') ? " (pickled objects)" : "");
@@ -105,7 +105,7 @@ Tensor read_npy(const Bytes& content) {
   if (descr.starts_with('[')) throw unsupported("expected a plain array, found a structured one");
   descr = descr.substr(0, descr.find_first_of("'\""));
   Tensor tensor = tensor_in(content.part(elements),
-                            {parse_type_code(descr), parse_shape(value_of(header, "shape"))});
+                            {parse_npy_type_code(descr), parse_shape(value_of(header, "shape"))});
   if (descr.starts_with('>')) tensor = swap_bytes(tensor);
   const std::string_view fortran = value_of(header, "fortran_order");
   if (fortran.starts_with("True")) return from_fortran_order(tensor);
@@ -120,7 +120,7 @@ NpyParts npy_parts(const Tensor& tensor) {
   for (const int64_t size : tensor.shape()) shape += strf("{}, ", size);
   std::string dict =
       strf("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-           size_of(elements.dtype()) == 1 ? '|' : '<', type_code(elements.dtype()), shape);
+           size_of(elements.dtype()) == 1 ? '|' : '<', npy_type_code(elements.dtype()), shape);
   constexpr int64_t kStart = kMagicAndVersion + 2;
   dict.resize(round_up(kStart + std::ssize(dict) + 1, 64) - kStart, ' ');
   dict.back() = '\n';

@@ -16,7 +16,7 @@ void add_text(Properties& properties, const char* key, ProtoReader& in) {
   if (std::string text = in.text(); !text.empty()) properties.emplace_back(key, std::move(text));
 }
 
-std::string domain_of(ProtoReader& in) {
+std::string onnx_domain(ProtoReader& in) {
   std::string domain = in.text();
   return domain == "ai.onnx" ? "" : domain;
 }
@@ -26,7 +26,7 @@ void add_opset(Opsets& opsets, std::string_view bytes) {
   int64_t version = 0;
   for (ProtoReader in(bytes); in.next();) {
     switch (in.field()) {
-      case 1: domain = domain_of(in); break;
+      case 1: domain = onnx_domain(in); break;
       case 2: version = in.integer(); break;
       default: in.skip();
     }
@@ -56,9 +56,10 @@ ValueInfo read_value_info(std::string_view bytes) {
   return info;
 }
 
-class Reader {
+class OnnxReader {
  public:
-  Reader(const Bytes& content, const ReadOptions& options) : content_(content), tensors_(options) {}
+  OnnxReader(const Bytes& content, const ReadOptions& options)
+      : content_(content), tensors_(options) {}
 
   GraphFile model() {
     GraphFile file;
@@ -153,7 +154,7 @@ class Reader {
         case 4: result.op = in.text(); break;
         case 5: attributes.push_back(in.bytes()); break;
         case 6: add_text(properties, "doc_string", in); break;
-        case 7: result.domain = domain_of(in); break;
+        case 7: result.domain = onnx_domain(in); break;
         case 8: overload = in.text(); break;
         case 9: properties.push_back(in.key_and_value()); break;
         default: in.skip();
@@ -249,7 +250,7 @@ class Reader {
         case 7: result.nodes.push_back(node(in.bytes(), result.nodes.size())); break;
         case 8: add_text(properties, "doc_string", in); break;
         case 9: add_opset(result.opsets, in.bytes()); break;
-        case 10: result.domain = domain_of(in); break;
+        case 10: result.domain = onnx_domain(in); break;
         case 11:
           if (std::string reason = add_attribute(result.defaults, in.bytes()); !reason.empty())
             unreadable = std::move(reason);
@@ -275,7 +276,7 @@ class Reader {
 
 GraphFile read_onnx(const Bytes& content, const ReadOptions& options) {
   return read_protobuf("an ONNX model or graph JSON",
-                       [&] { return Reader(content, options).model(); });
+                       [&] { return OnnxReader(content, options).model(); });
 }
 
 }  // namespace opscope

@@ -71,7 +71,7 @@ std::string kind_of(const Op& op, const Attributes::Entry& attribute) {
   throw unsupported("attribute '{}' cannot be written as ONNX", attribute.first);
 }
 
-class Writer {
+class OnnxWriter {
  public:
   /// `outputs` takes the place of what the graph declares about those, if it is given.
   void graph(Out& out, const ResolvedGraph& resolved, const std::vector<TensorInfo>& outputs,
@@ -181,7 +181,7 @@ class Writer {
 void write_onnx(const ResolvedGraph& graph, const std::vector<TensorInfo>& outputs,
                 const std::filesystem::path& path) {
   OutputFile file(path);
-  Writer writer;
+  OnnxWriter writer;
   std::string body;
   Out model(body);
   {

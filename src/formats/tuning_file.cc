@@ -10,7 +10,7 @@ namespace opscope {
 namespace {
 
 constexpr const char* kFormat = "opscope-tuning";
-constexpr int kVersion = 1;
+constexpr int kTuningVersion = 1;
 
 }  // namespace
 
@@ -21,8 +21,8 @@ TuningFile read_tuning(const std::filesystem::path& path) {
     const JsonField root(json);
     if (root.at("format").text() != kFormat)
       throw root.at("format").expected(strf("\"{}\"", kFormat));
-    if (root.at("version").integer() != kVersion)
-      throw root.at("version").expected(strf("{}", kVersion));
+    if (root.at("version").integer() != kTuningVersion)
+      throw root.at("version").expected(strf("{}", kTuningVersion));
     root.expect_keys({"format", "version", "choices"});
     TuningFile choices;
     for (const JsonField& choice : root.at("choices").elements()) {
@@ -42,8 +42,9 @@ void write_tuning(const std::filesystem::path& path, const TuningFile& choices) 
                     {"step", std::get<2>(key)},
                     {"kernel", kernel}});
   }
-  write_file(path, format_json(
-                       {{"format", kFormat}, {"version", kVersion}, {"choices", std::move(list)}}));
+  write_file(path,
+             format_json(
+                 {{"format", kFormat}, {"version", kTuningVersion}, {"choices", std::move(list)}}));
 }
 
 }  // namespace opscope

@@ -10,14 +10,14 @@ namespace opscope {
 namespace {
 
 template <class T>
-T read(const void* data, std::int64_t index) {
+T read_as(const void* data, std::int64_t index) {
   T value;
   std::memcpy(&value, static_cast<const char*>(data) + index * std::int64_t{sizeof(T)}, sizeof(T));
   return value;
 }
 
 template <class T>
-void write(void* data, std::int64_t index, T value) {
+void write_as(void* data, std::int64_t index, T value) {
   std::memcpy(static_cast<char*>(data) + index * std::int64_t{sizeof(T)}, &value, sizeof(T));
 }
 
@@ -81,19 +81,19 @@ std::uint16_t to_bfloat16(double value) { return to_16_bits(value, 7); }
 template <class T>
 T load_element(DType dtype, const void* data, std::int64_t i) {
   switch (dtype) {
-    case DType::kBool: return read<std::uint8_t>(data, i) != 0;
-    case DType::kInt8: return convert<T>(read<std::int8_t>(data, i));
-    case DType::kInt16: return convert<T>(read<std::int16_t>(data, i));
-    case DType::kInt32: return convert<T>(read<std::int32_t>(data, i));
-    case DType::kInt64: return convert<T>(read<std::int64_t>(data, i));
-    case DType::kUInt8: return convert<T>(read<std::uint8_t>(data, i));
-    case DType::kUInt16: return convert<T>(read<std::uint16_t>(data, i));
-    case DType::kUInt32: return convert<T>(read<std::uint32_t>(data, i));
-    case DType::kUInt64: return convert<T>(read<std::uint64_t>(data, i));
-    case DType::kFloat16: return convert<T>(float16_to_float(read<std::uint16_t>(data, i)));
-    case DType::kBFloat16: return convert<T>(bfloat16_to_float(read<std::uint16_t>(data, i)));
-    case DType::kFloat32: return convert<T>(read<float>(data, i));
-    case DType::kFloat64: return convert<T>(read<double>(data, i));
+    case DType::kBool: return read_as<std::uint8_t>(data, i) != 0;
+    case DType::kInt8: return convert<T>(read_as<std::int8_t>(data, i));
+    case DType::kInt16: return convert<T>(read_as<std::int16_t>(data, i));
+    case DType::kInt32: return convert<T>(read_as<std::int32_t>(data, i));
+    case DType::kInt64: return convert<T>(read_as<std::int64_t>(data, i));
+    case DType::kUInt8: return convert<T>(read_as<std::uint8_t>(data, i));
+    case DType::kUInt16: return convert<T>(read_as<std::uint16_t>(data, i));
+    case DType::kUInt32: return convert<T>(read_as<std::uint32_t>(data, i));
+    case DType::kUInt64: return convert<T>(read_as<std::uint64_t>(data, i));
+    case DType::kFloat16: return convert<T>(float16_to_float(read_as<std::uint16_t>(data, i)));
+    case DType::kBFloat16: return convert<T>(bfloat16_to_float(read_as<std::uint16_t>(data, i)));
+    case DType::kFloat32: return convert<T>(read_as<float>(data, i));
+    case DType::kFloat64: return convert<T>(read_as<double>(data, i));
   }
   return 0;
 }
@@ -101,19 +101,19 @@ T load_element(DType dtype, const void* data, std::int64_t i) {
 template <class T>
 void store_element(DType dtype, void* data, std::int64_t i, T value) {
   switch (dtype) {
-    case DType::kBool: return write<std::uint8_t>(data, i, value != 0);
+    case DType::kBool: return write_as<std::uint8_t>(data, i, value != 0);
     case DType::kInt8:
-    case DType::kUInt8: return write(data, i, convert<std::uint8_t>(value));
+    case DType::kUInt8: return write_as(data, i, convert<std::uint8_t>(value));
     case DType::kInt16:
-    case DType::kUInt16: return write(data, i, convert<std::uint16_t>(value));
+    case DType::kUInt16: return write_as(data, i, convert<std::uint16_t>(value));
     case DType::kInt32:
-    case DType::kUInt32: return write(data, i, convert<std::uint32_t>(value));
-    case DType::kInt64: return write(data, i, convert<std::int64_t>(value));
-    case DType::kUInt64: return write(data, i, convert<std::uint64_t>(value));
-    case DType::kFloat16: return write(data, i, to_float16(convert<double>(value)));
-    case DType::kBFloat16: return write(data, i, to_bfloat16(convert<double>(value)));
-    case DType::kFloat32: return write(data, i, convert<float>(value));
-    case DType::kFloat64: return write(data, i, convert<double>(value));
+    case DType::kUInt32: return write_as(data, i, convert<std::uint32_t>(value));
+    case DType::kInt64: return write_as(data, i, convert<std::int64_t>(value));
+    case DType::kUInt64: return write_as(data, i, convert<std::uint64_t>(value));
+    case DType::kFloat16: return write_as(data, i, to_float16(convert<double>(value)));
+    case DType::kBFloat16: return write_as(data, i, to_bfloat16(convert<double>(value)));
+    case DType::kFloat32: return write_as(data, i, convert<float>(value));
+    case DType::kFloat64: return write_as(data, i, convert<double>(value));
   }
 }
 
@@ -132,7 +132,7 @@ void convert_elements(DType from, const void* source, DType to, void* destinatio
   }
   const auto each = [&]<class From, class To>(From, To, const auto& function) {
     for (std::int64_t i = 0; i < count; ++i)
-      write<To>(destination, i, function(read<From>(source, i)));
+      write_as<To>(destination, i, function(read_as<From>(source, i)));
   };
   if (from == DType::kFloat16 && to == DType::kFloat32)
     return each(std::uint16_t{}, float{}, float16_to_float);

@@ -49,8 +49,11 @@ def read_files(case):
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Some cases overflow on purpose.
     NODE = load_model_tests(kind="node")
-SIMPLE = map(read_files, load_model_tests(kind="simple"))
-CASES = {case.name: case for case in (*NODE, *SIMPLE) if is_plain(case)}
+STORED = load_model_tests(kind="simple")
+if old := os.environ.get("OPSCOPE_OLD_ONNX"):  # `./dev conformance` sets it.
+    for suite in ("pytorch-converted", "pytorch-operator"):
+        STORED += load_model_tests(f"{old}/onnx/backend/test/data", suite)
+CASES = {case.name: case for case in (*NODE, *map(read_files, STORED)) if is_plain(case)}
 LINES = (HERE / "remaining.txt").read_text().splitlines()
 REMAINING = dict(line.split(maxsplit=1) for line in LINES if line and not line.startswith("#"))
 # These write out Log(ReduceSum(Exp(x))), and expect digits that the sum's own dtype cannot hold.
@@ -118,6 +121,7 @@ def test_case(name, folder):
 
 def test_counts():
     assert sum(case.kind == "node" for case in CASES.values()) >= 1987
+    assert sum(case.kind.startswith("pytorch") for case in CASES.values()) == (117 if old else 0)
     assert set(REMAINING) <= set(CASES)
     excused = ("ImageDecoder", "NumPy's random generator")
     assert sum(not any(word in why for word in excused) for why in REMAINING.values()) <= 10

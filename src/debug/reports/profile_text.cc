@@ -157,7 +157,7 @@ std::string interval_cell(const Change& change) {
 
 }  // namespace
 
-std::string Profile::to_table(const TableOptions& options) const {
+std::string Profile::to_table(const TableOptions& layout) const {
   const bool groups = !grouped_by.empty();
   std::vector<TimedRow> rows;
   rows.reserve(steps.size());
@@ -171,11 +171,11 @@ std::string Profile::to_table(const TableOptions& options) const {
   const std::string noise = std::isfinite(run.noise) ? strf(", ±{:.1f}%", 100 * run.noise) : "";
   return strf("{}; medians of {}{}\n\n", heading(*this, steps.size(), groups ? "group" : "step"),
               count_of(run.runs, "run"), noise) +
-         slowest_first(rows, options, groups ? grouped_by : "step",
+         slowest_first(rows, layout, groups ? grouped_by : "step",
                        {{groups ? "calls" : "", true}, {"of ceiling", true, 0, 2}}) +
-         most_to_win(*this, options.width) + totals(*this, options.width) +
-         footnotes(*this, options.width) + metric_table(*this, options) +
-         device_kernel_table(steps, options);
+         most_to_win(*this, layout.width) + totals(*this, layout.width) +
+         footnotes(*this, layout.width) + metric_table(*this, layout) +
+         device_kernel_table(steps, layout);
 }
 
 std::string Profile::to_csv() const {

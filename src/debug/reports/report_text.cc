@@ -9,7 +9,7 @@
 
 namespace opscope {
 
-std::string BenchReport::to_table(const TableOptions& /*options*/) const {
+std::string BenchReport::to_table(const TableOptions& /*layout*/) const {
   const Statistics all = Statistics::of(samples_us);
   return strf(
       "{} on {}, {}\n\nMedian     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
@@ -26,7 +26,7 @@ std::string BenchReport::to_csv() const {
   return table.to_csv();
 }
 
-std::string PlanReport::to_table(const TableOptions& options) const {
+std::string PlanReport::to_table(const TableOptions& layout) const {
   Table table({{"step", false, 34},
                {"op", false, 16},
                {"output", false, 0, 2},
@@ -38,11 +38,11 @@ std::string PlanReport::to_table(const TableOptions& options) const {
     for (const std::string& reason : step.declined) ++refusals[reason];
   }
   std::string text = strf("{}\n\n{}\n", heading(*this, steps.size()),
-                          table.to_text(options.width, options.max_rows));
+                          table.to_text(layout.width, layout.max_rows));
   for (const auto& [reason, count] : refusals) {
-    text += wrapped(strf("Declined for {}: {}", count_of(count, "step"), reason), options.width);
+    text += wrapped(strf("Declined for {}: {}", count_of(count, "step"), reason), layout.width);
   }
-  return text + footnotes(*this, options.width);
+  return text + footnotes(*this, layout.width);
 }
 
 std::string PlanReport::to_csv() const {
@@ -51,7 +51,7 @@ std::string PlanReport::to_csv() const {
   return table.to_csv();
 }
 
-std::string TimingReport::to_table(const TableOptions& options) const {
+std::string TimingReport::to_table(const TableOptions& layout) const {
   std::vector<TimedRow> rows;
   for (const StepTiming& step : steps) {
     const auto [least, most] = std::minmax_element(step.samples_us.begin(), step.samples_us.end());
@@ -60,8 +60,8 @@ std::string TimingReport::to_table(const TableOptions& options) const {
                     step.note});
   }
   return strf("{}; medians of the repeats\n\n{}Sum of steps: {}\n{}", heading(*this, steps.size()),
-              slowest_first(rows, options), format_time(total_us(rows)),
-              footnotes(*this, options.width));
+              slowest_first(rows, layout), format_time(total_us(rows)),
+              footnotes(*this, layout.width));
 }
 
 std::string TimingReport::to_csv() const {

@@ -42,7 +42,7 @@ Shapes image_shape(const OpContext& op, int64_t channels) {
   return {{op.shape(0)[0], sizes[0], sizes[1], channels}};
 }
 
-Shapes conv_shapes(const OpContext& op) {
+Shapes fixed_conv_shapes(const OpContext& op) {
   for (const int input : {0, 1}) op.expect_rank(input, 4, 4);
   const int64_t channels = op.shape(0)[3];
   const int64_t filters = op.shape(1)[0];
@@ -76,7 +76,7 @@ Shapes fully_connected_shapes(const OpContext& op) {
   return {{op.shape(0)[0], filters}};
 }
 
-Shapes pool_shapes(const OpContext& op) {
+Shapes fixed_pool_shapes(const OpContext& op) {
   op.expect_rank(0, 4, 4);
   check_offsets(op);
   expect_count(op, "kernel_shape", 2);
@@ -145,13 +145,13 @@ void define_fixed_point_ops(OpDefs& ops) {
       return 2 * element_count(outputs[0]) * product(op.shape(1), 1, end);
     };
   };
-  add("quantized_conv", operands, sums + window + "dilations?:ints", conv_shapes).flops =
+  add("quantized_conv", operands, sums + window + "dilations?:ints", fixed_conv_shapes).flops =
       flops_over(4);
   add("quantized_depthwise_conv", operands, sums + window + "dilations?:ints", depthwise_shapes)
       .flops = flops_over(3);
   add("quantized_fully_connected", operands, sums, fully_connected_shapes).flops = flops_over(2);
   for (const char* name : {"quantized_average_pool", "quantized_max_pool"})
-    add(name, "x:T -> y:T", clamp + window + "kernel_shape:ints", pool_shapes);
+    add(name, "x:T -> y:T", clamp + window + "kernel_shape:ints", fixed_pool_shapes);
   const std::string pair = rescale + "input_offsets?:ints multiplier:int shift:int ";
   add("quantized_add", "a:T b:T -> y:T",
       pair + "input_multipliers:ints input_shifts:ints left_shift:int", pair_shapes);

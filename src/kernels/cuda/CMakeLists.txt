@@ -1,5 +1,5 @@
 # Planning for a GPU needs no CUDA, so the tests can run it on a simulated one.
-file(GLOB planning_sources CONFIGURE_DEPENDS *.cc)
+opscope_units(planning_sources *.cc)
 add_library(opscope_gpu_planning STATIC EXCLUDE_FROM_ALL ${planning_sources})
 opscope_configure(opscope_gpu_planning)
 target_link_libraries(opscope_gpu_planning PUBLIC opscope opscope_internal)
@@ -9,8 +9,8 @@ if(NOT OPSCOPE_HAS_CUDA)
 endif()
 
 # A module, loaded on first use, so that the library starts quickly and works without a driver.
-file(GLOB nvidia_sources CONFIGURE_DEPENDS nvidia/*.cc nvidia/*.cu)
-add_library(opscope_cuda MODULE ${nvidia_sources})
+opscope_units(nvidia_sources nvidia/*.cc)
+add_library(opscope_cuda MODULE nvidia/launch.cu ${nvidia_sources})
 opscope_configure(opscope_cuda)
 target_include_directories(opscope_cuda SYSTEM PRIVATE ${OPSCOPE_CUDNN_INCLUDE} ${OPSCOPE_CUPTI_INCLUDE})
 target_link_libraries(opscope_cuda PRIVATE

@@ -70,7 +70,7 @@ void for_each_output(const ReferenceCall& call, const Visit& visit) {
   }
 }
 
-void run_conv(const ReferenceCall& call) {
+void run_fixed_conv(const ReferenceCall& call) {
   const Product p(call);
   const Shape& shape = call.op.shape(1);
   const int64_t depth = shape[3];
@@ -110,7 +110,7 @@ void run_fully_connected(const ReferenceCall& call) {
   }
 }
 
-void run_pool(const ReferenceCall& call, bool averages) {
+void run_fixed_pool(const ReferenceCall& call, bool averages) {
   const Ints x = call.in(0).all<int64_t>();
   const FixedPointOutput output(call.op);
   for_each_output(call, [&](int64_t index, int64_t channel, const std::vector<Tap>& taps) {
@@ -148,7 +148,7 @@ void run_pair(const ReferenceCall& call, bool adds) {
     call.out().set(i, output(scale.times(adds ? a[i] + b[i] : a[i] * b[i], output.rounds_once)));
 }
 
-void run_softmax(const ReferenceCall& call) {
+void run_fixed_softmax(const ReferenceCall& call) {
   Ints values = call.in(0).all<int64_t>();
   const Multiplier scale = stated_multiplier(call);
   const bool rounds_once = FixedPointOutput(call.op).rounds_once;
@@ -169,16 +169,18 @@ void run_softmax(const ReferenceCall& call) {
 }  // namespace
 
 void add_fixed_point_references(ReferenceKernels& kernels) {
-  kernels["opscope.quantized_conv"] = run_conv;
+  kernels["opscope.quantized_conv"] = run_fixed_conv;
   kernels["opscope.quantized_depthwise_conv"] = run_depthwise;
   kernels["opscope.quantized_fully_connected"] = run_fully_connected;
   kernels["opscope.quantized_average_pool"] = [](const ReferenceCall& call) {
-    run_pool(call, true);
+    run_fixed_pool(call, true);
   };
-  kernels["opscope.quantized_max_pool"] = [](const ReferenceCall& call) { run_pool(call, false); };
+  kernels["opscope.quantized_max_pool"] = [](const ReferenceCall& call) {
+    run_fixed_pool(call, false);
+  };
   kernels["opscope.quantized_add"] = [](const ReferenceCall& call) { run_pair(call, true); };
   kernels["opscope.quantized_mul"] = [](const ReferenceCall& call) { run_pair(call, false); };
-  kernels["opscope.quantized_softmax"] = run_softmax;
+  kernels["opscope.quantized_softmax"] = run_fixed_softmax;
 }
 
 }  // namespace opscope

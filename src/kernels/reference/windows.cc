@@ -8,7 +8,7 @@ namespace opscope {
 namespace {
 
 /// What the window covers at one output position.
-struct Taps {
+struct WindowTaps {
   struct Tap {
     int64_t kernel;  ///< Flat within the kernel.
     int64_t input;   ///< Flat within one channel of the input.
@@ -24,7 +24,7 @@ void for_each_window(const Window& w, const Visit& visit) {
   Ints kernel(w.rank());
   const int64_t kernel_size = element_count(w.kernel);
   for (int64_t o = 0, count = element_count(w.output); o < count; ++o, advance(output, w.output)) {
-    Taps taps;
+    WindowTaps taps;
     for (int64_t k = 0; k < kernel_size; ++k, advance(kernel, w.kernel)) {
       int64_t input = 0;
       bool inside = true;
@@ -54,11 +54,11 @@ void run_conv(const ReferenceCall& call) {
   const int64_t output_size = element_count(window.output);
   const int64_t kernel_size = element_count(window.kernel);
   std::vector<double> patch;  // What one group's filters see, with zeros for the padding.
-  for_each_window(window, [&](int64_t position, const Taps& taps) {
+  for_each_window(window, [&](int64_t position, const WindowTaps& taps) {
     patch.assign(depth * kernel_size, 0);
     for (int64_t part = 0; part < call.op.shape(0)[0] * groups; ++part) {
       for (int64_t c = 0; c < depth; ++c) {
-        for (const Taps::Tap& tap : taps.inside) {
+        for (const WindowTaps::Tap& tap : taps.inside) {
           patch[c * kernel_size + tap.kernel] = x[(part * depth + c) * input_size + tap.input];
         }
       }
@@ -78,9 +78,9 @@ template <class Sum, class Term>
 void spread(const ReferenceCall& call, const Window& window, std::vector<Sum> sums,
             const Term& term) {
   const int64_t size = element_count(window.input);
-  for_each_window(window, [&](int64_t position, const Taps& taps) {
+  for_each_window(window, [&](int64_t position, const WindowTaps& taps) {
     for (int64_t plane = 0; plane < std::ssize(sums) / size; ++plane) {
-      for (const Taps::Tap& tap : taps.inside)
+      for (const WindowTaps::Tap& tap : taps.inside)
         sums[plane * size + tap.input] += term(plane, position, tap.kernel);
     }
   });
@@ -134,10 +134,10 @@ void run_lp_pool(const ReferenceCall& call) {
   const Window window = pool_window(call.op);
   const Elements x = call.in(0);
   const auto p = static_cast<double>(call.attrs().integer("p", 2));
-  for_each_window(window, [&](int64_t position, const Taps& taps) {
+  for_each_window(window, [&](int64_t position, const WindowTaps& taps) {
     for (int64_t plane = 0; plane < x.shape[0] * x.shape[1]; ++plane) {
       double sum = 0;
-      for (const Taps::Tap& tap : taps.inside)
+      for (const WindowTaps::Tap& tap : taps.inside)
         sum += std::pow(std::abs(x.get(plane * element_count(window.input) + tap.input)), p);
       call.out().set(plane * element_count(window.output) + position, std::pow(sum, 1 / p));
     }
@@ -159,12 +159,12 @@ void run_pool(const ReferenceCall& call) {
   const int64_t output_size = element_count(window.output);
   const bool averages = call.op.op == "AveragePool";
   const bool counts_padding = call.attrs().flag("count_include_pad");
-  for_each_window(window, [&](int64_t position, const Taps& taps) {
+  for_each_window(window, [&](int64_t position, const WindowTaps& taps) {
     for (int64_t plane = 0; plane < x.shape[0] * x.shape[1]; ++plane) {
       double sum = 0;
       double largest = -INFINITY;
       int64_t where = -1;
-      for (const Taps::Tap& tap : taps.inside) {
+      for (const WindowTaps::Tap& tap : taps.inside) {
         const double value = x.get(plane * input_size + tap.input);
         sum += value;
         if (where >= 0 && !(value > largest) && !std::isnan(value)) continue;

@@ -7,7 +7,7 @@ namespace opscope {
 namespace {
 
 /// The driver reads as many bytes from each as its parameter has.
-union Parameter {
+union LaunchParameter {
   void* pointer;
   std::int64_t int64;
   std::int32_t int32;
@@ -15,9 +15,9 @@ union Parameter {
   float float32;
 };
 
-Parameter pack(const TvmType& type, const NamedCall& call, std::size_t index) {
+LaunchParameter pack(const TvmType& type, const NamedCall& call, std::size_t index) {
   constexpr int kHandle = 3;
-  Parameter value{};
+  LaunchParameter value{};
   const bool whole = type.code <= 1;
   if (type.code == kHandle) {
     value.pointer = call.pointer(index);
@@ -45,7 +45,7 @@ void launch_tvm_kernel(const TvmKernel& kernel, const NamedCall& call, Device& d
       throw invalid("expected {} and {}, found {} arguments", count_of(count, "parameter"),
                     count_of(kernel.launch_tags.size(), "extent"), call.slots.size());
     }
-    std::vector<Parameter> values(count);
+    std::vector<LaunchParameter> values(count);
     ForeignLaunch launch{kernel.code, kernel.name};
     for (std::size_t i = 0; i < count; ++i) {
       values[i] = pack(kernel.parameters[i], call, i);

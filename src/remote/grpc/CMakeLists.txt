@@ -6,7 +6,7 @@ add_custom_command(OUTPUT ${generated} service.pb.h service.grpc.pb.h
   DEPENDS service.proto)
 add_custom_target(opscope_wire DEPENDS service.pb.h)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+opscope_units(sources *.cc)
 add_library(opscope_remote MODULE ${sources} ${generated})
 opscope_configure(opscope_remote)
 add_dependencies(opscope_remote opscope_wire)
