@@ -110,8 +110,8 @@ void Setup::will_read(const std::string& path) const {
   try {
     if (fs::is_directory(path)) open_newest(path);
     if (fs::is_regular_file(path)) weight_files(path);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): it is no model, or loading will say why.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // It is no model, or loading it will say why.
   }
   expect_not_input(save_inputs);
 }

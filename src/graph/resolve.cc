@@ -204,7 +204,7 @@ class Resolver {
       graph_.values[node.outputs[i]].dtype = dtypes[i];
       graph_.values[node.outputs[i]].kind = kinds[i];
     }
-    node.op = &op_for_kinds(*node.op, types.input_kinds);
+    node.op = op_for_kinds(node.op, types.input_kinds);
     list_shape_tables(node);
   }
 

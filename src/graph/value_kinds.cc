@@ -83,15 +83,15 @@ ValueKind body_input_kind(const Op& op, const ValueKinds& inputs, const Graph& b
   return {inputs[index].sequence, inputs[index].optional || body.inputs[index].kind.optional};
 }
 
-const Op& op_for_kinds(const Op& op, const ValueKinds& inputs) {
-  if (!is_called(op, "Identity") || !inputs[0].sequence) return op;
+const Op* op_for_kinds(const Op* op, const ValueKinds& inputs) {
+  if (!is_called(*op, "Identity") || !inputs[0].sequence) return op;
   static const Op both_tensors = [&] {
     Op identity = *find_op("opscope", std::string(kFunctionResults));
-    identity.name = op.name;
-    identity.domain = op.domain;
+    identity.name = op->name;
+    identity.domain = op->domain;
     return identity;
   }();
-  return both_tensors;
+  return &both_tensors;
 }
 
 }  // namespace opscope

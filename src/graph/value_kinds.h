@@ -22,6 +22,6 @@ ValueKind body_input_kind(const Op& op, const ValueKinds& inputs, const Graph& b
                           std::size_t index);
 
 /// The op that runs in the place of `op` for inputs of these kinds.
-const Op& op_for_kinds(const Op& op, const ValueKinds& inputs);
+const Op* op_for_kinds(const Op* op, const ValueKinds& inputs);
 
 }  // namespace opscope

@@ -41,7 +41,7 @@ Parts embed_layer_norm(Composite& c, bool quantized) {
   if (c.op.has(1) != c.op.has(4))
     throw invalid("expected both segment_ids and segment_embedding, or neither");
   const auto values = [&](int input, const Part& rows) {
-    const Part stored = rows ? c("Gather", {c.in(input), rows}) : c.in(input);
+    Part stored = rows ? c("Gather", {c.in(input), rows}) : c.in(input);
     if (!quantized) return stored;
     if (!c.op.has(input + 6)) throw invalid("expected segment_embedding_scale, found none");
     c.op.expect_one_element(input + 6);
