@@ -41,6 +41,7 @@ struct Setup {
   std::vector<std::string> dims;
   std::optional<std::uint64_t> seed;
   std::string save_inputs;
+  bool only_plans = false;  ///< Generated inputs need no more than their shapes.
   mutable std::optional<std::uint64_t> seed_used;  ///< Once an input has been generated.
 
   std::string server;  ///< Empty to run here.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "command.h"
+#include "executor/input_tools.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
@@ -13,18 +14,28 @@
 namespace opscope::command {
 namespace {
 
-std::vector<std::string> input_names(const std::vector<TensorInfo>& inputs) {
-  std::vector<std::string> names;
-  names.reserve(inputs.size());
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
-  return names;
-}
+/// A model's inputs, by name.
+class DeclaredInputs {
+ public:
+  explicit DeclaredInputs(const std::vector<TensorInfo>& inputs) {
+    for (const TensorInfo& input : inputs) {
+      names_.push_back(input.name);
+      by_name_.emplace(input.name, &input);
+    }
+  }
 
-const TensorInfo* find_named(const std::vector<TensorInfo>& list, const std::string& name) {
-  const auto found =
-      std::find_if(list.begin(), list.end(), [&](const auto& each) { return each.name == name; });
-  return found == list.end() ? nullptr : &*found;
-}
+  const std::vector<std::string>& names() const { return names_; }
+  bool is_sequence(const std::string& name) const { return by_name_.contains(shapes_name(name)); }
+
+  const TensorInfo* find(const std::string& name) const {
+    const auto found = by_name_.find(name);
+    return found == by_name_.end() ? nullptr : found->second;
+  }
+
+ private:
+  std::vector<std::string> names_;
+  std::map<std::string, const TensorInfo*> by_name_;
+};
 
 std::int64_t parse_size(std::string_view text) {
   std::int64_t size = 0;
@@ -87,10 +98,6 @@ Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   return result;
 }
 
-bool is_sequence(const std::vector<TensorInfo>& inputs, const std::string& name) {
-  return find_named(inputs, shapes_name(name)) != nullptr;
-}
-
 /// A file's tensors as NAME.0, NAME.1 and so on, with "arr_9" before "arr_10".
 TensorMap as_sequence(const std::string& name, const TensorMap& tensors) {
   if (tensors.contains(name) && tensors.contains(shapes_name(name)))  // As --save-inputs has it.
@@ -107,20 +114,20 @@ TensorMap as_sequence(const std::string& name, const TensorMap& tensors) {
 /// Gathers the tensors NAME.0, NAME.1 and so on of each input that is a sequence.
 class SequenceInputs {
  public:
-  explicit SequenceInputs(const std::vector<TensorInfo>& inputs) : inputs_(inputs) {}
+  explicit SequenceInputs(const DeclaredInputs& inputs) : inputs_(inputs) {}
 
   /// So far an empty one.
   void expect(const std::string& name) {
-    if (is_sequence(inputs_, name)) members_[name];
+    if (inputs_.is_sequence(name)) members_[name];
   }
 
   /// False if the tensor is no member of a sequence.
   bool take(const std::string& name, const Tensor& tensor) {
     const std::size_t dot = name.rfind('.');
     const std::string sequence = name.substr(0, dot);
-    if (dot == std::string::npos || find_named(inputs_, name) || !is_sequence(inputs_, sequence))
+    if (dot == std::string::npos || inputs_.find(name) || !inputs_.is_sequence(sequence))
       return false;
-    const TensorInfo declared{name, find_named(inputs_, sequence)->dtype};
+    const TensorInfo declared{name, inputs_.find(sequence)->dtype};
     const Tensor member = converted(tensor, declared);
     check_fits(declared, member.type(), "input");
     if (members_[sequence].emplace(parse_size(name.substr(dot + 1)), member).second) return true;
@@ -137,7 +144,7 @@ class SequenceInputs {
           throw invalid("expected input '{}.{}' before '{}.{}'", name, list.size(), name, index);
         list.push_back(member);
       }
-      const Sequence sequence = Sequence::of(find_named(inputs_, name)->dtype, list);
+      const Sequence sequence = Sequence::of(inputs_.find(name)->dtype, list);
       tensors[name] = sequence.elements();
       tensors[shapes_name(name)] = sequence.shapes();
     }
@@ -145,23 +152,22 @@ class SequenceInputs {
   }
 
  private:
-  const std::vector<TensorInfo>& inputs_;
+  const DeclaredInputs& inputs_;
   std::map<std::string, std::map<std::int64_t, Tensor>> members_;
 };
 
 /// The tensors that one -i gives, under the names that they are for.
-TensorMap read_named(const std::vector<TensorInfo>& inputs, const std::string& option,
-                     std::string& path) {
+TensorMap read_named(const DeclaredInputs& inputs, const std::string& option, std::string& path) {
   const std::size_t equals = option.find('=');
   const bool named = equals != std::string::npos && !std::filesystem::exists(option);
   path = named ? option.substr(equals + 1) : option;
-  TensorMap tensors = load_tensors(path, input_names(inputs));
-  if (tensors.empty() && inputs.empty()) return {};
-  if (tensors.empty() && !(named && is_sequence(inputs, option.substr(0, equals))))
+  TensorMap tensors = load_tensors(path, inputs.names());
+  if (tensors.empty() && inputs.names().empty()) return {};
+  if (tensors.empty() && !(named && inputs.is_sequence(option.substr(0, equals))))
     throw invalid("{}: expected tensors, found none", path);
   if (named) {
     const std::string name = option.substr(0, equals);
-    if (is_sequence(inputs, name)) return as_sequence(name, tensors);
+    if (inputs.is_sequence(name)) return as_sequence(name, tensors);
     if (tensors.size() == 1 || tensors.contains(name)) {
       return {{name, tensors.size() == 1 ? tensors.begin()->second : tensors[name]}};
     }
@@ -169,28 +175,29 @@ TensorMap read_named(const std::vector<TensorInfo>& inputs, const std::string& o
                   quoted_list(keys_of(tensors)));
   }
   const std::string& first = tensors.begin()->first;
-  if (tensors.size() > 1 || (!first.empty() && first != "arr_0") || find_named(inputs, first))
+  if (tensors.size() > 1 || (!first.empty() && first != "arr_0") || inputs.find(first))
     return tensors;
-  if (inputs.size() == 1) return {{inputs[0].name, tensors.begin()->second}};
+  if (inputs.names().size() == 1) return {{inputs.names()[0], tensors.begin()->second}};
   throw invalid("{}: its tensor has no name; expected -i NAME={} with one of {}", path, path,
-                quoted_list(input_names(inputs)));
+                quoted_list(inputs.names()));
 }
 
 template <class Executor, class Generate>
 void set_inputs(const Setup& setup, Executor& executor, const Generate& generate) {
   const GenerateOptions options = generate_options(setup);
+  const DeclaredInputs declared(executor.inputs());
   TensorMap values;
   const auto give = [&](const std::string& name, const Tensor& given) {
-    const TensorInfo* input = find_named(executor.inputs(), name);
+    const TensorInfo* input = declared.find(name);
     const Tensor tensor = input ? converted(given, *input) : given;
     executor.set_input(name, tensor);
     if (input && !values.emplace(name, tensor).second)
       throw invalid("input '{}' is given twice; expected it once", name);
   };
-  SequenceInputs sequences(executor.inputs());
+  SequenceInputs sequences(declared);
   for (const std::string& option : setup.inputs) {
     std::string path;
-    const TensorMap tensors = read_named(executor.inputs(), option, path);
+    const TensorMap tensors = read_named(declared, option, path);
     if (tensors.empty()) sequences.expect(option.substr(0, option.find('=')));
     for (const auto& entry : tensors) {
       within(path, [&] {
@@ -202,7 +209,12 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   const TensorMap generated = within(setup.model, [&] { return generate(values, options); });
   std::vector<std::string> described;
   for (const auto& [name, tensor] : generated) {
-    executor.set_input(name, tensor);
+    if constexpr (kIsLocal<Executor>) {
+      setup.only_plans ? executor.set_input_zero_copy(name, tensor)
+                       : executor.set_input(name, tensor);
+    } else {
+      executor.set_input(name, tensor);
+    }
     values[name] = tensor;
     described.push_back(strf("'{}' {}", name, tensor.type()));
   }
@@ -219,7 +231,7 @@ DebugExecutor Setup::prepare(const Model& loaded) const {
     throw invalid("--token-file, --tls-ca and --job-deadline are for a server; expected --remote");
   DebugExecutor prepared(loaded, executor);
   set_inputs(*this, prepared, [&](const TensorMap& given, const GenerateOptions& options) {
-    return generate_inputs(loaded, given, options);
+    return (only_plans ? inputs_for_planning : generate_inputs)(loaded, given, options);
   });
   return prepared;
 }

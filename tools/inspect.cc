@@ -198,6 +198,7 @@ int inspect(CommandLine& line) {
   line.parse();
   if (!plan)
     warn_of_ignored(line, "inspect without --plan", {"--params", "--lib", "--allow-native"});
+  setup.only_plans = setup.save_inputs.empty() && setup.executor.device == "cpu";
   output.write_report(plan ? with_plan(setup) : Description{read_outline(setup)});
   return 0;
 }

@@ -41,11 +41,10 @@ void Stepper::Contents::write(const Plan& plan, const Step& step) {
 }
 
 void Stepper::note_changed(const std::vector<ValueId>& ids) {
-  for (const ValueId id : ids) {
-    if (ids.size() > 1 || std::find(changed_.begin(), changed_.end(), id) == changed_.end()) {
-      changed_.push_back(id);
-    }
-  }
+  changed_.insert(changed_.end(), ids.begin(), ids.end());
+  if (changed_.size() <= 2 * runner().graph().values.size()) return;
+  std::sort(changed_.begin(), changed_.end());
+  changed_.erase(std::unique(changed_.begin(), changed_.end()), changed_.end());
 }
 
 void Stepper::note_run(bool done) {

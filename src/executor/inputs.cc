@@ -1,9 +1,11 @@
 #include "opscope/inputs.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "executor/bound_stage.h"
+#include "executor/input_tools.h"
 #include "executor/model_impl.h"
 #include "graph/dim_formula.h"
 #include "graph/dims.h"
@@ -15,12 +17,7 @@ namespace opscope {
 namespace {
 
 const TensorInfo& input_named(const Model& model, const std::string& name) {
-  std::vector<std::string> names;
-  for (const TensorInfo& input : model.inputs()) {
-    if (input.name == name) return input;
-    names.push_back(input.name);
-  }
-  throw invalid("expected one of the model's inputs ({}), found '{}'", quoted_list(names), name);
+  return model.inputs()[input_index(model, name)];
 }
 
 void add_once(std::vector<std::string>& list, const std::string& text) {
@@ -42,15 +39,16 @@ DimBindings bind_dims(const Model& model, const std::map<std::string, Shape>& sh
   DimBindings bindings;
   for (const auto& [name, shape] : shapes) bindings.bind(input_named(model, name), shape);
   std::vector<std::string> symbols;
+  std::set<std::string> listed;
   std::set<std::string> still_needed;
   for (const TensorInfo& input : model.inputs()) {
     for (const std::string& symbol : symbols_of(input)) {
-      add_once(symbols, symbol);
+      if (listed.insert(symbol).second) symbols.push_back(symbol);
       if (!shapes.contains(input.name)) still_needed.insert(symbol);
     }
   }
   for (const auto& [symbol, size] : dims) {
-    if (std::count(symbols.begin(), symbols.end(), symbol) == 0) {
+    if (!listed.contains(symbol)) {
       throw invalid("expected one of the model's dimensions ({}), found '{}'", quoted_list(symbols),
                     symbol);
     }
@@ -215,10 +213,15 @@ Tensor generate(const TensorInfo& input, const Shape& shape, std::optional<int64
   return tensor;
 }
 
-}  // namespace
+/// The system maps a large block's pages only once they are touched.
+Tensor untouched_zeros(DType dtype, const Shape& shape) {
+  const auto bytes = static_cast<std::size_t>(byte_count({dtype, shape}));
+  const std::shared_ptr<void> block(std::calloc(std::max<std::size_t>(bytes, 1), 1), std::free);
+  return block ? Tensor::borrow(dtype, shape, block.get(), block) : Tensor(dtype, shape);
+}
 
-TensorMap generate_inputs(const Model& model, const TensorMap& given,
-                          const GenerateOptions& options) {
+TensorMap missing_inputs(const Model& model, const TensorMap& given, const GenerateOptions& options,
+                         bool with_values) {
   return guarded([&] {
     std::map<std::string, Shape> shapes = given_shapes(model, given, options);
     const std::set<std::string> left_out = leave_out_optionals(model, shapes);
@@ -247,12 +250,30 @@ TensorMap generate_inputs(const Model& model, const TensorMap& given,
             input.name, input.name);
       }
       const auto bound = bounds.find(id);
-      made[input.name] = generate(
-          input, shapes.at(input.name),
-          bound == bounds.end() ? std::nullopt : std::optional(bound->second), options.seed);
+      const Shape& shape = shapes.at(input.name);
+      made[input.name] =
+          with_values
+              ? generate(input, shape,
+                         bound == bounds.end() ? std::nullopt : std::optional(bound->second),
+                         options.seed)
+              : untouched_zeros(input.dtype, shape);
     }
     return made;
   });
+}
+
+}  // namespace
+
+TensorMap generate_inputs(const Model& model, const TensorMap& given,
+                          const GenerateOptions& options) {
+  return missing_inputs(model, given, options, true);
+}
+
+TensorMap inputs_for_planning(const Model& model, const TensorMap& given,
+                              const GenerateOptions& options) {
+  const Program& program = *model.impl().program;
+  return missing_inputs(model, given, options,
+                        program.stages.size() > 1 || !program.subprograms.empty());
 }
 
 }  // namespace opscope

@@ -70,9 +70,13 @@ std::optional<Outline> outline_of_refused(const std::filesystem::path& path,
   const auto is_slip = [&](const UnsupportedNode& node) {
     return node.looks_misspelt && is_text(content.view);
   };
-  if (!std::string_view(error.what()).starts_with(place) ||
+  const std::string_view message = error.what();
+  const bool is_unknown_choice = !is_text(content.view) &&
+                                 message.find("): attribute '") != std::string_view::npos &&
+                                 message.find("': expected one of ") != std::string_view::npos;
+  if (!message.starts_with(place) ||
       (outline.unsupported.empty()
-           ? error.code() != ErrorCode::kUnsupported
+           ? error.code() != ErrorCode::kUnsupported && !is_unknown_choice
            : std::all_of(outline.unsupported.begin(), outline.unsupported.end(), is_slip)))
     return std::nullopt;
   outline.refusal = error.what() + place.size();

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "executor/emulation.h"
+#include "executor/input_tools.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
 #include "runtime/log.h"
@@ -54,6 +55,18 @@ int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
                 which.name);
 }
 
+int input_index(const Model& model, const NameOrIndex& which) {
+  const ResolvedGraph& graph = model.impl().graph();
+  const auto value = which.index ? graph.by_name.end() : graph.by_name.find(which.name);
+  if (value != graph.by_name.end() && !graph.inputs.empty()) {
+    const int index = value->second - graph.inputs[0];  // Inputs are numbered in a row.
+    if (index >= 0 && index < std::ssize(model.inputs()) &&
+        model.inputs()[index].name == which.name)
+      return index;
+  }
+  return position_in(model.inputs(), which, "input");
+}
+
 GraphExecutor::Impl::Impl(const Model& model, const ExecutorOptions& options, KernelChoices choices)
     : model_(emulated(model.impl().exact ? *model.impl().exact : model, options.emulate)),
       target_(graph(), options, std::move(choices)),
@@ -94,7 +107,7 @@ void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& valu
                   [&](const auto& each) { return each.name == which.name; })) {
     return load_params({{which.name, value}}, true);
   }
-  const int index = position_in(model_.inputs(), which, "input");
+  const int index = input_index(model_, which);
   const bool is_absent = graph().values[graph().inputs[index]].kind.optional && value.defined() &&
                          value.type() == TensorType{model_.inputs()[index].dtype, absent_shape()};
   if (!is_absent) check_given(model_.inputs()[index], value, "input", !copy);
@@ -108,16 +121,15 @@ Tensor GraphExecutor::Impl::as_computed(const Tensor& value) const {
 
 void GraphExecutor::Impl::take_inputs(
     const Impl& other, const std::function<std::string(const std::string&)>& rename) {
+  std::map<std::string, int> positions;
+  for (int i = 0; i < std::ssize(inputs_); ++i) positions.emplace(model_.inputs()[i].name, i);
   for (std::size_t from = 0; from < other.inputs_.size(); ++from) {
-    const Input& source = other.inputs_[from];
-    const std::string name = rename(other.model_.inputs()[from].name);
-    for (int to = 0; to < std::ssize(inputs_); ++to) {
-      const TensorInfo& info = model_.inputs()[to];
-      if (info.name != name || inputs_[to].value.defined() || !source.value.defined()) continue;
-      const bool converts = info.dtype != source.value.dtype() &&
-                            is_float(info.dtype) == is_float(source.value.dtype());
-      set_input(to, converts ? source.value.cast(info.dtype) : source.value, true);
-    }
+    const Tensor& value = other.inputs_[from].value;
+    const auto to = positions.find(rename(other.model_.inputs()[from].name));
+    if (to == positions.end() || inputs_[to->second].value.defined() || !value.defined()) continue;
+    const DType dtype = model_.inputs()[to->second].dtype;
+    const bool converts = dtype != value.dtype() && is_float(dtype) == is_float(value.dtype());
+    set_input(to->second, converts ? value.cast(dtype) : value, true);
   }
 }
 
@@ -155,7 +167,7 @@ void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy)
 }
 
 Tensor GraphExecutor::Impl::input(const NameOrIndex& which) const {
-  const int index = position_in(model_.inputs(), which, "input");
+  const int index = input_index(model_, which);
   if (!inputs_[index].value.defined())
     throw invalid("input '{}' is not set", model_.inputs()[index].name);
   return inputs_[index].value.clone();

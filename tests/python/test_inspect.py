@@ -105,3 +105,19 @@ def test_sparse_tensors_are_made_dense(opscope, indices):
         assert "index 6 is out of range" in opscope.error("run", "m.onnx")
     else:
         assert ours(opscope, {})["y"].tolist() == [[0, 14, 0], [0, 0, 18]]
+
+
+def test_an_unknown_attribute_value_is_marked(opscope):
+    nodes = 'p = Constant<value_ints=[1, 1]>() [pad] y = Pad<mode="odd">(x, p)'
+    write_model(opscope, f"g (float[2] x) => (float[4] y) {{ {nodes} }}")
+    [found] = opscope.json("inspect", "m.onnx")["unsupported"]
+    assert found["node"] == "pad"
+    assert "found 'odd'" in found["reason"]
+    assert "found 'odd'" in opscope.error("run", "m.onnx")
+
+
+def test_a_plan_is_the_same_without_the_inputs_values(opscope):
+    write_model(opscope, "g (uint8[8,16] a, int8[16,4] b) => (int32[8,4] y) { y = MatMulInteger(a, b) }")
+    plan = opscope.json("inspect", "m.onnx", "--plan")
+    assert plan == opscope.json("inspect", "m.onnx", "--plan", "--save-inputs", "in.npz")
+    assert np.load(opscope.folder / "in.npz")["a"].any()

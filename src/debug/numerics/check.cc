@@ -112,6 +112,22 @@ class Inputs {
   std::vector<Strides> strides_;
 };
 
+/// By value.
+struct Uses {
+  std::vector<std::vector<NodeId>> readers;
+  std::vector<bool> is_output;
+
+  explicit Uses(const ResolvedGraph& graph)
+      : readers(graph.values.size()), is_output(graph.values.size()) {
+    for (const NodeId node : graph.order) {
+      for (const ValueId id : graph.nodes[node].inputs) {
+        if (id != kNone) readers[id].push_back(node);
+      }
+    }
+    for (const ValueId id : graph.outputs) is_output[id] = true;
+  }
+};
+
 class Checker {
  public:
   Checker(DebugSession& session, const CheckOptions& options)
@@ -332,24 +348,35 @@ class Checker {
     return known->second;
   }
 
-  bool has_guard(const ResolvedGraph& graph, ValueId id) const {
+  bool has_guard(const ResolvedGraph& graph, ValueId id) {
+    const Uses& uses = uses_.try_emplace(&graph, graph).first->second;
     std::set<ValueId> carriers{id};
+    std::vector<ValueId> pending{id};
+    std::vector<const ResolvedNode*> comparisons;
     bool tested = false;
-    for (const NodeId each : graph.order) {
-      const ResolvedNode& node = graph.nodes[each];
-      const auto reads = std::count_if(node.inputs.begin(), node.inputs.end(),
-                                       [&](ValueId v) { return carriers.contains(v); });
-      if (reads == 0 || node.op->value) continue;
-      if (node.op->view) {
-        carriers.insert(node.outputs.begin(), node.outputs.end());
-      } else if (node.op->name == "IsNaN" || (node.op->name == "Equal" && reads == 2)) {
-        tested = true;
-      } else if (node.op->name != "Where" || with_nans_.contains({&graph, node.outputs[0]})) {
-        return false;
+    while (!pending.empty()) {
+      const ValueId carrier = pending.back();
+      pending.pop_back();
+      if (uses.is_output[carrier]) return false;
+      for (const NodeId reader : uses.readers[carrier]) {
+        const ResolvedNode& node = graph.nodes[reader];
+        if (node.op->value) continue;
+        if (node.op->view) {
+          for (const ValueId output : node.outputs) {
+            if (carriers.insert(output).second) pending.push_back(output);
+          }
+        } else if (node.op->name == "IsNaN" || node.op->name == "Equal") {
+          tested = true;
+          if (node.op->name == "Equal") comparisons.push_back(&node);
+        } else if (node.op->name != "Where" || with_nans_.contains({&graph, node.outputs[0]})) {
+          return false;
+        }
       }
     }
-    return tested && std::none_of(graph.outputs.begin(), graph.outputs.end(),
-                                  [&](ValueId v) { return carriers.contains(v); });
+    // Equal is a test only if both sides are the tensor.
+    return tested && std::all_of(comparisons.begin(), comparisons.end(), [&](const auto* node) {
+             return carriers.contains(node->inputs[0]) && carriers.contains(node->inputs[1]);
+           });
   }
 
   DebugSession& session_;
@@ -358,6 +385,7 @@ class Checker {
   std::map<std::pair<const ResolvedGraph*, ValueId>, TensorStats> given_;
   std::set<std::pair<const ResolvedGraph*, ValueId>> with_nans_;
   std::map<std::pair<const ResolvedGraph*, ValueId>, bool> guarded_;
+  std::map<const ResolvedGraph*, Uses> uses_;
   std::map<NodeId, Checked> around_bodies_;  // By If or Loop: what it is given, or has made so far.
   Trails trails_;
   std::vector<Candidate> candidates_;  // One for each trail.

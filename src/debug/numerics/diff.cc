@@ -13,6 +13,7 @@
 #include "debug/numerics/tensor_error.h"
 #include "debug/numerics/tolerances.h"
 #include "formats/tensor_folder.h"
+#include "runtime/tensor_stats.h"
 
 namespace opscope {
 namespace {
@@ -32,6 +33,9 @@ struct StandIn {
   /// The reference lacks that result, so this is not what it had, and no error can be measured.
   bool is_blind = false;
 
+  /// Its shape may rightly differ too, as NonZero's does after a random op.
+  bool any_shape = false;
+
   void join(const StandIn& other) {
     is_ours &= other.is_ours;
     size = std::max(size, other.size);
@@ -42,8 +46,17 @@ struct StandIn {
     }
     if (excuse.empty() || (other.is_blind && !is_blind)) excuse = other.excuse;
     is_blind |= other.is_blind;
+    any_shape |= other.any_shape;
   }
 };
+
+bool adds_up(const std::string& op) {
+  return op.ends_with("MatMul") || op.ends_with("Gemm") || op.ends_with("Conv") ||
+         op == "ConvTranspose" || op == "Einsum" || op == "ReduceSum" || op == "ReduceProd" ||
+         op == "CumSum";
+}
+
+bool has_nans(const Tensor& tensor) { return TensorStats::of(tensor).nans > 0; }
 
 class Differ {
  public:
@@ -130,6 +143,7 @@ class Differ {
         if (const StandIn* input = live_.find(root, id)) all.join({.excuse = input->excuse});
       }
     }
+    all.any_shape = !all.excuse.empty();
     if (seen.node().op->value) return all;
     for (const ValueId id : seen.node().inputs) {
       if (const StandIn* input = live_.find(seen.graph(), id)) {
@@ -138,7 +152,30 @@ class Differ {
         all.size = std::max(all.size, input_sizes_.at(id));
       }
     }
+    all.any_shape |= !all.excuse.empty() && shape_follows_an_excuse(seen);
     return all;
+  }
+
+  bool shape_follows_an_excuse(const Seen& seen) const {
+    const ResolvedNode& node = seen.node();
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const StandIn* input = live_.find(seen.graph(), node.inputs[i]);
+      if (node.op->decides_shape(i) && input && !input->excuse.empty()) return true;
+    }
+    return !node.op->shapes;
+  }
+
+  /// Whether the node does arithmetic on ordinary values, so that a huge result is no mask.
+  bool cannot_make_masks(const Seen& seen) const {
+    const ResolvedNode& node = seen.node();
+    if (!(node.op->elementwise || adds_up(node.op->name))) return false;
+    return std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
+      if (id == kNone) return true;
+      const Known input = value_of(seen, id, &StandIn::ours);
+      if (!input.defined()) return false;
+      const TensorStats stats = TensorStats::of(input.value());
+      return stats.infs == 0 && !(std::max(-stats.min, stats.max) >= -kMaskedInHalf);
+    });
   }
 
   Known value_of(const Seen& seen, ValueId id, Known StandIn::* which) const {
@@ -224,6 +261,7 @@ class Differ {
     if (!why.empty()) {
       next.excuse = seen.node().name;
       next.is_blind = true;
+      next.any_shape |= is_ignored(seen);
       open_notes_.emplace(next.excuse, why);
     }
     if (!pair.name.empty()) report_.unmatched.push_back(name_with_trips(seen.name(), seen.trips));
@@ -269,7 +307,7 @@ class Differ {
                      : strf("it inherits from '{}', which may differ", next.excuse);
     }
     diverged_ |= row.verdict != "ok" && row.verdict != "excused";
-    next.is_blind = !same_shape && !next.excuse.empty();
+    next.is_blind = next.any_shape = !same_shape && !next.excuse.empty();
     next.unchecked.clear();
     next.sqnr_db = outcome.is_weight ? INFINITY : sqnr_or_worst(row.error);
     if (!same_shape || outcome.is_weight) return {};
@@ -306,7 +344,7 @@ class Differ {
     row.note = strf("its shape is {}, and the reference's {}", ours.shape(), theirs.shape());
     row.verdict = diverged_ ? "inherited" : "differs";
     if (!diverged_ && !inputs.unchecked.empty()) blame_the_gap(row, inputs);
-    return {};
+    return {.is_own = !inputs.any_shape};
   }
 
   /// A Constant node is a weight, and the reader of a weight answers for its rounding. So one that
@@ -335,14 +373,19 @@ class Differ {
     const auto rerun = [&](Known StandIn::* which) {
       return range.clamp(decoded(run_again(seen, which), pair));
     };
+    bool half = is_half();
     const auto measure = [&](const Tensor& a, const Tensor& b) {
-      return measure_error(a, b, tolerance.atol, is_half());
+      return measure_error(a, b, tolerance.atol, half);
     };
     const bool after_gap = !inputs.unchecked.empty();
     row.rtol =
         after_gap && !pairing_.across_quantization() ? tolerance.wide_rtol : tolerance.own_rtol;
 
-    const Measured whole = measure(ours, theirs);
+    Measured whole = measure(ours, theirs);
+    if (half && whole.other_limits && cannot_make_masks(seen)) {  // An overflow to -Inf.
+      half = false;
+      whole = measure(ours, theirs);
+    }
     row.error = whole.error;
     Outcome outcome{.is_close = whole.needed_rtol <= tolerance.own_rtol,
                     .other_limits = whole.other_limits};
@@ -394,6 +437,12 @@ class Differ {
       Ruling ruling = rule_on(result, ours, theirs);
       outcome.is_open = ruling.allowed;
       row.note = std::move(ruling.note);
+    }
+    // Other random numbers or other ties do not turn a sound tensor into NaNs.
+    if (inputs.is_blind && open_notes_.contains(inputs.excuse) && options_.ignore.empty() &&
+        has_nans(ours) != has_nans(theirs)) {
+      outcome.is_own = true;
+      row.note = "only one side has NaNs";
     }
     if (after_gap && !is_the_step) {  // What was measured is the whole gap's error.
       row.own.reset();

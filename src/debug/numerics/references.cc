@@ -33,7 +33,12 @@ class RunningReference final : public Reference {
     return source.empty() ? text : strf("{} on {}", source, text);
   }
 
-  std::vector<std::string> names() const override { return names_; }
+  std::vector<std::string> names() const override {
+    std::vector<std::string> all = names_;
+    std::erase_if(all, [&](const std::string& name) { return was_skipped(name); });
+    return all;
+  }
+
   void expect(const std::vector<std::string>& names) override {
     expected_ = {names.begin(), names.end()};
   }
@@ -61,7 +66,15 @@ class RunningReference final : public Reference {
   DType precision() const override { return precision_of(session_.target().options()); }
 
  private:
+  /// Whether it is in a branch that was not taken, or in a loop of no trips.
+  bool was_skipped(const std::string& name) const {
+    const auto [first, last] = outer_nodes_.equal_range(name);
+    const auto is_over = [&](const auto& entry) { return finished_.contains(entry.second); };
+    return !made_.contains(name) && std::all_of(first, last, is_over);
+  }
+
   void keep(const Seen& seen) {
+    made_.insert(seen.name());
     if (!seen.runner.parent() && !seen.node().subgraphs.empty()) finished_.insert(seen.outer);
     if (expected_.contains(seen.name())) waiting_.emplace(Key{seen.name(), seen.trips}, seen.known);
   }
@@ -71,6 +84,7 @@ class RunningReference final : public Reference {
   std::vector<std::string> names_;
   std::multimap<std::string, NodeId> outer_nodes_;
   std::set<NodeId> finished_;  // The Ifs and Loops that have given all that they will.
+  std::unordered_set<std::string> made_;
   std::unordered_set<std::string> expected_;
   std::multimap<Key, Known> waiting_;
 };

@@ -127,6 +127,16 @@ Tensor Trails::without_other_trails(const Seen& seen, const Inputs& input, int t
   return recompute(seen.runner, {seen.node_id()}, cleaned).at(seen.id);
 }
 
+bool Trails::sizes_depend_on_marks(const Seen& seen) const {
+  const ResolvedNode& node = seen.node();
+  if (!node.subgraphs.empty()) return element_count(seen.known.shape()) == 0;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.op->decides_shape(i) && marks_of(seen, node.inputs[i]).defined()) return true;
+  }
+  const std::string& op = node.op->name;
+  return op == "NonZero" || op == "NonMaxSuppression" || op == "Unique" || op == "Compress";
+}
+
 Tensor Trails::through_any(const Seen& seen, const Inputs& input) {
   const ResolvedNode& node = seen.node();
   const Tensor value = seen.known.value();
@@ -171,6 +181,10 @@ Tensor Trails::through_any(const Seen& seen, const Inputs& input) {
     for (int64_t& mark : marks) mark = merged(mark, together);
   }
   if (node.has_side_effects && together != 0) settle(together, Fate::kHidden);
+  // Marks cannot show what a size depends on: NaN scores leave a detector with no boxes to mark.
+  if (!seen.is_unused() && sizes_depend_on_marks(seen)) {
+    for (const auto& first : firsts) settle(first.second, Fate::kHidden);
+  }
   return result;
 }
 

@@ -44,6 +44,7 @@ class Trails {
   Tensor marks_of(const Seen& seen, ValueId id) const;
   Tensor through_elementwise(const Seen& seen);
   Tensor through_move(const Seen& seen, const Inputs& input) const;
+  bool sizes_depend_on_marks(const Seen& seen) const;
   Tensor through_any(const Seen& seen, const Inputs& input);
   Tensor without_other_trails(const Seen& seen, const Inputs& input, int trail) const;
 
