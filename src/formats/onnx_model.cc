@@ -21,6 +21,11 @@ std::string onnx_domain(ProtoReader& in) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
+std::string_view bytes_in(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.raw_data()),
+          static_cast<std::size_t>(tensor.byte_size())};
+}
+
 void add_opset(Opsets& opsets, std::string_view bytes) {
   std::string domain;
   int64_t version = 0;
@@ -124,8 +129,12 @@ class OnnxReader {
   void add_initializer(Graph& into, std::string_view bytes, bool sparse) {
     if (std::optional<Declaration> foreign = foreign_tensor(bytes, sparse))
       return into.foreign_weights.push_back(std::move(*foreign));
-    const auto [entry, added] = into.constants.insert(tensor(bytes, sparse));
-    if (!added) throw invalid("initializer '{}' is given twice; expected it once", entry->first);
+    const auto [name, value] = tensor(bytes, sparse);
+    const auto [entry, added] = into.constants.emplace(name, value);
+    // Some converters write a shared weight once for each of its users.
+    if (!added &&
+        (value.type() != entry->second.type() || bytes_in(value) != bytes_in(entry->second)))
+      throw invalid("initializer '{}' is given twice, with different values; expected one", name);
   }
 
   void add_input(Graph& into, const ValueInfo& info) const {
@@ -216,6 +225,7 @@ class OnnxReader {
         default: in.skip();
       }
     }
+    if (name.starts_with("__")) return "";  // A tool's own note, which ONNX's checker passes over.
     if (foreign)
       return strf("attribute '{}' has the type {}, which is not supported", name,
                   foreign->foreign_type);

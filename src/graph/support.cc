@@ -6,6 +6,7 @@
 #include "graph/functions.h"
 #include "graph/old_opsets.h"
 #include "graph/ops/control_flow.h"
+#include "graph/ops/random.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -131,8 +132,10 @@ GraphPtr expanded_graph(const std::shared_ptr<const GraphFile>& file) {
 const Op* op_of(const Node& node, const Opsets& opsets) {
   if (node.definition) return node.definition.get();
   const Op* op = find_op(node.domain, node.op);
-  const bool is_scan = op && op->domain.empty() && op->name == "Scan";
-  return is_scan && opsets.at("") < 9 ? &batched_scan() : op;
+  if (!op || !op->domain.empty()) return op;
+  if (op->name == "Scan" && opsets.at("") < 9) return &batched_scan();
+  if (op->name == "Dropout" && opsets.at("") < 10) return &dropout_with_real_mask();
+  return op;
 }
 
 std::vector<UnsupportedNode> unsupported_nodes(const Graph& graph, const Opsets& opsets) {

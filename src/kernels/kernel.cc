@@ -3,11 +3,14 @@
 #include <cmath>
 #include <set>
 
+#include "kernels/clip.h"
+
 namespace opscope {
 namespace {
 
 std::optional<Unary> clip_of(const OpContext& op) {
-  Unary clip{Unary::kClip, op.attrs().real("min", -INFINITY), op.attrs().real("max", INFINITY)};
+  const auto most = static_cast<float>(omitted_clip_bound(op.dtype(0)));
+  Unary clip{Unary::kClip, op.attrs().real("min", -most), op.attrs().real("max", most)};
   for (const int bound : {1, 2}) {
     if (!op.has(bound)) continue;
     if (!op.inputs[bound].constant) return std::nullopt;

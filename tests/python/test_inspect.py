@@ -117,7 +117,9 @@ def test_an_unknown_attribute_value_is_marked(opscope):
 
 
 def test_a_plan_is_the_same_without_the_inputs_values(opscope):
-    write_model(opscope, "g (uint8[8,16] a, int8[16,4] b) => (int32[8,4] y) { y = MatMulInteger(a, b) }")
+    write_model(
+        opscope, "g (uint8[8,16] a, int8[16,4] b) => (int32[8,4] y) { y = MatMulInteger(a, b) }"
+    )
     plan = opscope.json("inspect", "m.onnx", "--plan")
     assert plan == opscope.json("inspect", "m.onnx", "--plan", "--save-inputs", "in.npz")
     assert np.load(opscope.folder / "in.npz")["a"].any()

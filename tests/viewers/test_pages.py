@@ -43,7 +43,7 @@ def test_a_profile_has_charts_and_a_table_that_sorts_and_filters(opscope, page, 
     assert "stem" in first_column(page)
     assert all("stem" in name for name in first_column(page))
     page.locator("tbody tr").first.click()
-    assert "outliers of 6" in page.inner_text(".detail")
+    assert " of 6; first run" in page.inner_text(".detail")
 
 
 def test_names_stay_text_and_a_missing_statistic_breaks_nothing(opscope, page, tmp_path):

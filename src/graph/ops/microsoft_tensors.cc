@@ -116,6 +116,13 @@ void define_microsoft_tensor_ops(OpDefs& ops) {
   real("CropAndResize", "X:T rois:T batch_indices:int32 crop_size!:int32 -> Y:T",
        "extrapolation_value?:float mode?:string", crop_and_resize_shapes);
   real("Inverse", "X:T -> Y:T", "", inverse_shapes);
+  const DTypeSet words = kIndices | only(DType::kUInt32) | only(DType::kUInt64) |
+                         only(DType::kFloat32) | only(DType::kFloat64);
+  adder(ops, words, kMicrosoftDomain)("MurmurHash3", "X:T -> Y:any", "positive?:int seed?:int",
+                                      same_shape)
+      .dtypes = [](const TypeContext& op) {
+    return DTypes{op.attrs.flag("positive", true) ? DType::kUInt32 : DType::kInt32};
+  };
   ops.push_back({.name = "Unique",
                  .domain = kMicrosoftDomain,
                  .signature = "x:T -> y:T idx:int64 counts:int64",

@@ -19,7 +19,29 @@ DTypes multinomial_dtypes(const TypeContext& op) {
   throw invalid("attribute 'dtype': expected int32 or int64, found {}", dtype);
 }
 
+OpDef dropout(const std::string& mask_type) {
+  return {
+      .name = "Dropout",
+      .signature = "data:T ratio?!:float training_mode?!:bool -> output:T mask?:" + mask_type,
+      .types = kFloats,
+      .attrs = "ratio?:float seed?:int",
+      .shapes =
+          [](const OpContext& op) {
+            dropped_share(op);
+            return same_shape(op);
+          },
+      .view = reshaped_view,
+      .is_view = [](const OpContext& op) { return op.output_count == 1 && dropped_share(op) == 0; },
+      .flops = no_flops,
+  };
+}
+
 }  // namespace
+
+const Op& dropout_with_real_mask() {
+  static const Op op = make_op(dropout("T"));
+  return op;
+}
 
 double dropped_share(const OpContext& op) {
   if (!op.has(2) || op.scalar(2) == 0) return 0;
@@ -43,20 +65,7 @@ void define_random_ops(OpDefs& ops) {
   add("Bernoulli", "input:float -> output:any", common, same_shape).dtypes = stated_or_first_dtype;
   add("Multinomial", "input:float -> output:any", common + "sample_size?:int", multinomial_shapes)
       .dtypes = multinomial_dtypes;
-  ops.push_back({
-      .name = "Dropout",
-      .signature = "data:T ratio?!:float training_mode?!:bool -> output:T mask?:bool",
-      .types = kFloats,
-      .attrs = "ratio?:float seed?:int",
-      .shapes =
-          [](const OpContext& op) {
-            dropped_share(op);
-            return same_shape(op);
-          },
-      .view = reshaped_view,
-      .is_view = [](const OpContext& op) { return op.output_count == 1 && dropped_share(op) == 0; },
-      .flops = no_flops,
-  });
+  ops.push_back(dropout("bool"));
 }
 
 }  // namespace opscope

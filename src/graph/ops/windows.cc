@@ -190,7 +190,7 @@ Window make_window(const OpContext& op, Shape input, Ints kernel) {
     // window or none. ONNX Runtime runs that, but refuses such a convolution.
     const bool may_overhang = size > 0 && is_pool(op);
     int64_t count = room < 0 && !may_overhang ? 0 : room / stride + 1;
-    if (op.attrs().flag("ceil_mode") && auto_pad == kExplicit) {
+    if (op.attrs().flag("ceil_mode") && auto_pad < kSameUpper) {
       count = ceil_div(room, stride) + 1;
       if ((count - 1) * stride >= size + before) --count;  // No window starts in the end padding.
     }

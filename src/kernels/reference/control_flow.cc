@@ -90,23 +90,33 @@ bool computes_condition(const ResolvedGraph& body) {
   return id != body.inputs[1];
 }
 
+/// A body may declare its trip and its condition as scalars, or as vectors of one element.
+Shape control_shape(const ResolvedGraph& body, int input, const Shape& if_undeclared) {
+  const DeclaredShape& declared = body.source->inputs[input].shape;
+  return declared ? Shape(declared->empty() ? 0 : 1, 1) : if_undeclared;
+}
+
 void run_loop(const ReferenceCall& call) {
   const int count = own_input_count(call);
   const auto has = [&](int input) { return input < count && call.op.has(input); };
   if (has(0)) call.op.expect_one_element(0);
   const int64_t limit = has(0) ? call.in(0).get<int64_t>(0) : INT64_MAX;
   // The body's inputs: the trip, the condition, then the carried values.
-  std::vector<Tensor> state{Tensor(DType::kInt64, {}),
-                            has(1) ? call.in(1).borrowed() : Tensor::from({}, {true})};
+  const ResolvedGraph& body = *call.op.resolved->subgraphs[0].graph;
+  const Shape trip_shape = control_shape(body, 0, {});
+  const bool starts = !has(1) || is_true(call.in(1).borrowed());
+  std::vector<Tensor> state{
+      Tensor(DType::kInt64, trip_shape),
+      Tensor::from(control_shape(body, 1, has(1) ? call.op.shape(1) : Shape{}), {starts})};
   for (int i = 2; i < count; ++i) state.push_back(call.in(i).borrowed());
   const int carried = static_cast<int>(state.size()) - 2;
 
-  const bool may_stop = computes_condition(*call.op.resolved->subgraphs[0].graph);
+  const bool may_stop = computes_condition(body);
   std::vector<std::vector<Tensor>> scans(call.op.output_count);
   int64_t trip = 0;
   for (; trip < limit && is_true(state[1]); ++trip) {
     check_trips(may_stop ? trip + 1 : limit);
-    state[0] = Tensor::from({}, {trip});
+    state[0] = Tensor::from(trip_shape, {trip});
     const std::vector<Tensor> results = run_body(call, 0, state, trip);
     std::copy_n(results.begin(), 1 + carried, state.begin() + 1);
     for (int i = carried; i < call.op.output_count; ++i) scans[i].push_back(results[1 + i]);

@@ -2,6 +2,7 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/clip.h"
 #include "kernels/reference/reference.h"
 #include "runtime/errors.h"
 
@@ -146,14 +147,15 @@ void run_shrink(const ReferenceCall& call) {
 
 void run_clip(const ReferenceCall& call) {
   with_wide_type(call.op.dtype(0), [&]<class T>(T) {
-    const auto bound = [&](int input, const char* attribute, float unbounded) {
+    const auto bound = [&](int input, const char* attribute, double unbounded) {
       if (call.op.has(input)) return call.in(input).get<T>(0);
       if (std::is_unsigned_v<T> && unbounded < 0) unbounded = 0;
-      const float given = call.attrs().real(attribute, unbounded);
-      return load_element<T>(DType::kFloat32, &given, 0);
+      const double given = call.attrs().has(attribute) ? call.attrs().real(attribute) : unbounded;
+      return load_element<T>(DType::kFloat64, &given, 0);
     };
-    const T low = bound(1, "min", -INFINITY);
-    const T high = bound(2, "max", INFINITY);
+    const double most = omitted_clip_bound(call.op.dtype(0));
+    const T low = bound(1, "min", -most);
+    const T high = bound(2, "max", most);
     map_elements<T>(call, [&](T x) { return clip(x, low, high); });
   });
 }

@@ -1,5 +1,6 @@
 // The ops of com.microsoft that simpler ones cannot stand for.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <unordered_map>
 
@@ -99,11 +100,32 @@ void run_unsorted_unique(const ReferenceCall& call) {
   call.args.host->set_output(2, Tensor::from({std::ssize(counts)}, counts));
 }
 
+/// MurmurHash3_x86_32 of each element's bytes, which are one or two whole words.
+void run_murmur_hash(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const auto bytes = static_cast<std::uint32_t>(size_of(x.dtype));
+  const auto seed = static_cast<std::uint32_t>(call.attrs().integer("seed"));
+  for (int64_t i = 0, next = 0, count = x.count(); i < count; ++i) {
+    std::uint32_t hash = seed;
+    for (std::uint32_t done = 0; done < bytes; done += 4) {
+      const auto word =
+          static_cast<std::uint32_t>(load_element<int64_t>(DType::kUInt32, x.data, next++));
+      hash =
+          std::rotl(hash ^ (std::rotl(word * 0xCC9E2D51U, 15) * 0x1B873593U), 13) * 5 + 0xE6546B64U;
+    }
+    hash ^= bytes;
+    hash = (hash ^ (hash >> 16)) * 0x85EBCA6BU;
+    hash = (hash ^ (hash >> 13)) * 0xC2B2AE35U;
+    call.out().set<int64_t>(i, hash ^ (hash >> 16));
+  }
+}
+
 }  // namespace
 
 void add_microsoft_references(ReferenceKernels& kernels) {
   kernels["com.microsoft.Inverse"] = run_inverse;
   kernels["com.microsoft.CropAndResize"] = run_crop_and_resize;
+  kernels["com.microsoft.MurmurHash3"] = run_murmur_hash;
   kernels["com.microsoft.Unique"] = run_unsorted_unique;
 }
 

@@ -55,7 +55,7 @@ void run_mean(const ReferenceCall& call) {
   with_wide_type(call.op.dtype(0), [&]<class T>(T) {
     using Sum = std::conditional_t<std::is_integral_v<T>, WideSum, T>;
     for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
-      if (values.empty()) return call.out().set<double>(index, NAN);
+      if (values.empty()) return call.out().set<double>(index, 0);  // As in ONNX Runtime.
       Sum sum = 0;
       for (const T value : values) sum += value;
       call.out().set(index, static_cast<T>(sum / static_cast<Sum>(values.size())));
