@@ -144,7 +144,14 @@ class Differ {
       }
     }
     all.any_shape = !all.excuse.empty();
-    if (seen.node().op->value) return all;
+    if (seen.node().op->value) {  // It may be seen before its input, whose shape alone it reads.
+      if (open_shapes_.empty() || seen.runner.parent()) return all;
+      const std::vector<bool> sources = seen.graph().ancestors(seen.node().inputs);
+      for (const auto& [id, excuse] : open_shapes_) {
+        if (sources[id]) all.join({.excuse = excuse, .is_blind = true, .any_shape = true});
+      }
+      return all;
+    }
     for (const ValueId id : seen.node().inputs) {
       if (const StandIn* input = live_.find(seen.graph(), id)) {
         all.join(*input);
@@ -240,6 +247,7 @@ class Differ {
     if (seen.runner.parent() && !next.excuse.empty() &&
         (next.is_blind || next.excuse == seen.node().name))
       excused_bodies_.emplace(seen.outer, next.excuse);
+    if (next.any_shape && !seen.runner.parent()) open_shapes_.emplace(seen.id, next.excuse);
     next.ours = seen.known;
     next.is_ours = !value.defined() || same_bits(value, ours);
     next.known = next.is_ours          ? seen.known
@@ -477,6 +485,7 @@ class Differ {
   std::vector<RowFacts> facts_;  // For each row.
   std::set<ValueId> gaps_;
   std::map<NodeId, std::string> excused_bodies_;   // By If or Loop: the node that excuses it.
+  std::map<ValueId, std::string> open_shapes_;     // The excuse of each whose shape may differ.
   std::map<std::string, std::string> open_notes_;  // By node, for results that the reference lacks.
   int64_t ignored_rows_ = 0;
   bool matched_only_constants_ = true;
