@@ -4,7 +4,7 @@
 #include <iostream>
 #include <vector>
 
-#include "debug/statistics.h"
+#include "debug/profiling/statistics.h"
 #include "opscope/opscope.h"
 #include "runtime/text.h"
 

@@ -4,8 +4,8 @@
 #include <iostream>
 #include <random>
 
-#include "debug/statistics.h"
-#include "executor/session.h"
+#include "debug/profiling/statistics.h"
+#include "executor/executor_impl.h"
 #include "opscope/opscope.h"
 #include "runtime/clock.h"
 

@@ -2,7 +2,7 @@
 #include <chrono>
 #include <iostream>
 
-#include "debug/statistics.h"
+#include "debug/profiling/statistics.h"
 #include "opscope/opscope.h"
 #include "runtime/text.h"
 

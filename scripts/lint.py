@@ -16,7 +16,18 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 INCLUDE_FOLDERS = ("src", "include", "tests")
 # Each may include only itself and those before it.
-LAYERS = ["runtime", "graph", "formats", "kernels", "executor", "debug", "remote"]
+LAYERS = [
+    "runtime",
+    "graph",
+    "formats",
+    "kernels",
+    "planner",
+    "executor",
+    "reports",
+    "debug",
+    "vectors",
+    "remote",
+]
 KERNEL_ONLY_HEADERS = re.compile(r"#include <(hwy/|oneapi/|cuda|cublas|cudnn|cupti|nvtx)")
 
 

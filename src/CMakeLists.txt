@@ -1,10 +1,12 @@
-opscope_units(parsers formats/*.cc formats/tvm/*.cc)
+opscope_units(parsers formats/*.cc formats/dumps/*.cc formats/json/*.cc formats/numpy/*.cc
+  formats/onnx/*.cc formats/tvm/*.cc)
 opscope_units(sources
   runtime/*.cc graph/*.cc graph/ops/*.cc
-  kernels/*.cc kernels/reference/*.cc kernels/cpu/*.cc kernels/tvm/*.cc
-  executor/*.cc executor/fusions/*.cc
-  debug/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/reports/*.cc debug/tvm/*.cc
-  debug/vectors/*.cc remote/*.cc)
+  kernels/*.cc kernels/reference/*.cc kernels/tvm/*.cc kernels/cpu/*.cc kernels/cpu/integers/*.cc
+  kernels/cpu/products/*.cc kernels/cpu/rows/*.cc kernels/cpu/windows/*.cc
+  planner/*.cc planner/fusions/*.cc executor/*.cc reports/*.cc
+  debug/*.cc debug/capture/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/tvm/*.cc
+  vectors/*.cc remote/*.cc)
 # Each of these includes itself, once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS kernels/cpu/simd/*.cc)
 
@@ -25,7 +27,7 @@ if(OPSCOPE_BUILD_FUZZER)  # The values that parsers compare guide it; in kernels
 endif()
 
 # The HTML reports' style and scripts, as pairs of string literals: name and content.
-file(GLOB page_files CONFIGURE_DEPENDS debug/reports/page/*)
+file(GLOB page_files CONFIGURE_DEPENDS reports/page/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 set(page_literals "")
 foreach(path ${page_files})

@@ -1,8 +1,8 @@
 // Sizes whose products pass 2^31, or wrap in 64 bits, are planned on the fast kernels. Nothing of
 // that size is allocated or run.
 #include "executor/model_impl.h"
-#include "executor/plan.h"
-#include "executor/target.h"
+#include "planner/plan.h"
+#include "planner/target.h"
 #include "support/helpers.h"
 
 namespace opscope::testing {

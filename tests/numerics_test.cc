@@ -4,7 +4,7 @@
 #include <random>
 
 #include "executor/emulation.h"
-#include "executor/session.h"
+#include "executor/executor_impl.h"
 #include "runtime/elements.h"
 #include "support/helpers.h"
 #include "support/simulated_gpu.h"

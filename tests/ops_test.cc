@@ -6,10 +6,10 @@
 #include <random>
 #include <set>
 
-#include "executor/tuning.h"
 #include "formats/tuning_file.h"
 #include "graph/op_def.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "planner/tuning.h"
 #include "runtime/text.h"
 #include "support/helpers.h"
 

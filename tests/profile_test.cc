@@ -7,8 +7,8 @@
 #include <xmmintrin.h>
 #endif
 
-#include "debug/machine.h"
-#include "debug/statistics.h"
+#include "debug/profiling/machine.h"
+#include "debug/profiling/statistics.h"
 #include "support/helpers.h"
 #include "support/simulated_gpu.h"
 

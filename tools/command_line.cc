@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "formats/json_text.h"
+#include "formats/json/text.h"
 #include "runtime/errors.h"
 #include "runtime/file_guard.h"
 #include "runtime/files.h"

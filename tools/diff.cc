@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "debug/numerics/sensitivity.h"
-#include "formats/json_field.h"
+#include "formats/json/field.h"
 #include "formats/tensor_formats.h"
 #include "terminal.h"
 

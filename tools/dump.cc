@@ -1,4 +1,4 @@
-#include "debug/saving.h"
+#include "debug/capture/saving.h"
 #include "formats/extensions.h"
 #include "runtime/files.h"
 #include "terminal.h"

@@ -2,10 +2,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "debug/reports/table.h"
 #include "executor/outline.h"
-#include "formats/json_tensor.h"
+#include "formats/json/tensor.h"
 #include "graph/sequences.h"
+#include "reports/table.h"
 #include "terminal.h"
 
 namespace opscope::command {

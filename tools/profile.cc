@@ -1,7 +1,7 @@
 // The verbs profile, report and compare.
 #include <nlohmann/json.hpp>
 
-#include "formats/json_text.h"
+#include "formats/json/text.h"
 #include "formats/model_files.h"
 #include "runtime/files.h"
 #include "terminal.h"

@@ -1,10 +1,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "debug/reports/table.h"
-#include "formats/json_tensor.h"
+#include "formats/json/tensor.h"
 #include "formats/tensor_formats.h"
 #include "graph/sequences.h"
+#include "reports/table.h"
 #include "runtime/elements.h"
 #include "terminal.h"
 

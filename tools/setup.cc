@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "executor/tvm_loading.h"
-#include "formats/checkpoint_series.h"
+#include "formats/dumps/checkpoint_series.h"
 #include "formats/tensor_formats.h"
 #include "runtime/file_guard.h"
 #include "runtime/limits.h"

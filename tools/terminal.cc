@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "debug/reports/table.h"
 #include "formats/extensions.h"
+#include "reports/table.h"
 #include "runtime/files.h"
 
 namespace opscope::command {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/extensions.h"
-#include "formats/json_text.h"
+#include "formats/json/text.h"
 #include "terminal.h"
 
 namespace opscope::command {

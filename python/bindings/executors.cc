@@ -1,7 +1,7 @@
 #include <nanobind/trampoline.h>
 
-#include "debug/machine.h"
-#include "executor/session.h"
+#include "debug/profiling/machine.h"
+#include "executor/executor_impl.h"
 #include "keywords.h"
 #include "records.h"
 

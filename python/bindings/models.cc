@@ -1,5 +1,5 @@
 // Models and tensor files.
-#include "debug/modules.h"
+#include "debug/profiling/modules.h"
 #include "executor/model_impl.h"
 #include "executor/tvm_loading.h"
 #include "keywords.h"

@@ -1,12 +1,12 @@
 #include "opscope/debug_executor.h"
 
-#include "debug/bench.h"
-#include "debug/capture.h"
+#include "debug/capture/capture.h"
+#include "debug/capture/saving.h"
 #include "debug/numerics/check.h"
 #include "debug/numerics/diff.h"
 #include "debug/numerics/sensitivity.h"
-#include "debug/saving.h"
-#include "debug/timing.h"
+#include "debug/profiling/bench.h"
+#include "debug/profiling/timing.h"
 
 namespace opscope {
 namespace {

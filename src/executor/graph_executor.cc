@@ -1,6 +1,6 @@
 #include "opscope/graph_executor.h"
 
-#include "executor/session.h"
+#include "executor/executor_impl.h"
 #include "formats/tensor_formats.h"
 #include "kernels/checkpoints.h"
 

@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <set>
 
-#include "executor/bound_stage.h"
 #include "executor/input_tools.h"
 #include "executor/model_impl.h"
 #include "graph/dim_formula.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
+#include "planner/bound_stage.h"
 #include "runtime/elements.h"
 #include "runtime/random.h"
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "executor/program.h"
 #include "opscope/model.h"
+#include "planner/program.h"
 #include "runtime/errors.h"
 
 namespace opscope {

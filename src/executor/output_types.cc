@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "executor/bound_stage.h"
-#include "executor/folding.h"
 #include "executor/model_impl.h"
 #include "graph/dim_formula.h"
+#include "planner/bound_stage.h"
+#include "planner/folding.h"
 
 namespace opscope {
 namespace {

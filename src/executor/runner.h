@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "executor/plan.h"
-#include "executor/target.h"
 #include "opscope/error.h"
+#include "planner/plan.h"
+#include "planner/target.h"
 
 namespace opscope {
 

@@ -1,6 +1,6 @@
 // The shapes that a body would give, for a loop that makes no trips.
-#include "executor/bound_stage.h"
 #include "executor/runner.h"
+#include "planner/bound_stage.h"
 
 namespace opscope {
 namespace {

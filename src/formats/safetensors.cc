@@ -3,7 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "formats/json_field.h"
+#include "formats/json/field.h"
 #include "formats/tensor_formats.h"
 #include "runtime/dtype.h"
 #include "runtime/errors.h"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/json_field.h"
+#include "formats/json/field.h"
 #include "runtime/errors.h"
 #include "runtime/files.h"
 

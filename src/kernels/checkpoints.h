@@ -8,7 +8,7 @@
 #include <optional>
 #include <thread>
 
-#include "formats/checkpoint_series.h"
+#include "formats/dumps/checkpoint_series.h"
 #include "graph/resolved.h"
 #include "opscope/error.h"
 

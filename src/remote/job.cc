@@ -1,6 +1,6 @@
 #include "remote/job.h"
 
-#include "formats/json_io.h"
+#include "formats/json/io.h"
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "runtime/limits.h"

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "executor/tvm_loading.h"
-#include "formats/checkpoint_series.h"
+#include "formats/dumps/checkpoint_series.h"
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "runtime/errors.h"

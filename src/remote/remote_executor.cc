@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <mutex>
 
+#include "debug/capture/saving.h"
 #include "debug/profiling/metrics.h"
-#include "debug/saving.h"
-#include "executor/session.h"
-#include "formats/tensor_folder.h"
+#include "executor/executor_impl.h"
+#include "formats/dumps/tensor_folder.h"
 #include "graph/dims.h"
 #include "remote/connect.h"
 #include "remote/parcel.h"

@@ -6,14 +6,14 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "debug/vectors/data_text.h"
-#include "formats/tensor_folder.h"
+#include "formats/dumps/tensor_folder.h"
 #include "formats/tuning_file.h"
 #include "formats/tvm/blob.h"
 #include "opscope/opscope.h"
 #include "remote/job.h"
 #include "remote/transport.h"
 #include "runtime/errors.h"
+#include "vectors/data_text.h"
 
 namespace opscope {
 namespace {

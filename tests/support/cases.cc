@@ -7,7 +7,7 @@
 #include <fstream>
 #include <set>
 
-#include "debug/statistics.h"
+#include "debug/profiling/statistics.h"
 #include "runtime/elements.h"
 #include "runtime/text.h"
 #include "support/sketch.h"

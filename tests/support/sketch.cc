@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "formats/json_tensor.h"
+#include "formats/json/tensor.h"
 #include "runtime/elements.h"
 #include "runtime/errors.h"
 

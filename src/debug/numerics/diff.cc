@@ -12,7 +12,7 @@
 #include "debug/numerics/renames.h"
 #include "debug/numerics/tensor_error.h"
 #include "debug/numerics/tolerances.h"
-#include "formats/tensor_folder.h"
+#include "formats/dumps/tensor_folder.h"
 #include "runtime/tensor_stats.h"
 
 namespace opscope {

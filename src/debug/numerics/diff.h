@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "debug/debug_session.h"
+#include "debug/debug_impl.h"
 #include "opscope/numerics.h"
 
 namespace opscope {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "debug/capture.h"
+#include "debug/capture/capture.h"
 
 namespace opscope {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "debug/capture.h"
+#include "debug/capture/capture.h"
 
 namespace opscope {
 

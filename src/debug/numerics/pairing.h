@@ -1,6 +1,6 @@
 #pragma once
 
-#include "debug/capture.h"
+#include "debug/capture/capture.h"
 #include "debug/numerics/diff.h"
 #include "debug/numerics/quantizer.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "executor/program.h"
+#include "planner/program.h"
 
 namespace opscope {
 

@@ -2,10 +2,10 @@
 #include <set>
 #include <unordered_set>
 
-#include "debug/capture.h"
+#include "debug/capture/capture.h"
 #include "debug/numerics/diff.h"
 #include "debug/numerics/renames.h"
-#include "formats/checkpoint_series.h"
+#include "formats/dumps/checkpoint_series.h"
 #include "formats/tensor_formats.h"
 
 namespace opscope {

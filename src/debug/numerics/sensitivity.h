@@ -1,6 +1,6 @@
 #pragma once
 
-#include "debug/debug_session.h"
+#include "debug/debug_impl.h"
 #include "opscope/numerics.h"
 
 namespace opscope {

@@ -3,10 +3,10 @@
 #include <unordered_map>
 
 #include "debug/profiling/profiler.h"
-#include "debug/reports/step_text.h"
-#include "debug/statistics.h"
+#include "debug/profiling/statistics.h"
 #include "kernels/weight_cache.h"
 #include "opscope/debug_executor.h"
+#include "reports/step_text.h"
 
 namespace opscope {
 namespace {

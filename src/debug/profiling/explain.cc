@@ -4,11 +4,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "debug/machine.h"
-#include "debug/recompute.h"
-#include "debug/statistics.h"
-#include "debug/step_table.h"
-#include "debug/timing.h"
+#include "debug/capture/recompute.h"
+#include "debug/profiling/machine.h"
+#include "debug/profiling/statistics.h"
+#include "debug/profiling/step_table.h"
+#include "debug/profiling/timing.h"
 #include "runtime/files.h"
 
 namespace opscope {

@@ -2,7 +2,7 @@
 // and all but the first make a run or a few of their own.
 #pragma once
 
-#include "executor/session.h"
+#include "executor/executor_impl.h"
 #include "opscope/profile.h"
 
 namespace opscope {

@@ -4,8 +4,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "debug/modules.h"
 #include "debug/profiling/explain.h"
+#include "debug/profiling/modules.h"
 
 namespace opscope {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "debug/profiling/explain.h"
 #include "debug/profiling/profiler.h"
-#include "debug/timing.h"
+#include "debug/profiling/timing.h"
 
 namespace opscope {
 namespace {

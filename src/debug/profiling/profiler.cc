@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "debug/machine.h"
-#include "debug/reports/table.h"
-#include "debug/statistics.h"
-#include "debug/timing.h"
+#include "debug/profiling/machine.h"
+#include "debug/profiling/statistics.h"
+#include "debug/profiling/timing.h"
+#include "reports/table.h"
 
 namespace opscope {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "debug/step_timer.h"
+#include "debug/profiling/step_timer.h"
 #include "opscope/profile.h"
 
 namespace opscope {

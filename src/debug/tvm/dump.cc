@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "debug/tvm/view.h"
-#include "executor/session.h"
-#include "formats/tensor_folder.h"
-#include "formats/tensor_spool.h"
+#include "executor/executor_impl.h"
+#include "formats/dumps/tensor_folder.h"
+#include "formats/dumps/tensor_spool.h"
 #include "opscope/tvm.h"
 
 namespace opscope::tvm {

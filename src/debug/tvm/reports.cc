@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "debug/reports/table.h"
 #include "debug/tvm/view.h"
 #include "opscope/tvm.h"
+#include "reports/table.h"
 
 namespace opscope::tvm {
 namespace {

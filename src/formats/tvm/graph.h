@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/json_field.h"
+#include "formats/json/field.h"
 #include "graph/op_def.h"
 
 namespace opscope {

@@ -1,5 +1,5 @@
 // TVM's .params, and the tensor records in it.
-#include "formats/json_text.h"
+#include "formats/json/text.h"
 #include "formats/tensor_formats.h"
 #include "formats/tvm/binary.h"
 #include "runtime/dtype.h"

@@ -1,0 +1,270 @@
+#include "debug/capture/capture.h"
+
+#include <algorithm>
+#include <set>
+
+#include "debug/capture/unused_nodes.h"
+#include "runtime/log.h"
+
+namespace opscope {
+namespace {
+
+bool matches(const std::string& pattern, const ResolvedGraph& graph, ValueId id) {
+  const Value& value = graph.values[id];
+  return !value.name.empty() && value.producer != kNone &&
+         (glob_matches(pattern, value.name) ||
+          glob_matches(pattern, graph.nodes[value.producer].name));
+}
+
+bool is_op(const std::string& name, const ResolvedGraph& graph, ValueId id) {
+  return lower_case(graph.nodes[graph.values[id].producer].op->name) == lower_case(name);
+}
+
+class Capturer final : public Observer {
+ public:
+  Capturer(DebugSession& session, NodeId until, const CaptureOptions& options,
+           const Receiver& receive)
+      : runner_(session.runner()),
+        root_(runner_.graph()),
+        options_(options),
+        receive_(receive),
+        positions_(root_.nodes.size()),
+        owed_(chosen_values(until)),
+        unused_(runner_, session.stepper(), owed_),
+        total_(std::count(owed_.begin(), owed_.end(), true)) {
+    for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
+  }
+
+  void begin(Runner& runner, const Plan& plan) override {
+    const ResolvedGraph& graph = runner.graph();
+    std::map<int, std::vector<ValueId>>& born = born_.emplace_back();
+    const auto visit = [&](NodeId node) {
+      for (const ValueId id : graph.nodes[node].outputs) {
+        if (!wants(runner, id)) continue;
+        if (const Constant constant = known_value(runner, &plan, id)) {
+          hand_over({runner, id, {constant, {}}});
+        } else if (const auto home = plan.home.find(id); home != plan.home.end()) {
+          born[plan.buffers[plan.slots[home->second].buffer].producer].push_back(id);
+        }
+      }
+    };
+    for (std::size_t i = 0; plan.stage == 0 && i < graph.order.size(); ++i) {
+      if (runner.program().stage_of[graph.order[i]] == Program::kFolded) visit(graph.order[i]);
+    }
+    for (const NodeId node : runner.program().stages[plan.stage].nodes) visit(node);
+    after(runner, plan, kNone);  // Views of the stage's inputs.
+  }
+
+  void end(Runner& /*runner*/, const Plan& /*plan*/) override { born_.pop_back(); }
+
+  // Before the step, because it may overwrite one of its inputs.
+  void before(Runner& runner, const Plan& plan, int index) override {
+    const Step& step = plan.steps[index];
+    if (!runner.parent() && step.main != kNone) outer_node_ = step.main;
+    std::vector<NodeId> hidden = step.bypassed;
+    std::vector<ValueId> wanted;
+    for (const NodeId node : step.nodes) {
+      const ValueId id = runner.graph().nodes[node].outputs[0];
+      if (plan.home.contains(id)) continue;
+      hidden.push_back(node);
+      if (wants(runner, id)) wanted.push_back(id);
+    }
+    if (wanted.empty()) return;
+    std::map<ValueId, Tensor> values = recompute(runner, hidden, [&](ValueId id) -> Known {
+      if (Constant constant = known_value(runner, &plan, id)) return {constant, {}};
+      for (const int slot : step.inputs) {
+        if (slot != kNone && plan.slots[slot].value == id && plan.home.contains(id)) {
+          return {nullptr, runner.read(slot)};
+        }
+      }
+      return {nullptr,
+              runner.boundary(id)};  // It decides shapes, so the plan has it as a constant.
+    });
+    for (const ValueId id : wanted) hand_over({runner, id, {nullptr, std::move(values[id])}, true});
+  }
+
+  void after(Runner& runner, const Plan& plan, int index) override {
+    const auto born = born_.back().find(index);
+    if (born == born_.back().end()) return;
+    for (const ValueId id : born->second) {
+      const Step* step = index == kNone ? nullptr : &plan.steps[index];
+      const bool own = step && std::count(step->nodes.begin(), step->nodes.end(),
+                                          runner.graph().values[id].producer) > 0;
+      hand_over(
+          {runner, id, {nullptr, runner.read(plan.home.at(id))}, false, own ? step : nullptr});
+    }
+  }
+
+  /// Hands over the outputs of one more node that the run had no need of. False once none is left.
+  bool fetch_more() {
+    while (next_ < root_.order.size() && !unused_.is_needed(root_.order[next_])) ++next_;
+    if (next_ == root_.order.size()) return false;
+    const NodeId node = root_.order[next_++];
+    unused_.compute(node);
+    for (const ValueId id : root_.nodes[node].outputs) {
+      if (!owed_[id]) continue;
+      Stepper::Fetched fetched;
+      try {
+        fetched = unused_.fetch(id);
+      } catch (const Error& error) {
+        if (!options_.only.empty() || error.code() != ErrorCode::kInvalidInput) throw;
+        log_at(LogLevel::kWarn, "the unused tensor '{}' is left out: {}", root_.values[id].name,
+               std::string(error.what()));
+        continue;
+      }
+      hand_over({runner_, id, {nullptr, std::move(fetched.value)}, fetched.recomputed});
+    }
+    return true;
+  }
+
+ private:
+  bool is_chosen(const ResolvedGraph& graph, ValueId id) const {
+    const auto allows = [&](const std::vector<std::string>& list, const auto& test) {
+      return list.empty() || std::any_of(list.begin(), list.end(),
+                                         [&](const auto& each) { return test(each, graph, id); });
+    };
+    return matches("*", graph, id) && allows(options_.only, matches) && allows(options_.ops, is_op);
+  }
+
+  std::vector<bool> chosen_values(NodeId until) const {
+    std::vector<bool> chosen = until == kNone ? std::vector<bool>(root_.values.size(), true)
+                                              : root_.ancestors(root_.nodes[until].outputs);
+    for (ValueId id = 0; id < std::ssize(chosen); ++id)
+      chosen[id] = chosen[id] && is_chosen(root_, id);
+    return chosen;
+  }
+
+  bool wants(const Runner& runner, ValueId id) const {
+    return runner.parent() ? is_chosen(runner.graph(), id) : owed_[id];
+  }
+
+  void hand_over(Seen seen) {
+    const bool nested = seen.runner.parent() != nullptr;
+    seen.outer = nested ? outer_node_ : seen.node_id();
+    seen.position = positions_[seen.outer];
+    if (nested) seen.trips = seen.runner.context().trips;
+    if (!nested) owed_[seen.id] = false;
+    if (!nested) unused_.offer(seen.id, seen.known);
+    receive_(seen);
+    if (!nested && options_.progress) options_.progress(++done_, total_);
+  }
+
+  const Runner& runner_;
+  const ResolvedGraph& root_;
+  const CaptureOptions& options_;
+  const Receiver& receive_;
+  std::vector<int> positions_;
+  std::vector<bool> owed_;  // The root graph's values that are still to be handed over.
+  std::vector<std::map<int, std::vector<ValueId>>> born_;  // By step, for each running stage.
+  NodeId outer_node_ = kNone;
+  UnusedNodes unused_;
+  std::size_t next_ = 0;  // In the graph's order, for `fetch_more`.
+  int64_t done_ = 0;
+  int64_t total_ = 0;
+};
+
+}  // namespace
+
+bool Seen::is_named_by(const std::vector<std::string>& patterns) const {
+  return std::any_of(patterns.begin(), patterns.end(),
+                     [&](const std::string& pattern) { return matches(pattern, graph(), id); });
+}
+
+NodeOutput Seen::describe() const {
+  return {name(),     node().name, node().op->name, graph().values[id].dtype, known.shape(),
+          recomputed, trips};
+}
+
+void for_each_output(const ResolvedGraph& graph,
+                     const std::function<void(const ResolvedGraph&, ValueId, NodeId)>& visit) {
+  for (const NodeId outer : graph.order) {
+    for (const Subgraph& subgraph : graph.nodes[outer].subgraphs) {
+      for_each_output(*subgraph.graph, [&](const ResolvedGraph& inner, ValueId id, NodeId) {
+        visit(inner, id, outer);
+      });
+    }
+    for (const ValueId id : graph.nodes[outer].outputs) {
+      if (!graph.values[id].name.empty()) visit(graph, id, outer);
+    }
+  }
+}
+
+void check_capture(const ResolvedGraph& graph, const CaptureOptions& options) {
+  const auto finds = [&](const std::string& text, const auto& test) {
+    bool found = false;
+    for_each_output(graph, [&](const ResolvedGraph& inner, ValueId id, NodeId) {
+      found = found || test(text, inner, id);
+    });
+    return found;
+  };
+  for (const std::string& pattern : options.only) {
+    if (finds(pattern, matches)) continue;
+    throw invalid("expected a pattern that matches a node or its output, found '{}'{}", pattern,
+                  did_you_mean(pattern, graph.all_names()));
+  }
+  for (const std::string& op : options.ops) {
+    if (finds(op, is_op)) continue;
+    std::set<std::string> present;
+    for (const ResolvedNode& node : graph.nodes) present.insert(node.op->name);
+    throw invalid("expected one of the model's ops ({}), found '{}'",
+                  quoted_list({present.begin(), present.end()}, 20), op);
+  }
+  if (options.until) find_node(graph, *options.until);
+}
+
+void capture_tensors(DebugSession& session, const CaptureOptions& options, bool replay,
+                     const Receiver& receive) {
+  check_capture(session.graph(), options);
+  const NodeId until = options.until ? find_node(session.graph(), *options.until) : kNone;
+  Capturer capturer(session, until, options, receive);
+  if (until == kNone) {
+    session.run({&capturer, replay});
+  } else {
+    session.stepper().execute(until, &capturer);
+  }
+  while (capturer.fetch_more()) {
+  }
+}
+
+struct CaptureCursor::State {
+  DebugSession& session;
+  Receiver receive;
+  CaptureOptions options{};
+  Capturer capturer{session, kNone, options, receive};
+  RunContext context{&capturer, true};
+  int stage = 0;
+  int step = kNone;
+};
+
+CaptureCursor::CaptureCursor(DebugSession& session, Receiver receive)
+    : state_(new State{session, std::move(receive)}) {
+  session.stepper().note_run(false);
+  session.runner().forget_results();
+}
+
+CaptureCursor::~CaptureCursor() = default;
+
+bool CaptureCursor::advance() {
+  State& at = *state_;
+  Runner& runner = at.session.runner();
+  const std::vector<Stage>& stages = runner.program().stages;
+  if (at.stage > std::ssize(stages)) return false;
+  at.session.call([&] {
+    if (at.stage == std::ssize(stages)) {
+      if (!at.capturer.fetch_more()) ++at.stage;
+    } else if (at.step == kNone) {
+      at.capturer.begin(runner, runner.bind(at.stage));
+      at.step = 0;
+    } else if (at.step < std::ssize(runner.active_plan()->steps)) {
+      runner.run_observed(at.step++, at.context);
+    } else {
+      at.capturer.end(runner, *runner.active_plan());
+      for (const ValueId id : stages[at.stage++].outputs) runner.mark(id, true);
+      at.step = kNone;
+      if (at.stage == std::ssize(stages)) at.session.stepper().note_run(true);
+    }
+  });
+  return true;
+}
+
+}  // namespace opscope

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "debug/capture/recompute.h"
+#include "debug/debug_impl.h"
+#include "opscope/debug_executor.h"
+
+namespace opscope {
+
+/// A node's output, as a run comes upon it: after that node's inputs, unless they are only shapes.
+struct Seen {
+  const Runner& runner;
+  ValueId id;
+  Known known;
+  bool recomputed = false;
+  const Step* step = nullptr;  ///< The one that has just written it, if any.
+  NodeId outer = kNone;        ///< Its node, or the outermost one around that.
+  int64_t position = 0;        ///< Of `outer`, in the graph's order.
+  std::vector<int64_t> trips{};
+
+  const ResolvedGraph& graph() const { return runner.graph(); }
+  const std::string& name() const { return graph().values[id].name; }
+  NodeId node_id() const { return graph().values[id].producer; }
+  const ResolvedNode& node() const { return graph().nodes[node_id()]; }
+
+  bool is_unused() const { return runner.program().stage_of[node_id()] == Program::kUnused; }
+
+  /// Whether a pattern matches it or its node.
+  bool is_named_by(const std::vector<std::string>& patterns) const;
+
+  NodeOutput describe() const;
+};
+
+using Receiver = std::function<void(const Seen&)>;
+
+/// Throws for a pattern, an op or a node that the graph and its subgraphs lack.
+void check_capture(const ResolvedGraph& graph, const CaptureOptions& options);
+
+/// Runs the graph, or what `until` needs, and hands over the chosen tensors.
+void capture_tensors(DebugSession& session, const CaptureOptions& options, bool replay,
+                     const Receiver& receive);
+
+/// The same for a whole graph as a replay, a step at a time.
+class CaptureCursor {
+ public:
+  CaptureCursor(DebugSession& session, Receiver receive);
+  ~CaptureCursor();
+
+  /// False once there is no more.
+  bool advance();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Calls `visit(graph, id, outer)` for each named output of a node, in subgraphs too.
+void for_each_output(const ResolvedGraph& graph,
+                     const std::function<void(const ResolvedGraph&, ValueId, NodeId outer)>& visit);
+
+}  // namespace opscope

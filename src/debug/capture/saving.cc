@@ -1,0 +1,92 @@
+#include "debug/capture/saving.h"
+
+#include "debug/capture/capture.h"
+#include "formats/dumps/checkpoint_series.h"
+#include "formats/dumps/tensor_spool.h"
+#include "graph/dims.h"
+
+namespace opscope {
+
+bool is_one_file_dump(const std::filesystem::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  return extension == ".npz" || extension == ".safetensors" || extension == ".params";
+}
+
+int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
+                     const CaptureOptions& options) {
+  check_capture(session.graph(), options);
+  int64_t count = 0;
+  const auto check_any = [&] {
+    if (count == 0 && !options.only.empty() && !options.ops.empty())
+      throw invalid("no tensor both matches {} and comes from {}", quoted_list(options.only),
+                    quoted_list(options.ops));
+  };
+  if (is_one_file_dump(path)) {
+    if (options.stats_only)
+      throw invalid("statistics go in a manifest; expected a folder, found '{}'", path);
+    TensorSpool spool(path);
+    capture_tensors(session, options, false, [&](const Seen& seen) {
+      spool.add(name_with_trips(seen.name(), seen.trips), seen.known.value());
+      ++count;
+    });
+    check_any();
+    spool.finish();
+    return count;
+  }
+  FolderWriter writer(path, kDump);
+  capture_tensors(session, options, false, [&](const Seen& seen) {
+    const Tensor value = seen.known.value();
+    FolderEntry entry{.name = seen.name(),
+                      .node = seen.node().name,
+                      .recomputed = seen.recomputed,
+                      .trips = seen.trips,
+                      .position = seen.position};
+    if (options.stats_only) entry.stats = TensorStats::of(value);
+    writer.add(std::move(entry), value);
+    ++count;
+  });
+  check_any();
+  writer.finish();
+  return count;
+}
+
+void save_live_tensors(DebugSession& session, const std::filesystem::path& folder, NodeId node) {
+  session.check_inputs();
+  FolderWriter writer(folder, kCheckpoint);
+  const ResolvedGraph& graph = session.runner().graph();
+  for (const ValueId id : graph.inputs) {
+    if (!session.runner().is_fresh(id)) continue;
+    writer.add({.name = graph.values[id].name, .replaced = session.replacements().contains(id)},
+               session.runner().boundary(id));
+  }
+  for (const ValueId id : session.stepper().run_through(node)) {
+    const Value& value = graph.values[id];
+    if (!value.name.empty())
+      writer.add({value.name, graph.nodes[value.producer].name}, session.stepper().fetch(id).value);
+  }
+  writer.finish();
+}
+
+void restore_live_tensors(DebugSession& session, const std::filesystem::path& folder) {
+  const std::unique_ptr<FolderReader> reader = open_newest(folder);
+  const ResolvedGraph& graph = session.graph();
+  std::vector<std::pair<std::string, Tensor>> given;  // The inputs, then the replacements.
+  std::map<ValueId, Tensor> live;
+  for (const FolderEntry& entry : reader->manifest().tensors) {
+    const ValueId id = within(folder.string(), [&] { return find_tensor(graph, entry.name); });
+    const Tensor tensor = reader->read(entry);
+    within(folder.string(),
+           [&] { check_fits({entry.name, graph.values[id].dtype}, tensor.type(), "tensor"); });
+    if (entry.replaced || graph.values[id].producer == kNone) {
+      given.emplace_back(entry.name, tensor);
+    } else {
+      live[id] = tensor;
+    }
+  }
+  session.use_replacements({});
+  for (const auto& [name, tensor] : given) session.replace(name, tensor);
+  session.check_inputs();
+  within(folder.string(), [&] { session.stepper().restore(live); });
+}
+
+}  // namespace opscope

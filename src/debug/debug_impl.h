@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "debug/capture/partial_run.h"
+#include "debug/profiling/step_timer.h"
+
+namespace opscope {
+
+/// A DebugExecutor's state: a session that can run in part, and have tensors replaced.
+class DebugSession final : public GraphExecutor::Impl {
+ public:
+  using Impl::Impl;
+
+  Stepper& stepper() { return stepper_; }
+
+  Tensor output(int index) override;
+  void trace(Timeline& timeline);
+
+  void replace(const std::string& name, const Tensor& value);
+  void use_replacements(std::map<ValueId, Tensor> next);
+  const std::map<ValueId, Tensor>& replacements() const { return replaced_; }
+
+ private:
+  void changed(const std::vector<ValueId>& ids) override;
+  void installed() override;
+  void running(bool done) override;
+
+  /// The replacements that do not depend on these values.
+  std::map<ValueId, Tensor> surviving(const std::vector<ValueId>& ids) const;
+  void warn_if_fused(ValueId id) const;
+
+  Stepper stepper_{*this};
+  std::unique_ptr<StepTimer> tracer_;  // Kept, so that only one traced run describes the steps.
+  std::map<ValueId, Tensor> replaced_;
+  bool ran_whole_ = false;  // With these inputs and weights.
+};
+
+}  // namespace opscope

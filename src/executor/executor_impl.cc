@@ -1,0 +1,297 @@
+#include "executor/executor_impl.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "executor/emulation.h"
+#include "executor/input_tools.h"
+#include "graph/dims.h"
+#include "graph/sequences.h"
+#include "runtime/log.h"
+
+namespace opscope {
+namespace {
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto first = reinterpret_cast<std::uintptr_t>(a.raw_data());
+  const auto second = reinterpret_cast<std::uintptr_t>(b.raw_data());
+  return a.size() > 0 && b.size() > 0 && first < second + b.byte_size() &&
+         second < first + a.byte_size();
+}
+
+void check_given(const TensorInfo& declared, const Tensor& value, std::string_view role,
+                 bool in_place) {
+  if (!value.defined()) {
+    throw invalid("{} '{}': expected {}, found an undefined tensor", role, declared.name,
+                  to_string(declared));
+  }
+  check_fits(declared, value.type(), role);
+  if (in_place && !is_aligned(value.raw_data(), value.dtype())) {
+    throw invalid("{} '{}': expected memory aligned to {} bytes", role, declared.name,
+                  size_of(value.dtype()));
+  }
+}
+
+}  // namespace
+
+Error stale_output(const std::string& name) {
+  return invalid("output '{}' has no value for the current inputs and weights; call run() first",
+                 name);
+}
+
+int position_in(const std::vector<TensorInfo>& list, const NameOrIndex& which,
+                std::string_view role) {
+  if (which.index) {
+    if (*which.index >= 0 && *which.index < std::ssize(list)) return static_cast<int>(*which.index);
+    throw invalid("{} {} is out of range; the model has {}", role, *which.index,
+                  count_of(list.size(), role));
+  }
+  for (int i = 0; i < std::ssize(list); ++i) {
+    if (list[i].name == which.name) return i;
+  }
+  std::vector<std::string> names(list.size());
+  for (std::size_t i = 0; i < list.size(); ++i) names[i] = list[i].name;
+  throw invalid("expected one of the model's {}s ({}), found '{}'", role, quoted_list(names),
+                which.name);
+}
+
+int input_index(const Model& model, const NameOrIndex& which) {
+  const ResolvedGraph& graph = model.impl().graph();
+  const auto value = which.index ? graph.by_name.end() : graph.by_name.find(which.name);
+  if (value != graph.by_name.end() && !graph.inputs.empty()) {
+    const int index = value->second - graph.inputs[0];  // Inputs are numbered in a row.
+    if (index >= 0 && index < std::ssize(model.inputs()) &&
+        model.inputs()[index].name == which.name)
+      return index;
+  }
+  return position_in(model.inputs(), which, "input");
+}
+
+GraphExecutor::Impl::Impl(const Model& model, const ExecutorOptions& options, KernelChoices choices)
+    : model_(emulated(model.impl().exact ? *model.impl().exact : model, options.emulate)),
+      target_(graph(), options, std::move(choices)),
+      inputs_(model_.inputs().size()) {
+  install(model_.impl().program);
+}
+
+void GraphExecutor::Impl::install(std::shared_ptr<const Program> program) {
+  auto next = std::make_unique<Runner>(std::move(program), target_);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor& value = inputs_[i].value;
+    next->set_input(graph().inputs[i], value.defined() ? value : absent_input(graph(), i));
+  }
+  for (const auto& [id, value] : extra_inputs_) next->set_input(id, value);
+  if (runner_ && runner_->active_plan()) retired_ = std::move(runner_);
+  runner_ = std::move(next);
+  inputs_checked_ = outputs_current_ = false;
+}
+
+void GraphExecutor::Impl::use_graph(std::shared_ptr<const ResolvedGraph> variant,
+                                    std::map<ValueId, Tensor> extra) {
+  Overlay overlay = overlay_;
+  for (const auto& entry : extra) overlay.erase(entry.first);
+  const std::shared_ptr<const Program>& original = model_.impl().program;
+  auto program = variant == original->graph && overlay.empty()
+                     ? original
+                     : compile(std::move(variant), overlay);
+  extra_inputs_ = std::move(extra);
+  install(std::move(program));
+  installed();
+}
+
+void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& value, bool copy) {
+  // An input with a stored value counts as a weight, but may still be set by its name.
+  const std::vector<Declaration>& declared = model_.impl().file->graph.inputs;
+  if (!which.index && model_.impl().file->graph.constants.contains(which.name) &&
+      std::any_of(declared.begin(), declared.end(),
+                  [&](const auto& each) { return each.name == which.name; })) {
+    return load_params({{which.name, value}}, true);
+  }
+  const int index = input_index(model_, which);
+  const bool is_absent = graph().values[graph().inputs[index]].kind.optional && value.defined() &&
+                         value.type() == TensorType{model_.inputs()[index].dtype, absent_shape()};
+  if (!is_absent) check_given(model_.inputs()[index], value, "input", !copy);
+  store_input(index, value, copy);
+}
+
+Tensor GraphExecutor::Impl::as_computed(const Tensor& value) const {
+  const std::optional<DType>& to = graph().rounds_to;
+  return to ? rounded(value, *to) : value;
+}
+
+void GraphExecutor::Impl::take_inputs(
+    const Impl& other, const std::function<std::string(const std::string&)>& rename) {
+  std::map<std::string, int> positions;
+  for (int i = 0; i < std::ssize(inputs_); ++i) positions.emplace(model_.inputs()[i].name, i);
+  for (std::size_t from = 0; from < other.inputs_.size(); ++from) {
+    const Tensor& value = other.inputs_[from].value;
+    const auto to = positions.find(rename(other.model_.inputs()[from].name));
+    if (to == positions.end() || inputs_[to->second].value.defined() || !value.defined()) continue;
+    const DType dtype = model_.inputs()[to->second].dtype;
+    const bool converts = dtype != value.dtype() && is_float(dtype) == is_float(value.dtype());
+    set_input(to->second, converts ? value.cast(dtype) : value, true);
+  }
+}
+
+void GraphExecutor::Impl::take_weights(const Impl& other) {
+  TensorMap params;
+  for (const auto& [id, constant] : other.overlay_)
+    params[graph().values[id].name] = constant->dense();
+  if (!params.empty()) load_params(params, false);
+}
+
+void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy) {
+  const Tensor value = as_computed(given);
+  Input& input = inputs_[index];
+  const bool same_type = input.value.defined() && input.value.type() == value.type();
+  if (copy) {
+    if (input.borrowed || !same_type) input = {target_.allocate_tensor(value.type()), false};
+    std::memmove(input.value.raw_data(), value.raw_data(), value.byte_size());
+  } else {
+    for (const auto& [output, destination] : destinations_) {
+      if (!overlap(value, destination)) continue;
+      throw invalid("input '{}' overlaps the memory given for output '{}'; expected them apart",
+                    model_.inputs()[index].name, model_.outputs()[output].name);
+    }
+    // An output that is fed back in place gives up its memory.
+    for (const ValueId id : graph().outputs) {
+      const bool computed = runner_->graph().values[id].producer != kNone;
+      if (computed && overlap(value, runner_->boundary(id))) runner_->set_storage(id, {});
+    }
+    input = {value, true};
+  }
+  runner_->set_input(graph().inputs[index], input.value);
+  inputs_checked_ &= same_type;
+  outputs_current_ = false;
+  changed({graph().inputs[index]});
+}
+
+Tensor GraphExecutor::Impl::input(const NameOrIndex& which) const {
+  const int index = input_index(model_, which);
+  if (!inputs_[index].value.defined())
+    throw invalid("input '{}' is not set", model_.inputs()[index].name);
+  return inputs_[index].value.clone();
+}
+
+int GraphExecutor::Impl::output_index(const NameOrIndex& which) const {
+  return position_in(model_.outputs(), which, "output");
+}
+
+void GraphExecutor::Impl::bind_output(const NameOrIndex& which, const Tensor& destination) {
+  const int index = output_index(which);
+  const TensorInfo& info = model_.outputs()[index];
+  if (destination.defined()) {
+    check_given({info.name, info.dtype}, destination, "output", true);
+    bool shared = false;
+    for (const Input& input : inputs_) shared |= overlap(destination, input.value);
+    for (const auto& other : destinations_)
+      shared |= other.first != index && overlap(destination, other.second);
+    if (shared) {
+      throw invalid("output '{}': expected memory of its own, found an input's or another output's",
+                    info.name);
+    }
+    destinations_[index] = destination;
+  } else {
+    destinations_.erase(index);
+  }
+  const ValueId id = graph().outputs[index];
+  if (runner_->graph().values[id].producer != kNone) runner_->set_storage(id, {});
+  outputs_current_ = false;
+  running(false);
+}
+
+void GraphExecutor::Impl::load_params(const TensorMap& params, bool copy) {
+  std::vector<TensorInfo> known = model_.weights();
+  known.insert(known.end(), model_.inputs().begin(), model_.inputs().end());
+  check_params(params, known);
+
+  Overlay overlay = overlay_;
+  std::vector<ValueId> ids;
+  for (const auto& [name, tensor] : params) {
+    const ValueId id = graph().by_name.at(name);
+    if (!graph().constants.contains(id)) continue;
+    overlay[id] = make_constant(as_computed(copy ? tensor.clone() : tensor));
+    ids.push_back(id);
+  }
+  if (!ids.empty()) {
+    std::swap(overlay, overlay_);
+    try {
+      use_graph(runner_->program().graph, extra_inputs_);
+    } catch (...) {
+      overlay_ = std::move(overlay);
+      throw;
+    }
+    changed(ids);
+  }
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    const auto given = params.find(model_.inputs()[i].name);
+    if (given != params.end()) store_input(i, given->second, true);
+  }
+}
+
+void GraphExecutor::Impl::check_inputs(const std::vector<bool>& needed) const {
+  DimBindings bindings;
+  std::vector<std::string> missing;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const TensorInfo& info = model_.inputs()[i];
+    if (!needed[graph().inputs[i]]) continue;
+    if (inputs_[i].value.defined()) {
+      bindings.bind(info, inputs_[i].value.shape());
+    } else if (!absent_input(graph(), i).defined()) {
+      missing.push_back(strf("'{}' {}", info.name, to_string(info)));
+    }
+  }
+  if (!missing.empty())
+    throw invalid("expected a value for input {}, found none", join(missing, ", "));
+  for (const auto& [symbol, sentence] : bindings.disagreements()) {
+    if (unequal_dims_.insert(symbol).second)
+      log_at(LogLevel::kWarn, "{}; each tensor keeps the shape that it has", sentence);
+  }
+}
+
+void GraphExecutor::Impl::check_inputs() {
+  if (inputs_checked_) return;
+  std::vector<bool> needed(runner_->graph().values.size());
+  for (const Stage& stage : runner_->program().stages) {
+    for (const ValueId id : stage.inputs) needed[id] = true;
+  }
+  for (const ValueId id : graph().outputs) needed[id] = true;
+  check_inputs(needed);
+  inputs_checked_ = true;
+}
+
+void GraphExecutor::Impl::run(RunContext context) {
+  check_inputs();
+  outputs_current_ = false;
+  running(false);
+  for (const auto& [index, destination] : destinations_) {
+    const ValueId id = graph().outputs[index];
+    if (runner_->graph().values[id].producer != kNone) runner_->set_storage(id, destination);
+  }
+  runner_->run(context);
+  retired_.reset();
+  deliver_outputs();
+  outputs_current_ = true;
+  running(true);
+}
+
+// Most outputs are written where they belong. One that is an input, a constant or made by its
+// kernel is copied there.
+void GraphExecutor::Impl::deliver_outputs() {
+  for (const auto& [index, destination] : destinations_) {
+    const Tensor result = runner_->output(index);
+    if (result.type() != destination.type()) {
+      throw invalid("output '{}': expected memory for {}, found {}", model_.outputs()[index].name,
+                    result.type(), destination.type());
+    }
+    if (result.raw_data() == destination.raw_data()) continue;
+    std::memcpy(destination.raw_data(), result.raw_data(), result.byte_size());
+  }
+}
+
+Tensor GraphExecutor::Impl::output(int index) {
+  if (outputs_current_) return runner_->output(index);
+  throw stale_output(model_.outputs()[index].name);
+}
+
+}  // namespace opscope

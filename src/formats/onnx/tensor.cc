@@ -1,0 +1,150 @@
+#include "formats/onnx/tensor.h"
+
+#include <charconv>
+#include <protozero/pbf_writer.hpp>
+
+#include "formats/model_files.h"
+#include "formats/onnx/protobuf.h"
+#include "formats/tensor_formats.h"
+#include "runtime/elements.h"
+
+namespace opscope {
+namespace {
+
+enum TensorField : std::uint32_t {
+  kDims = 1,
+  kDataType = 2,
+  kFloatData = 4,
+  kInt32Data = 5,
+  kInt64Data = 7,
+  kName = 8,
+  kRawData = 9,
+  kDoubleData = 10,
+  kUInt64Data = 11,
+  kExternalData = 13,
+  kDataLocation = 14,
+};
+
+struct TensorMessage {
+  std::string name;
+  Shape dims;
+  int64_t data_type = 0;
+  std::optional<std::string_view> raw;
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+  std::map<std::string, std::string> external;
+  bool is_external = false;
+};
+
+TensorMessage parse(std::string_view bytes) {
+  TensorMessage message;
+  for (ProtoReader in(bytes); in.next();) {
+    switch (in.field()) {
+      case kDims: in.append_integers(message.dims); break;
+      case kDataType: message.data_type = in.integer(); break;
+      case kFloatData: in.append_floats(message.reals); break;
+      case kDoubleData: in.append_doubles(message.reals); break;
+      case kInt32Data:
+      case kInt64Data:
+      case kUInt64Data: in.append_integers(message.integers); break;
+      case kName: message.name = in.text(); break;
+      case kRawData: message.raw = in.bytes(); break;
+      case kExternalData: message.external.insert(in.key_and_value()); break;
+      case kDataLocation: message.is_external = in.integer() == 1; break;
+      default: in.skip();
+    }
+  }
+  return message;
+}
+
+Tensor from_typed_fields(const TensorMessage& message, DType dtype) {
+  const bool from_reals = dtype == DType::kFloat32 || dtype == DType::kFloat64;
+  const std::size_t found = from_reals ? message.reals.size() : message.integers.size();
+  const int64_t count = element_count(message.dims);
+  if (found != static_cast<std::size_t>(count)) {
+    throw invalid("expected {} for {}{}, found {}", count_of(count, "value"), dtype, message.dims,
+                  found);
+  }
+  Tensor tensor(dtype, message.dims);
+  if (count == 0) return tensor;
+  if (from_reals) {
+    convert_elements(DType::kFloat64, message.reals.data(), dtype, tensor.raw_data(), count);
+  } else {  // 16-bit floats are stored as their bits.
+    convert_elements(DType::kInt64, message.integers.data(),
+                     is_float(dtype) ? DType::kUInt16 : dtype, tensor.raw_data(), count);
+  }
+  return tensor;
+}
+
+std::size_t parse_size(const std::string& key, const std::string& text) {
+  std::size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw invalid("expected a number as the external data's {}, found '{}'", key, text);
+  }
+  return value;
+}
+
+}  // namespace
+
+std::pair<std::string, Tensor> OnnxTensorReader::read(const Bytes& bytes) {
+  const TensorMessage message = parse(bytes.view);
+  try {
+    const TensorType type{dtype_from_onnx(message.data_type), message.dims};
+    if (message.is_external) {
+      return {message.name, tensor_in(external_bytes(message.external, byte_count(type)), type)};
+    }
+    if (message.raw) return {message.name, tensor_in(bytes.part(*message.raw), type)};
+    return {message.name, from_typed_fields(message, type.dtype)};
+  } catch (const Error& error) {
+    throw error.within(message.name.empty() ? "a tensor" : strf("tensor '{}'", message.name));
+  }
+}
+
+Bytes OnnxTensorReader::external_bytes(std::map<std::string, std::string> keys,
+                                       std::size_t expected) {
+  const std::string& location = keys["location"];
+  const std::filesystem::path path = path_inside(options_.folder, location);
+  const std::size_t offset = keys.contains("offset") ? parse_size("offset", keys["offset"]) : 0;
+  // ONNX's own readers take a length of 0 as none given.
+  std::size_t length = keys.contains("length") ? parse_size("length", keys["length"]) : 0;
+  if (length == 0) length = expected;
+  if (length == 0) return {};  // Some writers make no file for it.
+  if (!files_.contains(location)) {
+    files_[location] = map_file(path);
+    if (options_.opened) options_.opened(location);
+  }
+  const Bytes& file = files_[location];
+  if (offset > file.view.size() || length > file.view.size() - offset) {
+    const std::optional<std::string> other = recognize_content(file.view);
+    throw invalid("expected {} bytes at offset {} of '{}', found a file of {} bytes{}", length,
+                  offset, path, file.view.size(), other ? ": " + *other : "");
+  }
+  return file.part(file.view.substr(offset, length));
+}
+
+TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& folder) {
+  return read_protobuf(kTensorFormats, [&] {
+    if (parse(content.view).data_type == 0) throw protozero::invalid_tag_exception();
+    return TensorMap{OnnxTensorReader({folder}).read(content)};
+  });
+}
+
+std::string tensor_proto(const std::string& name, const Tensor& tensor) {
+  std::string message;
+  protozero::pbf_writer out(message);
+  for (const int64_t size : tensor.shape()) out.add_int64(kDims, size);
+  out.add_int32(kDataType, onnx_code(tensor.dtype()));
+  if (!name.empty()) out.add_string(kName, name);
+  out.add_bytes(kRawData, static_cast<const char*>(tensor.raw_data()), tensor.byte_size());
+  return message;
+}
+
+void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor& tensor) {
+  if (tensor.byte_size() >= INT32_MAX) {
+    throw invalid("expected a tensor under 2 GiB for a .pb file, found {}", tensor.type());
+  }
+  file.write(tensor_proto(name, tensor));
+}
+
+}  // namespace opscope

@@ -1,0 +1,161 @@
+#include "kernels/cpu/products/gemm.h"
+
+#include <cstring>
+
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+/// A panel's share of the level-1 cache, and a left-hand block's share of the level-2 cache.
+constexpr int64_t kDeepestBlock = 384;
+constexpr int64_t kBlockFloats = 80 * 1024;
+
+/// Multiply-adds below which another thread costs more than it saves.
+constexpr int64_t kLeastWorkPerThread = 1 << 16;
+
+/// The even block size, a multiple of `unit`, that covers `total` in blocks of about `most`.
+int64_t even_block(int64_t total, int64_t most, int64_t unit) {
+  return round_up(ceil_div(total, ceil_div(total, most)), unit);
+}
+
+}  // namespace
+
+Range piece(int64_t total, int64_t unit, int64_t index, int64_t count) {
+  const int64_t units = ceil_div(total, unit);
+  return {std::min(units * index / count * unit, total),
+          std::min(units * (index + 1) / count * unit, total)};
+}
+
+MatrixView MatrixView::part(Range row_range, Range column_range) const {
+  const int64_t offset = row_range.begin * row_stride + column_range.begin * column_stride;
+  return {static_cast<const char*>(data) + offset * 4, row_range.size(), column_range.size(),
+          row_stride, column_stride};
+}
+
+void MatrixView::copy_to(float* to, int64_t stride) const {
+  if (row_stride == 1 && column_stride != 1) {
+    return row_kernels().transpose(data, column_stride, to, stride, columns, rows);
+  }
+  constexpr int64_t kLine = 16;  // A copy of fixed size needs no call.
+  for (int64_t i = 0; i < rows; ++i, to += stride) {
+    const char* from = static_cast<const char*>(data) + i * row_stride * 4;
+    if (column_stride != 1) {
+      for (int64_t j = 0; j < columns; ++j) std::memcpy(to + j, from + j * column_stride * 4, 4);
+    } else if (columns == kLine) {
+      std::memcpy(to, from, kLine * 4);
+    } else {
+      std::memcpy(to, from, columns * 4);
+    }
+  }
+}
+
+void pack_panels(const MatrixView& b, float scale, float* panels) {
+  const int64_t width = gemm_kernels().panel_width;
+  if (b.columns % width != 0)
+    std::fill_n(panels + b.columns / width * width * b.rows, width * b.rows, 0);
+  // A band of rows at a time, so that a wide row-major source is read in order.
+  const int64_t band = b.column_stride == 1 ? 16 : b.rows;
+  for (int64_t k = 0; k < b.rows; k += band) {
+    for (int64_t j = 0; j < b.columns; j += width) {
+      b.part({k, std::min(k + band, b.rows)}, {j, std::min(j + width, b.columns)})
+          .copy_to(panels + j * b.rows + k * width, width);
+    }
+  }
+  if (scale == 1) return;
+  row_kernels().binary(Binary::kMul, panels, 1, &scale, 0, panels, packed_size(b.rows, b.columns));
+}
+
+Memory pack_weights(const MatrixView& b, float scale) {
+  const int64_t width = gemm_kernels().panel_width;
+  Memory memory = allocate(packed_size(b.rows, b.columns) * sizeof(float));
+  parallel_for(ceil_div(b.columns, width), 4, [&](int64_t begin, int64_t end) {
+    pack_panels(b.part({0, b.rows}, {begin * width, std::min(end * width, b.columns)}), scale,
+                reinterpret_cast<float*>(memory.get()) + begin * width * b.rows);
+  });
+  return memory;
+}
+
+GemmPlan::GemmPlan(int64_t m, int64_t k, int64_t n, int threads)
+    : kernels_(&gemm_kernels()), m_(m), k_(k), n_(n) {
+  const int64_t tiles = ceil_div(m, kernels_->tile_rows);
+  const int64_t panels = ceil_div(n, kernels_->panel_width);
+  const double work = static_cast<double>(std::max<int64_t>(m, 4) * k) * static_cast<double>(n);
+  const auto useful = static_cast<int>(std::clamp<double>(work / kLeastWorkPerThread, 1, threads));
+  // The grid whose largest part costs least, in multiply-adds for each step in depth. Steps before
+  // and after this one mostly share out rows, so sharing out columns moves tensors between cores'
+  // caches.
+  constexpr int64_t kWeightCost = 3;
+  constexpr int64_t kExchangeCost = 12;
+  int64_t best = INT64_MAX;
+  for (int down = 1; down <= std::min<int64_t>(useful, tiles); ++down) {
+    const auto across = static_cast<int>(std::min<int64_t>(useful / down, panels));
+    const int64_t height = ceil_div(m, down);
+    const int64_t width = ceil_div(panels, across) * kernels_->panel_width;
+    const int64_t exchanged = across > 1 ? height + height * width / k : 0;
+    if (const int64_t cost = (height + kWeightCost) * width + kExchangeCost * exchanged;
+        cost < best) {
+      best = cost;
+      row_parts_ = down;
+      column_parts_ = across;
+    }
+  }
+  block_depth_ = std::min(even_block(k, kDeepestBlock, 16), k);
+  block_rows_ =
+      even_block(ceil_div(m, row_parts_), std::min<int64_t>(kBlockFloats / block_depth_, 252),
+                 kernels_->tile_rows);
+}
+
+Range GemmPlan::rows(int part) const { return piece(m_, 1, part / column_parts_, row_parts_); }
+
+Range GemmPlan::columns(int part) const {
+  return piece(n_, kernels_->panel_width, part % column_parts_, column_parts_);
+}
+
+Rows GemmPlan::fetch(const MatrixView& block, float* buffer) const {
+  // Rows a multiple of 4 KiB apart compete for a few cache sets.
+  const bool conflicts = block.row_stride % 1024 == 0 && block.rows > kernels_->tile_rows &&
+                         n_ / column_parts_ > 4 * kernels_->panel_width;
+  if ((block.column_stride == 1 || block.columns == 1) && !conflicts) {
+    return {static_cast<const float*>(block.data), block.row_stride};
+  }
+  block.copy_to(buffer, buffer_stride());
+  return {buffer, buffer_stride()};
+}
+
+void PackedProduct::operator()(const float* a, const GemmOperands& operands, float* scratch) const {
+  parallel_parts(plan_.parts(), [&](int part) {
+    GemmOperands own = operands;
+    own.panels += plan_.columns(part).begin * k_;
+    plan_.run(plan_.rows(part), plan_.columns(part), own, [&](Range rows, Range depths) {
+      return plan_.fetch(MatrixView{a, 0, 0, k_, 1}.part(rows, depths),
+                         scratch + part * plan_.buffer_size());
+    });
+  });
+}
+
+void GemmPlan::multiply(const GemmOperands& operands, Rows a, Range rows, Range columns,
+                        Range depths) const {
+  const int64_t width = kernels_->panel_width;
+  const int64_t corner = rows.begin * operands.c_stride + columns.begin;
+  const bool first = depths.begin == 0;
+  const bool last = depths.end == k_;
+  const float* addend = first ? operands.residual : operands.c;
+  kernels_->multiply({
+      .m = rows.size(),
+      .n = columns.size(),
+      .k = depths.size(),
+      .a = a.data,
+      .a_stride = a.stride,
+      .b = operands.panels + depths.begin * width,
+      .panel_stride = k_ * width,
+      .b_next = last ? nullptr : operands.panels + depths.end * width,
+      .c = operands.c + corner,
+      .c_stride = operands.c_stride,
+      .bias = first && operands.bias ? operands.bias + columns.begin : nullptr,
+      .addend = addend ? addend + corner : nullptr,
+      .activation = last ? operands.activation : Unary{},
+  });
+}
+
+}  // namespace opscope

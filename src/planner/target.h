@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/resolved.h"
+#include "kernels/backend.h"
+#include "opscope/graph_executor.h"
+#include "planner/tuning.h"
+
+namespace opscope {
+
+/// Where and how one executor runs: its options, and the accelerator that they or a node name.
+class Target {
+ public:
+  /// `choices`, if there are any, take the place of the tuning file's.
+  Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices = {});
+
+  const ExecutorOptions& options() const { return options_; }
+
+  /// Null if everything runs on the CPU.
+  Device* device() const { return backend_.device.get(); }
+  const KernelRegistry& device_kernels() const { return backend_.kernels; }
+
+  Checkpoints& checkpoints() const { return *checkpoints_; }
+
+  bool wants_device(const ResolvedNode& node) const;
+  bool fuses(std::string_view fusion) const;
+
+  Tuning& tuning() const { return *tuning_; }
+
+  /// Pinned, if there is a device to copy it to.
+  Memory allocate_host(std::size_t bytes) const;
+  Tensor allocate_tensor(const TensorType& type) const;
+
+ private:
+  ExecutorOptions options_;
+  std::shared_ptr<Tuning> tuning_;
+  bool default_on_device_ = false;
+  Backend backend_;
+  std::shared_ptr<Checkpoints> checkpoints_;
+};
+
+}  // namespace opscope
