@@ -150,24 +150,6 @@ inline constexpr const char* kNotItsKind = "";
 /// The reason to decline unless the first input is float32 and no tensor is empty.
 std::optional<std::string> not_plain_float(const KernelRequest& request);
 
-/// The fast form of a one-input op, if it has one.
-std::optional<Unary> unary_of(const std::string& op, const OpContext& context);
-
-/// The same for a request, which may be for `fused::kUnary`.
-std::optional<Unary> unary_of(const KernelRequest& request);
-
-/// The fast form of a two-input op, if it has one.
-std::optional<Binary> binary_of(const std::string& op);
-
-/// The order in memory that suits an element-wise op's output: that of its first full-size input.
-std::vector<int> elementwise_order(const KernelRequest& request);
-
-// The ops that `unary_of` and `binary_of` may know.
-inline constexpr std::string_view kUnaryOps =
-    "Relu Clip LeakyRelu HardSigmoid HardSwish Sigmoid Swish Tanh Gelu Erf Exp Log Sqrt Reciprocal "
-    "Neg Abs Pow <unary>";
-inline constexpr std::string_view kBinaryOps = "Add Sum Sub Mul Div Max Min PRelu";
-
 inline constexpr std::string_view kConvOps = "Conv <conv>";
 
 class KernelRegistry {

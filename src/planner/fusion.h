@@ -22,6 +22,10 @@ struct Group : Fused {
   /// DequantizeLinear nodes that it reads past, and that belong to another group.
   std::vector<NodeId> bypassed{};
 
+  std::string fusion{};  ///< The name of the fusion that made it.
+  /// "activation: 't' is also an output", for each fusion that nearly took more nodes into it.
+  std::vector<std::string> near_misses{};
+
   static Group of(const ResolvedGraph& graph, NodeId id);
 };
 

@@ -62,7 +62,7 @@ double Profiler::timed_run(Observer* observer) {
 }
 
 void Profiler::warm_up(double budget_us) {
-  constexpr int kMostRuns = 50;
+  constexpr int kMostWarmUps = 50;
   constexpr int kSteadyRuns = 3;
   constexpr double kGain = 0.98;
   run_.first_us = timed_run(&timer_);
@@ -70,7 +70,7 @@ void Profiler::warm_up(double budget_us) {
   if (session_.target().device()) timed_run(&timer_);  // This run records its work.
   const int64_t start = timer_.watch().now();
   double best_us = INFINITY;
-  for (int steady = 0; steady < kSteadyRuns && run_.warmup_runs < kMostRuns;) {
+  for (int steady = 0; steady < kSteadyRuns && run_.warmup_runs < kMostWarmUps;) {
     const double us = timed_run(nullptr);
     ++run_.warmup_runs;
     steady = us < kGain * best_us ? 0 : steady + 1;

@@ -2,6 +2,7 @@
 // order. They run on the same kernels, and so keep channels-last from one step to the next.
 #include "graph/ops/microsoft.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/elementwise.h"
 
 namespace opscope {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "kernels/batch_norm.h"
 #include "kernels/cuda/planning.h"
+#include "kernels/elementwise.h"
 #include "kernels/weight_cache.h"
 
 namespace opscope::cuda {

@@ -1,4 +1,5 @@
 // Element-wise ops in a row. On a device each launch costs more than such an op's arithmetic.
+#include "kernels/elementwise.h"
 #include "planner/fusions/matcher.h"
 
 namespace opscope {

@@ -1,5 +1,6 @@
 // What follows a convolution or a matrix product, done while its result is still in registers.
 #include "kernels/batch_norm.h"
+#include "kernels/elementwise.h"
 #include "planner/fusions/matcher.h"
 
 namespace opscope {

@@ -1,4 +1,5 @@
 // Element-wise float ops. The output keeps its inputs' order in memory, whatever that is.
+#include "kernels/elementwise.h"
 #include "kernels/batch_norm.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/simd/simd.h"

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/elementwise.h"
 #include "runtime/threads.h"
 
 namespace opscope {
