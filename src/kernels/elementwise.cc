@@ -27,35 +27,30 @@ std::optional<Unary> power_of(const OpContext& op) {
   return std::nullopt;
 }
 
+/// By op. The rows that have none are under "".
+const std::map<std::string, Unary::Kind>& activation_kinds() {
+#define OPSCOPE_ENTRY(kind, op, formula) {op, Unary::kind},
+  static const std::map<std::string, Unary::Kind> kinds{OPSCOPE_ACTIVATIONS(OPSCOPE_ENTRY)};
+#undef OPSCOPE_ENTRY
+  return kinds;
+}
+
 }  // namespace
 
+std::string unary_ops() {
+  return strf("Relu Clip Pow {}{}", fused::kUnary, join(keys_of(activation_kinds()), " "));
+}
+
 std::optional<Unary> unary_of(const std::string& op, const OpContext& context) {
-  static const std::map<std::string, Unary::Kind> plain{
-      {"HardSwish", Unary::kHardSwish},
-      {"Sigmoid", Unary::kSigmoid},
-      {"Tanh", Unary::kTanh},
-      {"Erf", Unary::kErf},
-      {"Exp", Unary::kExp},
-      {"Log", Unary::kLog},
-      {"Sqrt", Unary::kSqrt},
-      {"Reciprocal", Unary::kReciprocal},
-      {"Neg", Unary::kNeg},
-      {"Abs", Unary::kAbs},
-  };
-  if (const auto found = plain.find(op); found != plain.end()) return Unary{found->second};
   const Attributes& attrs = context.attrs();
   if (op == "Relu") return Unary{Unary::kClip, 0, INFINITY};
   if (op == "Clip") return clip_of(context);
   if (op == "Pow") return power_of(context);
-  if (op == "LeakyRelu") return Unary{Unary::kLeakyRelu, attrs.real("alpha", 0.01F)};
-  if (op == "Swish") return Unary{Unary::kSwish, attrs.real("alpha", 1)};
-  if (op == "HardSigmoid") {
-    return Unary{Unary::kHardSigmoid, attrs.real("alpha", 0.2F), attrs.real("beta", 0.5F)};
-  }
-  if (op == "Gelu") {
-    return Unary{attrs.text("approximate") == "tanh" ? Unary::kGeluTanh : Unary::kGelu};
-  }
-  return std::nullopt;
+  if (op == "Gelu" && attrs.text("approximate") == "tanh") return Unary{Unary::kGeluTanh};
+  const auto found = activation_kinds().find(op);
+  if (found == activation_kinds().end()) return std::nullopt;
+  const float usual = op == "LeakyRelu" ? 0.01F : op == "HardSigmoid" ? 0.2F : 1;
+  return Unary{found->second, attrs.real("alpha", usual), attrs.real("beta", 0.5F)};
 }
 
 std::optional<Unary> unary_of(const KernelRequest& request) {

@@ -18,9 +18,7 @@ std::optional<Binary> binary_of(const std::string& op);
 std::vector<int> elementwise_order(const KernelRequest& request);
 
 // The ops that `unary_of` and `binary_of` may know.
-inline constexpr std::string_view kUnaryOps =
-    "Relu Clip LeakyRelu HardSigmoid HardSwish Sigmoid Swish Tanh Gelu Erf Exp Log Sqrt Reciprocal "
-    "Neg Abs Pow <unary>";
+std::string unary_ops();
 inline constexpr std::string_view kBinaryOps = "Add Sum Sub Mul Div Max Min PRelu";
 
 }  // namespace opscope

@@ -2,31 +2,39 @@
 
 #include <cstdint>
 
+// The activations, and the other float functions of one element that fast kernels know. A row is
+// ROW(kind, op, formula), and gives that op a fast kernel and a place in fusions, on the CPU and on
+// a GPU. `alpha` and `beta` are the op's attributes of those names. A row with no op is chosen by
+// `unary_of`. A formula is compiled for vectors and for floats, so it may use only + - * / and the
+// functions that cpu/simd/math-inl.h and cuda/bodies/common.h both have.
+#define OPSCOPE_ACTIVATIONS(ROW)                                                      \
+  ROW(kIdentity, "", x)                                                               \
+  ROW(kClip, "", clip(x, alpha, beta))                                                \
+  ROW(kLeakyRelu, "LeakyRelu", if_negative(x, (x * alpha), x))                        \
+  ROW(kHardSigmoid, "HardSigmoid", clip(mul_add(x, alpha, beta), splat(0), splat(1))) \
+  ROW(kHardSwish, "HardSwish", hard_swish(x))                                         \
+  ROW(kSigmoid, "Sigmoid", sigmoid(x))                                                \
+  ROW(kSwish, "Swish", (x * sigmoid(x * alpha)))                                      \
+  ROW(kTanh, "Tanh", tanh_of(x))                                                      \
+  ROW(kGelu, "Gelu", gelu(x))                                                         \
+  ROW(kGeluTanh, "", gelu_tanh(x))                                                    \
+  ROW(kErf, "Erf", erf_of(x))                                                         \
+  ROW(kExp, "Exp", exp_of(x))                                                         \
+  ROW(kLog, "Log", log_of(x))                                                         \
+  ROW(kSqrt, "Sqrt", sqrt_of(x))                                                      \
+  ROW(kReciprocal, "Reciprocal", splat(1) / x)                                        \
+  ROW(kNeg, "Neg", negated(x))                                                        \
+  ROW(kAbs, "Abs", abs_of(x))                                                         \
+  ROW(kSquare, "", (x * x))                                                           \
+  ROW(kCube, "", (x * x * x))
+
 namespace opscope {
 
-/// A float function of one element that fast kernels know, alone or fused into another kernel.
+/// A row of that table, alone or fused into another kernel. Relu is a kClip.
 struct Unary {
-  enum Kind : std::uint8_t {
-    kIdentity,
-    kClip,  ///< To [alpha, beta]. Relu is one.
-    kLeakyRelu,
-    kHardSigmoid,
-    kHardSwish,
-    kSigmoid,
-    kSwish,
-    kTanh,
-    kGelu,
-    kGeluTanh,
-    kErf,
-    kExp,
-    kLog,
-    kSqrt,
-    kReciprocal,
-    kNeg,
-    kAbs,
-    kSquare,
-    kCube,
-  };
+#define OPSCOPE_KIND(kind, op, formula) kind,
+  enum Kind : std::uint8_t { OPSCOPE_ACTIVATIONS(OPSCOPE_KIND) };
+#undef OPSCOPE_KIND
 
   Kind kind = kIdentity;
   float alpha = 0;

@@ -126,7 +126,8 @@ KernelOrReason prepare_mixed(const KernelRequest& request) {
 }  // namespace
 
 void add_elementwise_kernels(KernelRegistry& registry) {
-  registry.add(strf("{} {} {}", kUnaryOps, kBinaryOps, fused::kChain), "cuda.chain", prepare_chain);
+  registry.add(strf("{} {} {}", unary_ops(), kBinaryOps, fused::kChain), "cuda.chain",
+               prepare_chain);
   registry.add("BatchNormalization", "cuda.chain", prepare_batch_norm);
   registry.add(join(keys_of(mixed_ops()), " "), "cuda.mixed", prepare_mixed);
 }

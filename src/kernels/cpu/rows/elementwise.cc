@@ -96,7 +96,7 @@ Kernel following_input(const KernelRequest& request) {
 }
 
 void add_elementwise_kernels(KernelRegistry& registry) {
-  registry.add(kUnaryOps, "highway.unary", prepare_unary);
+  registry.add(unary_ops(), "highway.unary", prepare_unary);
   registry.add(kBinaryOps, "highway.binary", prepare_binary);
   registry.add("BatchNormalization", "highway.affine", prepare_batch_norm);
 }

@@ -36,6 +36,11 @@ HWY_INLINE V load(const float* from) { return hn::LoadU(D(), from); }
 HWY_INLINE void store(V value, float* to) { hn::StoreU(value, D(), to); }
 HWY_INLINE float lane_sum(V value) { return hn::GetLane(hn::SumOfLanes(D(), value)); }
 HWY_INLINE float lane_max(V value) { return hn::GetLane(hn::MaxOfLanes(D(), value)); }
+HWY_INLINE V negated(V x) { return hn::Neg(x); }
+HWY_INLINE V abs_of(V x) { return hn::Abs(x); }
+HWY_INLINE V sqrt_of(V x) { return hn::Sqrt(x); }
+HWY_INLINE V mul_add(V a, V b, V c) { return hn::MulAdd(a, b, c); }
+HWY_INLINE V if_negative(V x, V yes, V no) { return hn::IfThenElse(hn::Lt(x, splat(0)), yes, no); }
 
 /// The first `count` lanes from memory, and `fill` in the rest.
 HWY_INLINE V load_part(const float* from, int64_t count, float fill = 0) {
@@ -96,25 +101,26 @@ HWY_INLINE V exp_nonpositive(V x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), hn::Mul(e, power));
 }
 
-HWY_INLINE V guarded_exp(V x) {
+HWY_INLINE V exp_of(V x) {
+  // In float32, it is 0 below the first bound and infinite above the second.
   const V inside = hn::IfThenZeroElse(hn::IsNaN(x), clip(x, splat(-104), splat(89)));
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(D(), inside));
 }
 
-HWY_INLINE V guarded_log(V x) {
+HWY_INLINE V log_of(V x) {
   const auto inside = hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(INFINITY)));
-  V outside = hn::IfThenElse(hn::Lt(x, splat(0)), splat(NAN), x);
+  V outside = if_negative(x, splat(NAN), x);
   outside = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-INFINITY), outside);
   return hn::IfThenElse(inside, hn::Log(D(), hn::IfThenElse(inside, x, splat(1))), outside);
 }
 
-HWY_INLINE V guarded_tanh(V x) {
+HWY_INLINE V tanh_of(V x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(D(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
 }
 
 HWY_INLINE V sigmoid(V x) {
   const V e = exp_nonpositive(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+  return hn::Div(if_negative(x, e, splat(1)), hn::Add(e, splat(1)));
 }
 
 /// erfc(x) for x >= 0 or NaN, within 1.5e-7: Abramowitz and Stegun's formula 7.1.26.
@@ -125,7 +131,7 @@ HWY_INLINE V erfc_nonnegative(V x) {
   return hn::Mul(hn::Mul(sum, t), exp_nonpositive(hn::Mul(hn::Neg(x), x)));
 }
 
-HWY_INLINE V error_function(V x) {
+HWY_INLINE V erf_of(V x) {
   // Near zero the Taylor series keeps the relative error small, which 1 - erfc would not.
   const V series =
       polynomial(hn::Mul(x, x), -1.F / 1320, 1.F / 216, -1.F / 42, 0.1F, -1.F / 3, 1.F);
@@ -134,9 +140,13 @@ HWY_INLINE V error_function(V x) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near, far);
 }
 
+HWY_INLINE V hard_swish(V x) {
+  return hn::Mul(x, clip(polynomial(x, 1.F / 6, 0.5F), splat(0), splat(1)));
+}
+
 HWY_INLINE V gelu(V x) {
   const V tail = hn::Mul(erfc_nonnegative(hn::Mul(hn::Abs(x), splat(0.707106781F))), splat(0.5F));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+  return hn::Mul(x, if_negative(x, tail, hn::Sub(splat(1), tail)));
 }
 
 /// 0.5 (1 + tanh(u)) is sigmoid(2u).

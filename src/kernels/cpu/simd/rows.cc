@@ -52,31 +52,9 @@ HWY_INLINE V fold(const float* x, int64_t count, V start, float fill, const Step
 void unary(const Unary& function, const float* from, float* y, int64_t count) {
   const V alpha = splat(function.alpha);
   const V beta = splat(function.beta);
-  const V zero = splat(0);
-  const V one = splat(1);
-#define OPSCOPE_CASE(kind, result) \
-  case Unary::kind: return map(y, count, [&](V x) HWY_ATTR { return result; }, Source{from})
-  switch (function.kind) {
-    OPSCOPE_CASE(kIdentity, x);
-    OPSCOPE_CASE(kClip, clip(x, alpha, beta));
-    OPSCOPE_CASE(kLeakyRelu, hn::IfThenElse(hn::Lt(x, zero), hn::Mul(x, alpha), x));
-    OPSCOPE_CASE(kHardSigmoid, clip(hn::MulAdd(x, alpha, beta), zero, one));
-    OPSCOPE_CASE(kHardSwish, hn::Mul(x, clip(polynomial(x, 1.F / 6, 0.5F), zero, one)));
-    OPSCOPE_CASE(kSigmoid, sigmoid(x));
-    OPSCOPE_CASE(kSwish, hn::Mul(x, sigmoid(hn::Mul(x, alpha))));
-    OPSCOPE_CASE(kTanh, guarded_tanh(x));
-    OPSCOPE_CASE(kGelu, gelu(x));
-    OPSCOPE_CASE(kGeluTanh, gelu_tanh(x));
-    OPSCOPE_CASE(kErf, error_function(x));
-    OPSCOPE_CASE(kExp, guarded_exp(x));
-    OPSCOPE_CASE(kLog, guarded_log(x));
-    OPSCOPE_CASE(kSqrt, hn::Sqrt(x));
-    OPSCOPE_CASE(kReciprocal, hn::Div(one, x));
-    OPSCOPE_CASE(kNeg, hn::Neg(x));
-    OPSCOPE_CASE(kAbs, hn::Abs(x));
-    OPSCOPE_CASE(kSquare, hn::Mul(x, x));
-    OPSCOPE_CASE(kCube, hn::Mul(hn::Mul(x, x), x));
-  }
+#define OPSCOPE_CASE(kind, op, formula) \
+  case Unary::kind: return map(y, count, [&](V x) HWY_ATTR { return formula; }, Source{from});
+  switch (function.kind) { OPSCOPE_ACTIVATIONS(OPSCOPE_CASE) }
 #undef OPSCOPE_CASE
 }
 
@@ -94,7 +72,7 @@ void binary(Binary function, const float* left, int64_t left_step, const float* 
     OPSCOPE_CASE(kDiv, hn::Div(a, b));
     OPSCOPE_CASE(kMax, larger(a, b));
     OPSCOPE_CASE(kMin, hn::IfThenElse(hn::Or(hn::IsNaN(b), hn::Lt(b, a)), b, a));
-    OPSCOPE_CASE(kPRelu, hn::IfThenElse(hn::Lt(a, splat(0)), hn::Mul(a, b), a));
+    OPSCOPE_CASE(kPRelu, if_negative(a, hn::Mul(a, b), a));
   }
 #undef OPSCOPE_CASE
 }

@@ -96,30 +96,31 @@ OPSCOPE_BODY inline float clip(float x, float low, float high) {
   return x > high ? high : x;
 }
 
+// What the formulas in kernels/unary.h are made of.
+OPSCOPE_BODY inline float splat(float x) { return x; }
+OPSCOPE_BODY inline float negated(float x) { return -x; }
+OPSCOPE_BODY inline float abs_of(float x) { return fabsf(x); }
+OPSCOPE_BODY inline float sqrt_of(float x) { return sqrtf(x); }
+OPSCOPE_BODY inline float exp_of(float x) { return expf(x); }
+OPSCOPE_BODY inline float log_of(float x) { return logf(x); }
+OPSCOPE_BODY inline float tanh_of(float x) { return tanhf(x); }
+OPSCOPE_BODY inline float erf_of(float x) { return erff(x); }
+OPSCOPE_BODY inline float mul_add(float a, float b, float c) { return a * b + c; }
+OPSCOPE_BODY inline float if_negative(float x, float yes, float no) { return x < 0 ? yes : no; }
 OPSCOPE_BODY inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+OPSCOPE_BODY inline float hard_swish(float x) { return x * clip(x / 6 + 0.5F, 0, 1); }
+OPSCOPE_BODY inline float gelu(float x) { return 0.5F * x * erfcf(-0.707106781F * x); }
+OPSCOPE_BODY inline float gelu_tanh(float x) {
+  return x * sigmoid(1.59576912F * x * (1 + 0.044715F * x * x));
+}
 
 OPSCOPE_BODY inline float apply(const Unary& f, float x) {
-  switch (f.kind) {
-    case Unary::kIdentity: return x;
-    case Unary::kClip: return clip(x, f.alpha, f.beta);
-    case Unary::kLeakyRelu: return x < 0 ? f.alpha * x : x;
-    case Unary::kHardSigmoid: return clip(f.alpha * x + f.beta, 0, 1);
-    case Unary::kHardSwish: return x * clip(x / 6 + 0.5F, 0, 1);
-    case Unary::kSigmoid: return sigmoid(x);
-    case Unary::kSwish: return x * sigmoid(f.alpha * x);
-    case Unary::kTanh: return tanhf(x);
-    case Unary::kGelu: return 0.5F * x * erfcf(-0.707106781F * x);
-    case Unary::kGeluTanh: return x * sigmoid(1.59576912F * x * (1 + 0.044715F * x * x));
-    case Unary::kErf: return erff(x);
-    case Unary::kExp: return expf(x);
-    case Unary::kLog: return logf(x);
-    case Unary::kSqrt: return sqrtf(x);
-    case Unary::kReciprocal: return 1 / x;
-    case Unary::kNeg: return -x;
-    case Unary::kAbs: return fabsf(x);
-    case Unary::kSquare: return x * x;
-    case Unary::kCube: return x * x * x;
-  }
+  const float alpha = f.alpha;
+  const float beta = f.beta;
+#define OPSCOPE_CASE(kind, op, formula) \
+  case Unary::kind: return formula;
+  switch (f.kind) { OPSCOPE_ACTIVATIONS(OPSCOPE_CASE) }
+#undef OPSCOPE_CASE
   return x;
 }
 
