@@ -1,56 +1,83 @@
 #include "planner/fusion.h"
 
 #include <algorithm>
+#include <map>
 
 #include "planner/fusions/matcher.h"
 
 namespace opscope {
+
+Pattern match_int8, match_attention, match_layer_norm, match_log_softmax, match_bias,
+    match_batch_norm, match_residual, match_activation, match_chain, match_bottleneck;
+ActivationPattern find_gelu, find_swish;
+
+const std::vector<Fusion>& fusion_table() {
+  static const std::vector<std::string_view> products{"Conv", "MatMul", "Gemm"};
+  static const std::vector<Fusion> table{
+      {.name = "int8",
+       .starts = {"Conv", "MatMul", "Gemm", "ConvInteger", "MatMulInteger", "Add", "MaxPool"},
+       .match = match_int8,
+       .results = kAnyType},
+      {.name = "attention", .starts = {"MatMul"}, .match = match_attention},
+      {.name = "layer_norm", .starts = {"ReduceMean"}, .match = match_layer_norm},
+      {.name = "log_softmax",
+       .starts = {"ReduceMax"},
+       .match = match_log_softmax,
+       .results = kFloats},
+      {.name = "bias", .starts = products, .match = match_bias, .is_epilogue = true},
+      {.name = "batch_norm", .starts = products, .match = match_batch_norm, .is_epilogue = true},
+      {.name = "residual", .starts = products, .match = match_residual, .is_epilogue = true},
+      {.name = "activation", .starts = products, .match = match_activation, .is_epilogue = true},
+      {.name = "gelu", .starts = {"Div", "Mul", "Pow"}, .find_activation = find_gelu},
+      {.name = "swish", .starts = {"Sigmoid", "HardSigmoid"}, .find_activation = find_swish},
+      {.name = "chain", .match = match_chain},
+      {.name = "bottleneck", .starts = {"Conv"}, .match = match_bottleneck},
+  };
+  return table;
+}
+
+namespace {
+
+/// Moves a node that all its readers bypass into the first of them.
+void absorb_bypassed(const BoundStage& stage, std::vector<Group>& groups) {
+  std::map<NodeId, std::vector<Group*>> bypassers;
+  for (Group& group : groups) {
+    for (const NodeId id : group.bypassed) bypassers[id].push_back(&group);
+    std::vector<NodeId>& own = group.bypassed;
+    own.erase(std::unique(own.begin(), own.end()), own.end());
+  }
+  for (Group& group : groups) {
+    const auto found = bypassers.find(group.main);
+    if (found == bypassers.end() || found->second.size() != stage.readers(group.outputs[0]).size())
+      continue;
+    Group& first = *found->second[0];
+    std::erase(first.bypassed, group.main);
+    first.nodes.insert(first.nodes.begin(), group.main);
+    group.nodes.clear();
+  }
+  std::erase_if(groups, [](const Group& group) { return group.nodes.empty(); });
+}
+
+}  // namespace
 
 Group Group::of(const ResolvedGraph& graph, NodeId id) {
   const ResolvedNode& node = graph.nodes[id];
   return {{}, {id}, id, node.op->qualified_name(), node.inputs, node.outputs};
 }
 
-const std::vector<std::string>& fusion_names() {
-  static const std::vector<std::string> names{"batch_norm", "bias",  "residual",   "activation",
-                                              "gelu",       "swish", "layer_norm", "attention",
-                                              "bottleneck", "chain", "int8",       "log_softmax"};
+std::vector<std::string> fusion_names() {
+  std::vector<std::string> names;
+  for (const Fusion& fusion : fusion_table()) names.emplace_back(fusion.name);
   return names;
 }
 
 std::vector<Group> fuse(BoundStage& stage, const Target& target) {
   Matcher matcher(stage, target);
-  std::unordered_map<NodeId, int> position;
-  for (const NodeId id : stage.pending()) position.emplace(id, position.size());
-
-  // A group runs in its last node's place, by when all its inputs exist. An earlier pattern has the
-  // first pick of the nodes.
-  std::unordered_map<NodeId, Group> ending_at;
-  for (const auto pattern : {match_integer_op, match_attention, match_layer_norm, match_log_softmax,
-                             match_product, match_split_activation, match_chain}) {
-    for (const NodeId id : stage.pending()) {
-      if (!target.options().fuse || !matcher.start_at(id)) continue;
-      std::optional<Group> group = pattern(matcher, id);
-      if (!group) continue;
-      std::vector<NodeId>& nodes = group->nodes;
-      std::sort(nodes.begin(), nodes.end(),
-                [&](NodeId a, NodeId b) { return position[a] < position[b]; });
-      matcher.claim(nodes);
-      const NodeId last = nodes.back();
-      ending_at.emplace(last, std::move(*group));
-    }
+  if (target.options().fuse && target.options().kernels == Kernels::kFast) {
+    for (const Fusion& fusion : fusion_table()) matcher.apply_everywhere(fusion);
   }
-
-  std::vector<Group> groups;
-  for (const NodeId id : stage.pending()) {
-    if (!matcher.is_claimed(id)) {
-      groups.push_back(Group::of(stage.graph(), id));
-    } else if (const auto fused = ending_at.find(id); fused != ending_at.end()) {
-      groups.push_back(std::move(fused->second));
-    }
-  }
-  absorb_dequantizers(stage, groups);
-  join_bottlenecks(stage, target, groups);
+  std::vector<Group> groups = std::move(matcher).groups();
+  absorb_bypassed(stage, groups);
   return groups;
 }
 

@@ -14,7 +14,7 @@ struct Group : Fused {
   NodeId main = kNone;        ///< The node that names the step, and whose attributes apply.
   std::string op;             ///< The node's own, or one of `fused::`.
   std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
+  std::vector<ValueId> outputs{};
 
   std::string spells{};  ///< The one op that the nodes amount to, if there is one.
 
@@ -33,6 +33,6 @@ struct Group : Fused {
 std::vector<Group> fuse(BoundStage& stage, const Target& target);
 
 /// What `disabled_fusions` may hold.
-const std::vector<std::string>& fusion_names();
+std::vector<std::string> fusion_names();
 
 }  // namespace opscope

@@ -7,78 +7,54 @@
 namespace opscope {
 namespace {
 
-/// From a chain that ends in erf or tanh: 0.5 * x * (1 + that), with the factors in any order.
-Chain gelu_ending(const Matcher& m, const Chain& sigmoid_like, ValueId x) {
-  const Chain sum = m.then_constant(sigmoid_like, "Add", 1);
+/// From a chain that ends in 1 + erf or 1 + tanh: 0.5 * x * that, with the factors in any order.
+Chain times_half_of(const Matcher& m, const Chain& sum, ValueId x) {
   if (Chain whole = m.then_constant(m.then_with(sum, "Mul", x), "Mul", 0.5)) return whole;
   if (Chain whole = m.then_with(m.then_constant(sum, "Mul", 0.5), "Mul", x)) return whole;
-
-  const NodeId product = m.sole_reader(sum);
-  const ValueId half = m.operand_beside(product, "Mul", sum.value);
-  const NodeId halving = m.sole_source(half);
-  if (!m.is_near(m.operand_beside(halving, "Mul", x), 0.5)) return {};
-  return m.extend(m.extend(sum, halving), product);
-}
-
-std::optional<Activation> match_gelu(const Matcher& m, ValueId x, NodeId first) {
-  const auto starts = [&](std::string_view op, double constant) {
-    return m.is_near(m.operand_beside(first, op, x), constant);
-  };
-  const Chain start = m.extend({}, first);
-  if (starts("Div", std::numbers::sqrt2) || starts("Mul", 1 / std::numbers::sqrt2)) {
-    if (Chain whole = gelu_ending(m, m.then(start, "Erf"), x)) return {{whole, {Unary::kGelu}}};
-  }
-  Chain cube;
-  if (starts("Pow", 3)) cube = start;
-  if (m.operand_beside(first, "Mul", x) == x) cube = m.then_with(start, "Mul", x);
-  const Chain sum = m.then_with(m.then_constant(cube, "Mul", 0.044715), "Add", x);
-  const Chain scaled = m.then_constant(sum, "Mul", std::sqrt(2 / std::numbers::pi));
-  if (Chain whole = gelu_ending(m, m.then(scaled, "Tanh"), x)) return {{whole, {Unary::kGeluTanh}}};
-  return std::nullopt;
-}
-
-std::optional<Activation> match_swish(const Matcher& m, ValueId x, NodeId first) {
-  Unary function{Unary::kSwish, 1};
-  if (m.is(first, "HardSigmoid")) {
-    const Attributes& attrs = m.node(first).source->attrs;
-    if (attrs.real("alpha") != 1.F / 6 || attrs.real("beta", 0.5F) != 0.5F) return std::nullopt;
-    function = {Unary::kHardSwish};
-  } else if (!m.is(first, "Sigmoid")) {
-    return std::nullopt;
-  }
-  if (Chain whole = m.then_with(m.extend({}, first), "Mul", x)) return {{whole, function}};
-  return std::nullopt;
+  Chain half;
+  Chain whole = m.then_if(sum, "Mul", [&](ValueId factor) {
+    half = m.extend_by_constant({x}, m.sole_source(factor), "Mul", 0.5);
+    return half && half.obstacle.empty();
+  });
+  if (whole) whole.nodes.push_back(half.nodes[0]);
+  return whole;
 }
 
 }  // namespace
 
-std::optional<Activation> match_split_activation_of(const Matcher& m, ValueId x, NodeId first) {
-  if (x == kNone || !m.is_free(first) || m.stage()[x].dtype != DType::kFloat32) return std::nullopt;
-  std::optional<Activation> found;
-  if (m.enabled("gelu")) found = match_gelu(m, x, first);
-  if (!found && m.enabled("swish")) found = match_swish(m, x, first);
-  return found;
+/// 0.5 x (1 + erf(x / sqrt(2))), or 0.5 x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))).
+SplitActivation find_gelu(const Matcher& m, ValueId x, NodeId start) {
+  Chain chain = m.extend_by_constant({x}, start, "Div", std::numbers::sqrt2);
+  if (!chain) chain = m.extend_by_constant({x}, start, "Mul", 1 / std::numbers::sqrt2);
+  chain = m.then(chain, "Erf");
+  const Unary function{chain ? Unary::kGelu : Unary::kGeluTanh};
+  if (!chain) {
+    const Chain cube = m.operand_beside(start, "Mul", x) == x
+                           ? m.then_with(m.extend({}, start), "Mul", x)
+                           : m.extend_by_constant({x}, start, "Pow", 3);
+    chain = m.then_with(m.then_constant(cube, "Mul", 0.044715), "Add", x);
+    if (!chain) return {};
+    const double scale = std::sqrt(2 / std::numbers::pi);
+    m.expect(chain, m.then_constant(chain, "Mul", scale), "a Mul by sqrt(2 / pi)");
+    m.expect(chain, m.then(chain, "Tanh"), "a Tanh");
+  }
+  m.expect(chain, m.then_constant(chain, "Add", 1), "an Add of 1");
+  m.expect(chain, times_half_of(m, chain, x), "a Mul by the input and one by 0.5");
+  return {std::move(chain), function, "Gelu"};
 }
 
-std::optional<Group> match_split_activation(Matcher& m, NodeId id) {
-  const std::vector<ValueId>& inputs = m.node(id).inputs;
-  if (inputs.size() > 2) return std::nullopt;
-  for (const ValueId x : inputs) {
-    if (const std::optional<Activation> found = match_split_activation_of(m, x, id)) {
-      const Unary::Kind kind = found->function.kind;
-      const char* name = kind == Unary::kSwish       ? "Swish"
-                         : kind == Unary::kHardSwish ? "HardSwish"
-                                                     : "Gelu";
-      return Group{{found->function},
-                   found->chain.nodes,
-                   id,
-                   fused::kUnary,
-                   {x},
-                   {found->chain.value},
-                   name};
-    }
-  }
-  return std::nullopt;
+/// x sigmoid(x), or x hard_sigmoid(x).
+SplitActivation find_swish(const Matcher& m, ValueId x, NodeId start) {
+  const bool hard = m.is(start, "HardSigmoid");
+  if (!hard && !m.is(start, "Sigmoid")) return {};
+  Chain chain = m.then_with(m.extend({}, start), "Mul", x);
+  if (!hard) return {std::move(chain), {Unary::kSwish, 1}, "Swish"};
+  const Attributes& attrs = m.node(start).source->attrs;
+  const float alpha = attrs.real("alpha", 0.2F);
+  const float beta = attrs.real("beta", 0.5F);
+  if (alpha != 1.F / 6 || beta != 0.5F)
+    chain.block("needs a HardSigmoid with alpha 1/6 and beta 0.5, got {} and {}", alpha, beta);
+  return {std::move(chain), {Unary::kHardSwish}, "HardSwish"};
 }
 
 }  // namespace opscope

@@ -31,66 +31,81 @@ void absorb_scale(const Matcher& m, Group& group, int input) {
 
 /// Where(IsNaN(p), 0, p), which gives a row that is wholly masked no weight at all.
 Chain past_nan_guard(const Matcher& m, const Chain& weights) {
-  const std::vector<NodeId>& readers = m.stage().readers(weights.value);
-  if (readers.size() != 2) return {};
-  for (const NodeId test : readers) {
-    if (!m.is(test, "IsNaN")) continue;
-    const Chain tested = m.extend(weights, test);
-    const Chain guarded = m.then(tested, "Where");
-    if (!guarded) continue;
-    const std::vector<ValueId>& inputs = m.node(guarded.nodes.back()).inputs;
-    if (m.scalar(inputs[1]) == 0 && inputs[2] == weights.value &&
-        m.stage()[guarded.value].shape == m.stage()[weights.value].shape) {
-      return guarded;
-    }
+  Chain guarded = m.then(m.then(weights, "IsNaN"), "Where");
+  if (!guarded) return {};
+  const std::vector<ValueId>& inputs = m.node(guarded.nodes.back()).inputs;
+  const bool guards = m.scalar(inputs[1]) == 0 && inputs[2] == weights.value &&
+                      m.stage()[guarded.value].shape == m.stage()[weights.value].shape;
+  return guards ? guarded : Chain{};
+}
+
+/// Why the kernel cannot do what the chain's last node does to the scores.
+std::string_view need_of_scores(const Matcher& m, const Chain& chain) {
+  const std::string& op = m.node(chain.nodes.back()).op->name;
+  const bool multiplies = op == "Mul" || op == "Div";
+  if (multiplies && element_count(m.stage()[chain.operand].shape) == 1)
+    return "one constant scale, before the mask";
+  if (op == "Add") return "one mask, which does not enlarge the scores";
+  if (multiplies || op == "Where" || op == "Sub") return "a mask that is added to the scores";
+  return "only a scale and a mask before the Softmax";
+}
+
+/// The chain as far as the next `op`. Element-wise ops and views on the way make it a near match.
+Chain reach(const Matcher& m, Chain chain, std::string_view op) {
+  constexpr int kMostBetween = 4;  // Reshape, Add, Max and Reshape is a common way to mask.
+  for (int between = 0; between <= kMostBetween; ++between) {
+    if (Chain whole = m.then(chain, op)) return whole;
+    const NodeId stray = m.reader(
+        chain, [&](NodeId id) { return m.node(id).op->elementwise || m.node(id).op->view; });
+    if (stray == kNone) break;
+    chain = m.extend(std::move(chain), stray);
+    chain.block("needs {}, got {}",
+                op == "Softmax" ? need_of_scores(m, chain) : "a MatMul right after the Softmax",
+                m.node(stray).label());
   }
   return {};
 }
 
 }  // namespace
 
-std::optional<Group> match_attention(Matcher& m, NodeId id) {
-  if (!m.is(id, "MatMul") || !m.enabled("attention")) return std::nullopt;
+/// MatMul(q, k), any scale, any mask, Softmax, any guard against NaN, and MatMul with v.
+void match_attention(Matcher& m, NodeId id) {
   const BoundStage& stage = m.stage();
-  Group group = Group::of(stage.graph(), id);
-  group.inputs.resize(4, kNone);
-  Chain chain = m.extend({}, id);
-  const Operand& scores = stage[chain.value];
   // A constant k or v is a layer's weights, which a plain product packs just once.
   const auto is_batch = [&](ValueId value) {
     return stage[value].shape.size() >= 2 && !stage[value].constant;
   };
-  if (scores.dtype != DType::kFloat32 || stage[group.inputs[0]].shape.size() < 2 ||
-      !is_batch(group.inputs[1])) {
-    return std::nullopt;
-  }
+  const ValueId q = m.node(id).inputs[0];
+  const ValueId k = m.node(id).inputs[1];
+  if (stage[q].shape.size() < 2 || !is_batch(k)) return;
+  Group group{{}, {}, id, fused::kAttention, {q, k, kNone, kNone}, {}, "Attention"};
 
-  if (const std::optional<double> factor = factor_on(m, m.sole_reader(chain), chain.value)) {
+  Chain chain = m.extend({}, id);
+  const NodeId scaling =
+      m.reader(chain, [&](NodeId next) { return factor_on(m, next, chain.value).has_value(); });
+  if (const std::optional<double> factor = factor_on(m, scaling, chain.value)) {
     group.attention.scale = static_cast<float>(*factor);
-    chain = m.extend(chain, m.sole_reader(chain));
+    chain = m.extend(chain, scaling);
   }
-  group.inputs[3] = m.operand_beside(m.sole_reader(chain), "Add", chain.value);
-  if (group.inputs[3] != kNone) chain = m.extend(chain, m.sole_reader(chain));
-  chain = m.then(chain, "Softmax");
-  if (!chain) return std::nullopt;
+  if (const Chain masked = m.then_if(chain, "Add", [](ValueId) { return true; })) {
+    group.inputs[3] = masked.operand;
+    chain = masked;
+  }
+  chain = reach(m, chain, "Softmax");
+  if (!chain) return;
   const AxisSplit rows = softmax_split(stage.context(chain.nodes.back()));
-  if (rows.inner != 1 || rows.size != scores.shape.back()) return std::nullopt;
+  if (rows.inner != 1 || rows.size != stage[chain.value].shape.back())
+    chain.block("needs a Softmax over the last axis alone");
   if (const Chain guarded = past_nan_guard(m, chain)) {
     group.attention.zero_nan_rows = true;
     chain = guarded;
   }
-  chain = m.then(chain, "MatMul");
-  if (!chain) return std::nullopt;
-  group.inputs[2] = m.node(chain.nodes.back()).inputs[1];
-  if (!is_batch(group.inputs[2])) return std::nullopt;
-
-  group.nodes = chain.nodes;
+  chain = reach(m, chain, "MatMul");
+  if (!chain || !is_batch(chain.operand)) return;
+  group.inputs[2] = chain.operand;
   absorb_scale(m, group, 0);
   absorb_scale(m, group, 1);
-  group.op = fused::kAttention;
-  group.spells = "Attention";
-  group.outputs = {chain.value};
-  return group;
+  m.offer(std::move(group), chain);
 }
 
 }  // namespace opscope

@@ -2,44 +2,42 @@
 #include "planner/fusions/matcher.h"
 
 namespace opscope {
+namespace {
 
-void join_bottlenecks(const BoundStage& stage, const Target& target, std::vector<Group>& groups) {
-  // Smaller tensors stay in the cores' own caches anyway.
+/// The convolution that computes a value, if it adds no residual.
+std::optional<Group> convolution_giving(const Matcher& m, ValueId id) {
+  const NodeId producer = m.stage().graph().values[id].producer;
+  if (!m.is_pending(producer)) return std::nullopt;
+  Group group = m.group_of(producer);
+  const bool adds = group.op == fused::kConv && group.inputs[fused::kResidual] != kNone;
+  if (adds || (group.op != "Conv" && group.op != fused::kConv)) return std::nullopt;
+  return group;
+}
+
+}  // namespace
+
+/// Starts at the last of the three.
+void match_bottleneck(Matcher& m, NodeId id) {
+  // Smaller tensors, of under 512 KiB, stay in the cores' own caches anyway.
   constexpr int64_t kLeastElements = 128 * 1024;
-  if (!target.fuses("bottleneck")) return;
-  std::unordered_map<ValueId, Group*> convs;  // By output.
-  // The convolution that feeds this one and nothing else, if it adds no residual.
-  const auto feeder = [&](const Group* group) -> Group* {
-    const auto found = group ? convs.find(group->inputs[0]) : convs.end();
-    if (found == convs.end() || stage.readers(found->first).size() != 1) return nullptr;
-    const std::vector<ValueId>& inputs = found->second->inputs;
-    return inputs.size() > fused::kResidual && inputs[fused::kResidual] != kNone ? nullptr
-                                                                                 : found->second;
-  };
-  for (Group& last : groups) {
-    if ((last.op != "Conv" && last.op != fused::kConv) ||
-        target.wants_device(stage.graph().nodes[last.main]))
-      continue;
-    Group* middle = feeder(&last);
-    Group* first = feeder(middle);
-    if (!first || stage[middle->inputs[1]].shape[1] != 1 ||
-        element_count(stage[middle->inputs[0]].shape) < kLeastElements) {
-      convs[last.outputs[0]] = &last;
-      continue;
-    }
-    Group whole{{}, {}, first->main, fused::kBottleneck, {}, last.outputs};
-    for (Group* part : {first, middle, &last}) {
-      convs.erase(part->outputs[0]);
-      whole.nodes.insert(whole.nodes.end(), part->nodes.begin(), part->nodes.end());
-      const std::size_t start = whole.inputs.size();
-      whole.inputs.insert(whole.inputs.end(), part->inputs.begin(), part->inputs.end());
-      whole.inputs.resize(start + fused::kConvInputs, kNone);
-      if (part != first) whole.inputs[start] = kNone;
-      whole.parts.push_back(std::exchange(*part, {}));
-    }
-    last = std::move(whole);
+  if (m.on_device()) return;
+  const std::optional<Group> middle = convolution_giving(m, m.node(id).inputs[0]);
+  if (!middle || m.stage()[middle->inputs[1]].shape[1] != 1 ||
+      element_count(m.stage()[middle->inputs[0]].shape) < kLeastElements)
+    return;
+  const std::optional<Group> first = convolution_giving(m, middle->inputs[0]);
+  if (!first) return;
+  Group whole{{}, {}, first->main, fused::kBottleneck, {}};
+  whole.parts = {*first, *middle, m.group_of(id)};
+  Chain chain{whole.parts.back().outputs[0]};
+  for (const Group& part : whole.parts) {
+    chain.nodes.insert(chain.nodes.end(), part.nodes.begin(), part.nodes.end());
+    const std::size_t start = whole.inputs.size();
+    whole.inputs.insert(whole.inputs.end(), part.inputs.begin(), part.inputs.end());
+    whole.inputs.resize(start + fused::kConvInputs, kNone);
+    if (start > 0) whole.inputs[start] = kNone;
   }
-  std::erase_if(groups, [](const Group& group) { return group.nodes.empty(); });
+  m.offer(std::move(whole), chain);
 }
 
 }  // namespace opscope

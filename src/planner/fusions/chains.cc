@@ -34,17 +34,16 @@ bool append(const Matcher& m, Group& group, NodeId id, ValueId value) {
 
 }  // namespace
 
-std::optional<Group> match_chain(Matcher& m, NodeId id) {
-  if (!m.on_device() || !m.enabled("chain")) return std::nullopt;
+void match_chain(Matcher& m, NodeId id) {
+  if (!m.on_device()) return;
   for (const ValueId first : m.node(id).inputs) {
-    Group group{{}, {}, id, fused::kChain, {first}, {}};
+    Group group{{}, {}, id, fused::kChain, {first}};
     if (first == kNone || !append(m, group, id, first)) continue;
-    while (append(m, group, m.sole_reader({{}, group.outputs[0]}), group.outputs[0])) {
+    while (append(m, group, m.sole_reader(group.outputs[0]), group.outputs[0])) {
     }
-    if (group.nodes.size() > 1) return group;
-    break;
+    if (group.nodes.size() > 1) m.offer(group, {group.outputs[0], group.nodes});
+    return;
   }
-  return std::nullopt;
 }
 
 }  // namespace opscope

@@ -1,6 +1,9 @@
-// Finding patterns of float32 nodes that one kernel can compute.
+// What fusions are written with. A pattern follows readers from node to node, whatever else needs
+// the tensors between them, and offers what it found. The matcher checks what every fusion needs,
+// and either fuses the nodes or notes why not. A pattern that offers nothing leaves no note.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <unordered_set>
@@ -9,108 +12,138 @@
 
 namespace opscope {
 
-/// Nodes that lead from some value to `value`. An empty one, with no value, is a failed match, and
-/// every step from it fails too.
+class Matcher;
+
+/// Nodes that lead from some value to `value`. One with no value is a failed match, and every step
+/// from it fails too.
 struct Chain {
-  std::vector<NodeId> nodes;
   ValueId value = kNone;
+  std::vector<NodeId> nodes{};
+  ValueId operand = kNone;  ///< The last node's other input, if it has two.
+  std::string obstacle{};   ///< The first reason why it is only a near match.
 
   explicit operator bool() const { return value != kNone; }
+
+  template <class... Args>
+  void block(std::string_view format, const Args&... args) {
+    if (obstacle.empty()) obstacle = strf(format, args...);
+  }
 };
+
+/// An activation written as several nodes, and the op that they amount to.
+struct SplitActivation {
+  Chain chain;
+  Unary function{};
+  const char* op = "";
+};
+
+using Pattern = void(Matcher& matcher, NodeId start);
+using ActivationPattern = SplitActivation(const Matcher& matcher, ValueId x, NodeId start);
+
+/// A row of the table in fusion.cc. It has `match` or `find_activation`.
+struct Fusion {
+  std::string_view name;
+  std::vector<std::string_view> starts{};  ///< The ops that it may start at; none for any.
+  Pattern* match = nullptr;
+  ActivationPattern* find_activation = nullptr;  ///< For an epilogue, or else a step of its own.
+  DTypeSet results = only(DType::kFloat32);
+  bool is_epilogue = false;  ///< It appends to a product, on floats or on integers.
+};
+
+/// An earlier row has the first pick of the nodes.
+const std::vector<Fusion>& fusion_table();
 
 class Matcher {
  public:
-  Matcher(BoundStage& stage, const Target& target) : stage_(stage), target_(target) {}
+  Matcher(BoundStage& stage, const Target& target);
+
+  /// Starts at each node that is free, or is a float product with some of its epilogue.
+  void apply_everywhere(const Fusion& fusion);
+  void apply(const Fusion& fusion, NodeId start);
+
+  /// Adds the chain's nodes to the group, which then gives the chain's value and replaces any
+  /// earlier group of those nodes. Otherwise notes a near miss, and returns false.
+  bool offer(Group group, const Chain& chain);
+
+  /// Every pending node's group, in an order that can run.
+  std::vector<Group> groups() &&;
 
   BoundStage& stage() const { return stage_; }
   const ResolvedNode& node(NodeId id) const { return stage_.graph().nodes[id]; }
-  bool is_in_stage(NodeId id) const { return stage_.program().stage_of[id] == stage_.index(); }
-  bool enabled(std::string_view fusion) const { return target_.fuses(fusion); }
+  const std::string& name(ValueId id) const { return stage_.graph().values[id].name; }
+  bool is_pending(NodeId id) const { return position_.contains(id); }
+  bool enabled(const Fusion& fusion) const { return target_.fuses(fusion.name); }
+  bool on_device() const { return on_device_; }  ///< Of the node that the pattern started at.
 
-  /// Whether a pattern may start at this node. If so, only nodes on its device are matched.
-  bool start_at(NodeId id);
-  bool on_device() const { return on_device_; }
-  void claim(const std::vector<NodeId>& nodes) { claimed_.insert(nodes.begin(), nodes.end()); }
-  bool is_claimed(NodeId id) const { return claimed_.contains(id); }
+  /// The group that the node is in so far, which may be of it alone; and that group's result.
+  Group group_of(NodeId id) const;
+  ValueId result_of(NodeId id) const;
 
-  /// Whether the node is free to be fused, and is one of ONNX's ops, or this one.
-  bool is_free(NodeId id) const;
-  bool is(NodeId id, std::string_view op) const { return is_free(id) && node(id).op->name == op; }
+  /// Whether the node is one of ONNX's ops with one output, and is not yet fused.
+  bool is_free(NodeId id) const { return id != kNone && is_plain(id) && !main_of_.contains(id); }
+  bool is(NodeId id, std::string_view op) const {
+    return id != kNone && node(id).op->name == op && is_free(id);
+  }
 
-  /// The one node that reads the chain's value, if it is free and nothing else needs the value.
-  NodeId sole_reader(const Chain& chain) const;
+  /// A free node that reads the chain's value and suits, or kNone.
+  NodeId reader(const Chain& chain, const std::function<bool(NodeId)>& suits) const;
 
-  /// The node that computes a value, if it is free and only one node reads the value.
+  // For a part that a pattern can do without: the free node on this device that reads or computes a
+  // value, if the value is read just once.
+  NodeId sole_reader(ValueId id) const;
   NodeId sole_source(ValueId id) const;
 
   /// The input of a two-input node that is not `known`; kNone if neither is.
   ValueId other_input(NodeId id, ValueId known) const;
 
+  /// The operand beside `value`, if the node is `op` and has the two in an order that counts.
+  ValueId operand_beside(NodeId id, std::string_view op, ValueId value) const;
+
   /// The value of a one-element constant.
   std::optional<double> scalar(ValueId id) const;
-  bool is_near(ValueId id, double expected) const;
 
   /// The chain with this node appended.
   Chain extend(Chain chain, NodeId id) const;
 
-  // The chain's next node, if it is `op` of the chain's value alone, with a constant, or with
-  // another value. Only Add and Mul may have the two the other way round.
+  /// Likewise, if the node is `op` of the chain's value and this constant.
+  Chain extend_by_constant(const Chain& chain, NodeId id, std::string_view op, double wanted) const;
+
+  // The chain with a reader that is `op` of its value: alone, with an operand that suits, with a
+  // constant, or with another value. Only Add and Mul may have the two the other way round.
   Chain then(const Chain& chain, std::string_view op) const;
-  Chain then_constant(const Chain& chain, std::string_view op, double constant) const;
+  Chain then_if(const Chain& chain, std::string_view op,
+                const std::function<bool(ValueId)>& suits) const;
+  Chain then_constant(const Chain& chain, std::string_view op, double wanted) const;
   Chain then_with(const Chain& chain, std::string_view op, ValueId other) const;
 
-  /// The operand beside `value`, if the node is `op` and has the two in an order that counts.
-  ValueId operand_beside(NodeId id, std::string_view op, ValueId value) const;
+  /// The chain with a reader that is `op` of `left` and its value.
+  Chain then_from(const Chain& chain, std::string_view op, ValueId left) const;
 
-  /// Whether these nodes are all that read the value.
-  bool only_readers(ValueId id, const std::vector<NodeId>& nodes) const;
+  /// For a pattern that is past mistaking: the chain becomes `longer`, or breaks off for want of
+  /// `what`.
+  void expect(Chain& chain, Chain longer, std::string_view what) const;
 
  private:
+  struct NearMiss {
+    NodeId main;
+    std::vector<NodeId> wanted;
+    std::string text;
+  };
+
+  bool is_plain(NodeId id) const;
+  bool is_here(NodeId id) const { return target_.wants_device(node(id)) == on_device_; }
+  std::string obstacle_to(const Group& group) const;
+  std::string other_use(ValueId id, const Group& group) const;
+
   BoundStage& stage_;
   const Target& target_;
-  std::unordered_set<NodeId> claimed_;
+  std::unordered_map<NodeId, int> position_;     // Among the pending nodes.
+  std::unordered_map<NodeId, NodeId> main_of_;   // For each fused node.
+  std::unordered_map<NodeId, Group> fused_;      // By main node.
+  mutable std::unordered_set<ValueId> outputs_;  // The graph's, once a reason needs them.
+  std::vector<NearMiss> near_misses_;
+  const Fusion* fusion_ = nullptr;
   bool on_device_ = false;
 };
-
-struct Activation {
-  Chain chain;
-  Unary function;
-};
-
-/// GELU or swish written as several nodes, of which `first` reads `x`.
-std::optional<Activation> match_split_activation_of(const Matcher& matcher, ValueId x,
-                                                    NodeId first);
-
-/// One of those as a step of its own.
-std::optional<Group> match_split_activation(Matcher& matcher, NodeId id);
-
-/// Conv, MatMul or Gemm, with the batch norm, bias, residual and activation that follow it.
-std::optional<Group> match_product(Matcher& matcher, NodeId id);
-
-/// Adds those to a group whose inputs are as for `fused::kConv`, and whose nodes so far are
-/// `chain`. Fails for a Gemm whose C is not a plain bias.
-Chain take_epilogue(Matcher& matcher, Group& group, Chain chain, bool is_conv);
-
-/// A product, an Add or a MaxPool of dequantized tensors, with any QuantizeLinear after it; or a
-/// product of integers, with the scaling after it.
-std::optional<Group> match_integer_op(Matcher& matcher, NodeId id);
-
-/// Moves a DequantizeLinear that all its readers bypass into the first of them.
-void absorb_dequantizers(const BoundStage& stage, std::vector<Group>& groups);
-
-/// From the product of q and k to the product with v.
-std::optional<Group> match_attention(Matcher& matcher, NodeId id);
-
-/// From the first ReduceMean to the scale and any bias.
-std::optional<Group> match_layer_norm(Matcher& matcher, NodeId id);
-
-/// From ReduceMax to the last Sub, for any floating-point type.
-std::optional<Group> match_log_softmax(Matcher& matcher, NodeId id);
-
-/// Element-wise ops in a row, on a device.
-std::optional<Group> match_chain(Matcher& matcher, NodeId id);
-
-/// Joins a convolution, a depthwise one and another, on the CPU.
-void join_bottlenecks(const BoundStage& stage, const Target& target, std::vector<Group>& groups);
 
 }  // namespace opscope

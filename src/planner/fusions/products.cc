@@ -1,142 +1,163 @@
 // What follows a convolution or a matrix product, done while its result is still in registers.
+// Each of these starts at the product, and appends to whatever group it is in so far.
+#include "planner/fusions/products.h"
+
 #include "kernels/batch_norm.h"
 #include "kernels/elementwise.h"
-#include "planner/fusions/matcher.h"
 
 namespace opscope {
 namespace {
 
-class Epilogue {
- public:
-  Epilogue(Matcher& matcher, Group& group, Chain chain, bool is_conv)
-      : m_(matcher),
-        stage_(matcher.stage()),
-        group_(group),
-        chain_(std::move(chain)),
-        is_conv_(is_conv),
-        shape_(stage_[chain_.value].shape) {}
+bool is_convolution(const Matcher& m, NodeId id) { return m.node(id).op->name.starts_with("Conv"); }
 
-  Chain grow() && {
-    if (!is_conv_ && !has_plain_bias()) return {};
-    attempt("bias", &Epilogue::take_bias);
-    if (group_.op == fused::kConv) attempt("batch_norm", &Epilogue::take_batch_norm);
-    attempt("residual", &Epilogue::take_residual);
-    attempt("activation", &Epilogue::take_activation);
-    return std::move(chain_);
+/// Whether an operand, broadcast to `result`, holds one value for each of the product's channels.
+bool is_per_channel(const Matcher& m, NodeId product, ValueId operand, ValueId result) {
+  const BoundStage& stage = m.stage();
+  const Shape& own = stage[m.node(product).outputs[0]].shape;
+  const Shape& shape = stage[operand].shape;
+  const bool is_conv = is_convolution(m, product);
+  const bool one_column = stage[m.node(product).inputs[1]].shape.size() == 1;
+  const int64_t channels = is_conv ? own[1] : one_column ? 1 : own.back();
+  const int from_end = is_conv ? rank_of(stage[result].shape) - 1 : 1;
+  return rank_of(shape) >= from_end && shape[rank_of(shape) - from_end] == channels &&
+         element_count(shape) == channels;
+}
+
+/// Where the next part would begin. A matrix product's rows stay rows under a Reshape, so a part
+/// may lie beyond one.
+Chain tail_of(const Matcher& m, NodeId id) {
+  Chain tail{m.result_of(id)};
+  if (!is_convolution(m, id) && m.sole_reader(tail.value) != kNone) {
+    if (Chain reshaped = m.then(tail, "Reshape")) tail = std::move(reshaped);
   }
+  require_plain_bias(m, id, tail);
+  return tail;
+}
 
- private:
-  /// A matrix product's rows stay rows under a Reshape, so a part may lie beyond one.
-  void attempt(std::string_view fusion, Chain (Epilogue::*take)(const Chain&)) {
-    if (!m_.enabled(fusion)) return;
-    Chain longer = (this->*take)(chain_);
-    if (!longer && !is_conv_) {
-      if (const Chain reshaped = m_.then(chain_, "Reshape")) longer = (this->*take)(reshaped);
-    }
-    if (longer) chain_ = std::move(longer);
-  }
+/// The product's group, with room for every part.
+Group product_at(const Matcher& m, NodeId id) {
+  Group group = m.group_of(id);
+  if (!group.fusion.empty()) return group;
+  group.op = is_convolution(m, id) ? fused::kConv : fused::kMatMul;
+  group.inputs.resize(fused::kConvInputs, kNone);
+  return group;
+}
 
-  /// Whether an operand, broadcast to `shape`, holds one value for each of the product's channels.
-  bool is_per_channel(const Shape& operand, const Shape& shape) const {
-    const bool one_column = stage_[group_.inputs[1]].shape.size() == 1;
-    const int64_t channels = is_conv_ ? shape_[1] : one_column ? 1 : shape_.back();
-    const int from_end = is_conv_ ? rank_of(shape) - 1 : 1;
-    return rank_of(operand) >= from_end && operand[rank_of(operand) - from_end] == channels &&
-           element_count(operand) == channels;
-  }
-
-  bool has_plain_bias() const {
-    const ValueId bias = group_.inputs[fused::kBias];
-    return m_.node(group_.main).source->attrs.real("beta", 1) == 1 &&
-           (bias == kNone || is_per_channel(stage_[bias].shape, shape_));
-  }
-
-  Chain take_bias(const Chain& from) {
-    const NodeId add = m_.sole_reader(from);
-    const ValueId bias = m_.operand_beside(add, "Add", from.value);
-    if (bias == kNone || group_.inputs[fused::kBias] != kNone || !stage_[bias].constant ||
-        !is_per_channel(stage_[bias].shape, stage_[from.value].shape)) {
-      return {};
-    }
-    const Tensor values = stage_[bias].constant->dense();
-    group_.inputs[fused::kBias] = stage_.add_constant(make_constant(
-        Tensor::borrow(values.dtype(), {values.size()}, values.raw_data(), values.owner())));
-    return m_.extend(from, add);
-  }
-
-  Chain take_batch_norm(const Chain& from) {
-    Chain longer = m_.then(from, "BatchNormalization");
-    const ValueId bias = group_.inputs[fused::kBias];
-    if (!longer || !stage_[group_.inputs[1]].constant ||
-        (bias != kNone && !stage_[bias].constant)) {
-      return {};
-    }
-    const std::optional<ChannelAffine> affine = batch_norm_affine(
-        stage_.context(longer.nodes.back()), bias == kNone ? nullptr : stage_[bias].constant);
-    if (!affine) return {};
-    group_.inputs[fused::kScale] = stage_.add_constant(affine->scale);
-    group_.inputs[fused::kBias] = stage_.add_constant(affine->shift);
-    return longer;
-  }
-
-  Chain take_residual(const Chain& from) {
-    const NodeId add = m_.sole_reader(from);
-    ValueId residual = m_.operand_beside(add, "Add", from.value);
-    if (residual == kNone) residual = m_.operand_beside(add, "Sum", from.value);
-    if (residual == kNone || stage_[residual].shape != stage_[from.value].shape) return {};
-    group_.inputs[fused::kResidual] = residual;
-    return m_.extend(from, add);
-  }
-
-  Chain take_activation(const Chain& from) {
-    if (const NodeId next = m_.sole_reader(from); next != kNone) {
-      const std::optional<Unary> function = unary_of(m_.node(next).op->name, stage_.context(next));
-      if (!function || m_.node(next).inputs[0] != from.value) return {};
-      group_.activation = *function;
-      return m_.extend(from, next);
-    }
-    constexpr std::size_t kMostReadings = 5;  // By GELU with its cube as two products.
-    const std::vector<NodeId>& readers = stage_.readers(from.value);
-    if (readers.size() > kMostReadings) return {};
-    for (const NodeId first : readers) {
-      const std::optional<Activation> found = match_split_activation_of(m_, from.value, first);
-      if (!found || !m_.only_readers(from.value, found->chain.nodes)) continue;
-      group_.activation = found->function;
-      Chain longer = from;
-      for (const NodeId id : found->chain.nodes) longer = m_.extend(std::move(longer), id);
-      return longer;
-    }
-    return {};
-  }
-
-  Matcher& m_;
-  BoundStage& stage_;
-  Group& group_;
-  Chain chain_;
-  bool is_conv_;
-  Shape shape_;
-};
+/// Whether a user would call the node an activation, with or without a fast form.
+bool is_activation(const ResolvedNode& node) {
+  const Op& op = *node.op;
+  return op.name == "Clip" || op.name == "PRelu" ||
+         (op.elementwise && op.input_list.size() == 1 && !op.input_list[0].repeated &&
+          op.output_list[0].type == "T");
+}
 
 }  // namespace
 
-Chain take_epilogue(Matcher& matcher, Group& group, Chain chain, bool is_conv) {
-  return Epilogue(matcher, group, std::move(chain), is_conv).grow();
+void require_plain_bias(const Matcher& m, NodeId product, Chain& chain) {
+  const ResolvedNode& node = m.node(product);
+  if (node.op->name != "Gemm") return;
+  const ValueId c = node.inputs.size() > fused::kBias ? node.inputs[fused::kBias] : kNone;
+  if (node.source->attrs.real("beta", 1) != 1 ||
+      (c != kNone && !is_per_channel(m, product, c, node.outputs[0]))) {
+    chain.block("needs a Gemm whose beta is 1 and whose C is one row");
+  }
 }
 
-std::optional<Group> match_product(Matcher& matcher, NodeId id) {
-  if (!matcher.is(id, "Conv") && !matcher.is(id, "MatMul") && !matcher.is(id, "Gemm")) {
-    return std::nullopt;
+void match_bias(Matcher& m, NodeId id) {
+  BoundStage& stage = m.stage();
+  const Chain tail = tail_of(m, id);
+  const auto is_bias = [&](ValueId value) {
+    return stage[value].constant && is_per_channel(m, id, value, tail.value);
+  };
+  // Any other operand of the whole shape is a residual.
+  Chain chain = m.then_if(tail, "Add", [&](ValueId value) {
+    return is_bias(value) || stage[value].shape != stage[tail.value].shape;
+  });
+  if (!chain) return;
+  Group group = product_at(m, id);
+  const Operand& bias = stage[chain.operand];
+  if (!is_per_channel(m, id, chain.operand, tail.value)) {
+    chain.block("needs one value for each channel, got {}", bias.shape);
+  } else if (!bias.constant) {
+    chain.block("'{}' is not a constant", m.name(chain.operand));
+  } else if (group.inputs[fused::kBias] != kNone) {
+    chain.block("the {} has a bias already", m.node(id).op->name);
+  } else {
+    const Tensor values = bias.constant->dense();
+    group.inputs[fused::kBias] = stage.add_constant(make_constant(
+        Tensor::borrow(values.dtype(), {values.size()}, values.raw_data(), values.owner())));
   }
-  if (matcher.stage()[matcher.node(id).outputs[0]].dtype != DType::kFloat32) return std::nullopt;
-  Group group = Group::of(matcher.stage().graph(), id);
-  const bool is_conv = group.op == "Conv";
-  group.op = is_conv ? fused::kConv : fused::kMatMul;
-  group.inputs.resize(fused::kConvInputs, kNone);
-  const Chain chain = take_epilogue(matcher, group, matcher.extend({}, id), is_conv);
-  if (chain.nodes.size() < 2) return std::nullopt;
-  group.nodes = chain.nodes;
-  group.outputs = {chain.value};
-  return group;
+  m.offer(std::move(group), chain);
+}
+
+void match_batch_norm(Matcher& m, NodeId id) {
+  BoundStage& stage = m.stage();
+  Chain chain = m.then({m.result_of(id)}, "BatchNormalization");
+  if (!chain) return;
+  Group group = product_at(m, id);
+  const ValueId bias = group.inputs[fused::kBias];
+  const Constant bias_values = bias == kNone ? nullptr : stage[bias].constant;
+  if (group.op != fused::kConv) {
+    chain.block("is folded only into a float Conv");
+  } else if (!stage[group.inputs[1]].constant || (bias != kNone && !bias_values)) {
+    chain.block("needs a Conv with constant weights and bias");
+  } else if (const auto affine = batch_norm_affine(stage.context(chain.nodes[0]), bias_values)) {
+    group.inputs[fused::kScale] = stage.add_constant(affine->scale);
+    group.inputs[fused::kBias] = stage.add_constant(affine->shift);
+  } else {
+    chain.block("needs constant statistics for each channel");
+  }
+  m.offer(std::move(group), chain);
+}
+
+void match_residual(Matcher& m, NodeId id) {
+  const Chain tail = tail_of(m, id);
+  const auto is_whole = [&](ValueId value) {
+    return m.stage()[value].shape == m.stage()[tail.value].shape;
+  };
+  Chain chain = m.then_if(tail, "Add", is_whole);
+  if (!chain) chain = m.then_if(tail, "Sum", is_whole);
+  if (!chain) return;
+  Group group = product_at(m, id);
+  group.inputs[fused::kResidual] = chain.operand;
+  m.offer(std::move(group), chain);
+}
+
+/// One that is written as several nodes comes first, since its first node may be an activation too.
+void match_activation(Matcher& m, NodeId id) {
+  Chain chain = tail_of(m, id);
+  const ValueId x = chain.value;
+  const auto offer = [&](const Unary& function) {
+    Group group = product_at(m, id);
+    group.activation = function;
+    m.offer(std::move(group), chain);
+  };
+  for (const Fusion& fusion : fusion_table()) {
+    if (!fusion.find_activation) continue;
+    SplitActivation split;
+    const auto starts_it = [&](NodeId start) {
+      split = fusion.find_activation(m, x, start);
+      return split.chain.value != kNone;
+    };
+    if (m.reader(chain, starts_it) == kNone) continue;
+    if (!split.chain.obstacle.empty() || !m.enabled(fusion)) return;  // Its own row will say so.
+    for (const NodeId node : split.chain.nodes) chain.nodes.push_back(node);
+    chain.value = split.chain.value;
+    return offer(split.function);
+  }
+
+  const NodeId sole = m.sole_reader(x);
+  const NodeId next = m.reader(chain, [&](NodeId reader) {
+    return m.node(reader).inputs[0] == x && (reader == sole || is_activation(m.node(reader)));
+  });
+  if (next == kNone) return;
+  const std::string& op = m.node(next).op->name;
+  const std::optional<Unary> function = unary_of(op, m.stage().context(next));
+  if (!function && !is_activation(m.node(next))) return;
+  chain = m.extend(std::move(chain), next);
+  if (!function)
+    chain.block("has no fast form of {}{}", op, op == "Clip" ? " with computed bounds" : "");
+  offer(function.value_or(Unary{}));
 }
 
 }  // namespace opscope

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "planner/fusions/matcher.h"
+
+namespace opscope {
+
+/// Blocks the chain if the node is a Gemm whose C is more than a bias.
+void require_plain_bias(const Matcher& matcher, NodeId product, Chain& chain);
+
+}  // namespace opscope
