@@ -14,8 +14,10 @@ namespace {
 std::string names_of(const std::vector<Parameter>& list) {
   std::vector<std::string> names;
   names.reserve(list.size());
-  for (const Parameter& each : list)
-    names.push_back(each.name + (each.repeated ? "…" : each.optional ? "?" : ""));
+  for (const Parameter& each : list) {
+    const char* mark = each.repeated ? "…" : each.optional ? "?" : "";
+    names.push_back(each.name + (each.default_text.empty() ? mark : "=" + each.default_text));
+  }
   return join(names, " ");
 }
 

@@ -1,5 +1,6 @@
 #include "graph/attributes.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -23,8 +24,8 @@ Error wrong_type(std::string_view name, std::string_view expected, const Attribu
 bool is_whole(double value) { return value == std::trunc(value) && std::abs(value) < 0x1p63; }
 
 template <class T>
-T exactly(const Attribute* value, std::string_view name, std::string_view expected, T fallback) {
-  if (!value) return fallback;
+T exactly(const Attribute* value, std::string_view name, std::string_view expected) {
+  if (!value) return {};
   if (const T* held = std::get_if<T>(value)) return *held;
   throw wrong_type(name, expected, *value);
 }
@@ -44,36 +45,100 @@ const Attribute* Attributes::find(std::string_view name) const {
 }
 
 int64_t Attributes::integer(std::string_view name, int64_t fallback) const {
-  const Attribute* value = find(name);
+  return AttributeReader(*this).integer_or(name, fallback);
+}
+float Attributes::real(std::string_view name, float fallback) const {
+  return AttributeReader(*this).real_or(name, fallback);
+}
+std::string Attributes::text(std::string_view name, std::string fallback) const {
+  return AttributeReader(*this).text_or(name, std::move(fallback));
+}
+
+const Attribute* AttributeReader::find(std::string_view name) const {
+  const Attribute* value = given_->find(name);
+  return value || !defaults_ ? value : defaults_->find(name);
+}
+
+const Attribute& AttributeReader::at(std::string_view name) const {
+  if (const Attribute* value = find(name)) return *value;
+  throw internal_error("attribute '{}' was read, but has neither a value nor a default", name);
+}
+
+int64_t AttributeReader::integer(std::string_view name) const {
+  const Attribute* value = &at(name);
   if (const auto* real = std::get_if<double>(value); real && is_whole(*real)) {
     return static_cast<int64_t>(*real);
   }
-  return exactly(value, name, "an integer", fallback);
+  return exactly<int64_t>(value, name, "an integer");
 }
 
-float Attributes::real(std::string_view name, float fallback) const {
-  const Attribute* value = find(name);
+bool AttributeReader::flag(std::string_view name) const { return is_set(name); }
+
+float AttributeReader::real(std::string_view name) const {
+  const Attribute* value = &at(name);
   if (const auto* whole = std::get_if<int64_t>(value)) return static_cast<float>(*whole);
   if (const auto* text = std::get_if<std::string>(value)) {
     if (*text == "NaN") return NAN;
     if (*text == "Infinity") return INFINITY;
     if (*text == "-Infinity") return -INFINITY;
   }
-  return static_cast<float>(exactly<double>(value, name, "a number", fallback));
+  return static_cast<float>(exactly<double>(value, name, "a number"));
 }
 
-std::string Attributes::text(std::string_view name, std::string fallback) const {
-  return exactly(find(name), name, "a string", std::move(fallback));
+std::string AttributeReader::text(std::string_view name) const {
+  return exactly<std::string>(&at(name), name, "a string");
 }
 
-std::vector<std::string> Attributes::texts(std::string_view name) const {
+DType AttributeReader::dtype(std::string_view name) const {
+  if (const auto* text = std::get_if<std::string>(&at(name))) return parse_dtype(*text);
+  return dtype_from_onnx(integer(name));
+}
+
+int AttributeReader::choice(std::string_view name, const std::vector<std::string>& choices) const {
+  const std::string chosen = text(name);
+  if (chosen.empty()) return 0;
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    if (choices[i] == chosen) return static_cast<int>(i);
+  }
+  throw invalid("attribute '{}': expected one of {}, found '{}'", name, quoted_list(choices),
+                chosen);
+}
+
+std::vector<double> AttributeReader::reals(std::string_view name) const {
+  const Attribute* value = find(name);
+  if (const auto* list = std::get_if<Ints>(value)) return {list->begin(), list->end()};
+  return exactly<std::vector<double>>(value, name, "a list of numbers");
+}
+
+std::vector<std::string> AttributeReader::texts(std::string_view name) const {
   const Attribute* value = find(name);
   if (const auto* list = std::get_if<Ints>(value); list && list->empty()) return {};
-  return exactly<std::vector<std::string>>(value, name, "a list of strings", {});
+  return exactly<std::vector<std::string>>(value, name, "a list of strings");
 }
 
-Ints Attributes::integers(std::string_view name, Ints fallback) const {
+Tensor AttributeReader::tensor(std::string_view name) const {
+  return exactly<Tensor>(find(name), name, "a tensor");
+}
+
+GraphPtr AttributeReader::graph(std::string_view name) const {
+  return exactly<GraphPtr>(find(name), name, "a graph");
+}
+
+int64_t AttributeReader::integer_or(std::string_view name, int64_t otherwise) const {
+  return find(name) ? integer(name) : otherwise;
+}
+
+float AttributeReader::real_or(std::string_view name, float otherwise) const {
+  return find(name) ? real(name) : otherwise;
+}
+
+std::string AttributeReader::text_or(std::string_view name, std::string otherwise) const {
+  return find(name) ? text(name) : std::move(otherwise);
+}
+
+Ints AttributeReader::integers_or(std::string_view name, Ints otherwise) const {
   const Attribute* value = find(name);
+  if (!value) return otherwise;
   if (const auto* list = std::get_if<std::vector<double>>(value)) {
     Ints whole;
     for (const double real : *list) {
@@ -82,36 +147,18 @@ Ints Attributes::integers(std::string_view name, Ints fallback) const {
     }
     return whole;
   }
-  return exactly(value, name, "a list of integers", std::move(fallback));
+  return exactly<Ints>(value, name, "a list of integers");
 }
 
-std::vector<double> Attributes::reals(std::string_view name, std::vector<double> fallback) const {
-  const Attribute* value = find(name);
-  if (const auto* list = std::get_if<Ints>(value)) return {list->begin(), list->end()};
-  return exactly(value, name, "a list of numbers", std::move(fallback));
-}
-
-Tensor Attributes::tensor(std::string_view name) const {
-  return exactly(find(name), name, "a tensor", Tensor());
-}
-
-GraphPtr Attributes::graph(std::string_view name) const {
-  return exactly(find(name), name, "a graph", GraphPtr());
-}
-
-DType Attributes::dtype(std::string_view name) const {
-  if (const auto* text = std::get_if<std::string>(find(name))) return parse_dtype(*text);
-  return dtype_from_onnx(integer(name));
-}
-
-int Attributes::choice(std::string_view name, const std::vector<std::string>& choices) const {
-  const std::string chosen = text(name);
-  if (chosen.empty()) return 0;
-  for (std::size_t i = 0; i < choices.size(); ++i) {
-    if (choices[i] == chosen) return static_cast<int>(i);
+Attributes AttributeReader::all_but(std::initializer_list<std::string_view> names) const {
+  Attributes rest;
+  for (const Attributes* source : {given_, defaults_}) {
+    if (!source) continue;
+    for (const auto& [name, value] : source->entries()) {
+      if (!rest.has(name) && std::ranges::count(names, name) == 0) rest.set(name, value);
+    }
   }
-  throw invalid("attribute '{}': expected one of {}, found '{}'", name, quoted_list(choices),
-                chosen);
+  return rest;
 }
 
 }  // namespace opscope

@@ -24,9 +24,7 @@ using Ints = std::vector<int64_t>;
 using Attribute = std::variant<int64_t, double, std::string, Ints, std::vector<double>,
                                std::vector<std::string>, Tensor, GraphPtr, AttributeRef>;
 
-/// A node's attributes. The getters accept any spelling of the right value, such as 3.0 for an
-/// integer, and otherwise throw an error that names the attribute. Floats have float32 precision,
-/// as in ONNX.
+/// Attributes as a file states them. AttributeReader gives their values.
 class Attributes {
  public:
   using Entry = std::pair<std::string, Attribute>;
@@ -39,26 +37,71 @@ class Attributes {
   bool has(std::string_view name) const { return find(name) != nullptr; }
   const std::vector<Entry>& entries() const { return entries_; }
 
+  // For callers that do not use AttributeReader yet.
   int64_t integer(std::string_view name, int64_t fallback = 0) const;
-  bool flag(std::string_view name, bool fallback = false) const {
-    return integer(name, fallback ? 1 : 0) != 0;
-  }
+  bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback); }
   float real(std::string_view name, float fallback = 0) const;
   std::string text(std::string_view name, std::string fallback = "") const;
-  Ints integers(std::string_view name, Ints fallback = {}) const;
-  std::vector<double> reals(std::string_view name, std::vector<double> fallback = {}) const;
-  std::vector<std::string> texts(std::string_view name) const;  ///< None if missing.
-  Tensor tensor(std::string_view name) const;                   ///< Undefined if missing.
-  GraphPtr graph(std::string_view name) const;
-
-  /// ONNX's number for a data type, or its name.
-  DType dtype(std::string_view name) const;
-
-  /// The position in `choices` of a text attribute; 0 if it is missing.
-  int choice(std::string_view name, const std::vector<std::string>& choices) const;
 
  private:
   std::vector<Entry> entries_;
+};
+
+/// A view of a node's attributes, with its op's defaults for those that it leaves out. The getters
+/// accept any spelling of the right value, such as 3.0 for an integer, and otherwise throw an error
+/// that names the attribute. Floats have float32 precision, as in ONNX.
+class AttributeReader {
+ public:
+  explicit AttributeReader(const Attributes& given, const Attributes* defaults = nullptr)
+      : given_(&given), defaults_(defaults) {}
+
+  /// Whether the node itself states it.
+  bool has(std::string_view name) const { return given_->has(name); }
+  bool has_or_defaults(std::string_view name) const { return find(name) != nullptr; }
+
+  // For these, an attribute with neither a value nor a default is an internal error.
+  int64_t integer(std::string_view name) const;
+  bool flag(std::string_view name) const;
+  float real(std::string_view name) const;
+  std::string text(std::string_view name) const;
+  DType dtype(std::string_view name) const;  ///< From ONNX's number for it, or its name.
+
+  /// The position of a text in `choices`. An empty text is the first.
+  int choice(std::string_view name, const std::vector<std::string>& choices) const;
+
+  // For these, it is empty.
+  Ints integers(std::string_view name) const { return integers_or(name, {}); }
+  std::vector<double> reals(std::string_view name) const;
+  std::vector<std::string> texts(std::string_view name) const;
+  Tensor tensor(std::string_view name) const;
+  GraphPtr graph(std::string_view name) const;
+
+  // Where the definition can state no default: it follows from shapes or dtypes, or the caller also
+  // serves ops that lack the attribute.
+  bool is_set(std::string_view name) const { return integer_or(name, 0) != 0; }
+  int64_t integer_or(std::string_view name, int64_t otherwise) const;
+  float real_or(std::string_view name, float otherwise) const;
+  std::string text_or(std::string_view name, std::string otherwise) const;
+  Ints integers_or(std::string_view name, Ints otherwise) const;
+
+  /// With the defaults written out, to pass on to another op.
+  Attributes all() const { return all_but({}); }
+  Attributes all_but(std::initializer_list<std::string_view> names) const;
+
+  // For callers that still repeat a default.
+  int64_t integer(std::string_view name, int64_t fallback) const {
+    return integer_or(name, fallback);
+  }
+  bool flag(std::string_view name, bool fallback) const { return integer_or(name, fallback); }
+  float real(std::string_view name, float fallback) const { return real_or(name, fallback); }
+  operator Attributes() const { return all(); }
+
+ private:
+  const Attribute* find(std::string_view name) const;
+  const Attribute& at(std::string_view name) const;
+
+  const Attributes* given_;
+  const Attributes* defaults_;
 };
 
 }  // namespace opscope

@@ -26,8 +26,8 @@ Parts Composite::several(int outputs, const std::string& name, const Parts& inpu
   const Op* inner = find_op("", name);
   if (!inner) throw internal_error("there is no op {}", name);
   Node node{.name = new_name(name), .op = name, .device = "cpu", .attrs = std::move(attributes)};
-  OpContext context{&node, kPartsOpset, outputs, {inputs.begin(), inputs.end()}};
-  TypeContext types{node.attrs, {}, outputs, {}};
+  OpContext context{&node, kPartsOpset, outputs, {inputs.begin(), inputs.end()}, inner};
+  TypeContext types{context.attrs(), {}, outputs, {}};
   for (const Part& input : inputs) {
     node.inputs.push_back(input.name);
     types.inputs.push_back(input ? std::optional(input.dtype) : std::nullopt);

@@ -29,7 +29,7 @@ class Composite {
   explicit Composite(const OpContext& context) : op(context) {}
 
   const OpContext& op;
-  const Attributes& attrs() const { return op.attrs(); }
+  AttributeReader attrs() const { return op.attrs(); }
   bool wants(int output) const;
 
   /// 16-bit floats are widened to float32, so that only the outputs are rounded.

@@ -9,11 +9,7 @@ namespace opscope {
 namespace {
 
 void drop_attribute(Node& node, std::string_view name) {
-  Attributes kept;
-  for (const auto& [key, value] : node.attrs.entries()) {
-    if (key != name) kept.set(key, value);
-  }
-  node.attrs = std::move(kept);
+  node.attrs = AttributeReader(node.attrs).all_but({name});
 }
 
 void replace_attribute(Node& node, std::string_view old, std::string name, Attribute value) {
@@ -38,7 +34,7 @@ Parts broadcast_from_axis(Composite& c) {
   const Part b = c.in(1);
   Shape shape = b.shape;
   if (element_count(shape) != 1 && b.rank() < a.rank())
-    shape.resize(std::max(a.rank() - c.op.axis(1), b.rank()), 1);
+    shape.resize(std::max(a.rank() - c.op.axis(), b.rank()), 1);
   return {c(c.op.node->op, {a, c.reshape(b, shape)})};
 }
 
@@ -57,9 +53,9 @@ Parts tile_along_axis(Composite& c) {
 void upgrade_to_opset7(Graph& graph, Node& node, const Op& op, int opset) {
   for (const char* name : {"consumed_inputs", "is_test", "output_sequence"})
     drop_attribute(node, name);
-  const Attributes& attrs = node.attrs;
-  if (op.name == "PRelu" || (op.elementwise && attrs.flag("broadcast") && attrs.has("axis")))
-    return redefine(node, op, op.signature, "axis?:int broadcast?:int", broadcast_from_axis);
+  const AttributeReader attrs(node.attrs);
+  if (op.name == "PRelu" || (op.elementwise && attrs.is_set("broadcast") && attrs.has("axis")))
+    return redefine(node, op, op.signature, "axis:int=1 broadcast?:int", broadcast_from_axis);
   drop_attribute(node, "broadcast");
   if (op.elementwise) drop_attribute(node, "axis");
 
@@ -74,7 +70,7 @@ void upgrade_to_opset7(Graph& graph, Node& node, const Op& op, int opset) {
     node.inputs.push_back(strf("<shape of {}>", node.outputs[0]));
     graph.constants[node.inputs.back()] = Tensor::from({std::ssize(shape)}, shape);
     drop_attribute(node, "shape");
-  } else if (op.name == "Cast" && std::get_if<std::string>(attrs.find("to"))) {
+  } else if (op.name == "Cast" && std::get_if<std::string>(node.attrs.find("to"))) {
     if (attrs.text("to") == "FLOAT") replace_attribute(node, "to", "to", "float32");
     if (attrs.text("to") == "DOUBLE") replace_attribute(node, "to", "to", "float64");
   } else if (op.name == "Concat" && opset < 4) {

@@ -1,5 +1,6 @@
 #include "graph/op_context.h"
 
+#include "graph/op_def.h"
 #include "runtime/elements.h"
 #include "runtime/errors.h"
 
@@ -21,6 +22,12 @@ std::vector<T> values_of(const OpContext& op, int input) {
 
 }  // namespace
 
+AttributeReader OpContext::attrs() const {
+  const Op* op = definition ? definition : node->definition.get();
+  if (!op) op = find_op(node->domain, node->op);
+  return op ? op->attrs_of(*node) : AttributeReader(node->attrs);
+}
+
 Ints OpContext::ints(int input) const { return values_of<int64_t>(*this, input); }
 std::vector<double> OpContext::reals(int input) const { return values_of<double>(*this, input); }
 
@@ -36,7 +43,7 @@ std::optional<Ints> OpContext::ints(std::string_view attribute, int input) const
 }
 
 int OpContext::axis(int64_t fallback) const {
-  return normalize_axis(attrs().integer("axis", fallback), rank(0));
+  return normalize_axis(attrs().integer_or("axis", fallback), rank(0));
 }
 
 void OpContext::expect_rank(int input, int at_least, int at_most) const {

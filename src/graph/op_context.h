@@ -17,14 +17,18 @@ struct Operand {
   Constant constant;  ///< Its value, if that is known before the run.
 };
 
+/// `axis` counted from the front. Throws unless it is in [-rank, rank).
+int normalize_axis(int64_t axis, int rank);
+
 /// A node with concrete input shapes, as op definitions and kernels see it.
 struct OpContext {
   const Node* node = nullptr;
   int opset = kDefaultOpset;
   int output_count = 1;
   std::vector<Operand> inputs;
+  const Op* definition = nullptr;  ///< If null, the node's op is looked up by its name.
 
-  const Attributes& attrs() const { return node->attrs; }
+  AttributeReader attrs() const;
   int input_count() const { return static_cast<int>(inputs.size()); }
   bool has(int input) const { return input < input_count() && inputs[input].present; }
   const Shape& shape(int input) const { return inputs[input].shape; }
@@ -43,6 +47,7 @@ struct OpContext {
   std::optional<Ints> ints(std::string_view attribute, int input) const;
 
   /// The attribute "axis", counted from the front, for input 0.
+  int axis() const { return normalize_axis(attrs().integer("axis"), rank(0)); }
   int axis(int64_t fallback) const;
 
   void expect_rank(int input, int at_least, int at_most = kAnyRank) const;
@@ -51,9 +56,6 @@ struct OpContext {
 
   static constexpr int kAnyRank = 1 << 20;
 };
-
-/// `axis` counted from the front. Throws unless it is in [-rank, rank).
-int normalize_axis(int64_t axis, int rank);
 
 /// Which of `rank` axes are listed. Throws for a repeated one.
 std::vector<bool> axis_mask(const Ints& axes, int rank);

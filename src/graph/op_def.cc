@@ -30,7 +30,7 @@ const Parameter& parameter_at(const std::vector<Parameter>& list, std::size_t in
   return list[std::min(index, list.size() - 1)];
 }
 
-void check_attribute(const Attributes& attrs, const Parameter& parameter) {
+void check_attribute(const AttributeReader& attrs, const Parameter& parameter) {
   const std::string& name = parameter.name;
   const std::string& kind = parameter.type;
   if (!attrs.has(name)) {
@@ -87,7 +87,7 @@ void Op::check(const Node& node) const {
                   names.empty() ? "none" : "one of " + quoted_list(names),
                   did_you_mean(entry.first, names));
   }
-  for (const Parameter& parameter : attr_list) check_attribute(node.attrs, parameter);
+  for (const Parameter& parameter : attr_list) check_attribute(attrs_of(node), parameter);
 }
 
 DTypes Op::infer_dtypes(const Node& node, const TypeContext& context) const {

@@ -21,7 +21,7 @@ using DTypes = std::vector<DType>;
 
 /// What is known about a node at load, before any shape is.
 struct TypeContext {
-  const Attributes& attrs;
+  AttributeReader attrs;
   std::vector<std::optional<DType>> inputs;
   int output_count = 0;
   std::vector<DTypes> subgraph_outputs;  ///< For each graph attribute, in the order of `attrs`.
@@ -49,8 +49,9 @@ struct OpDef {
   std::string signature{};
   DTypeSet types = kAnyType;
 
-  /// "axis:int perm?:ints", with ? for optional ones. The kinds are int, float, string, ints,
-  /// floats, strings, tensor, graph, dtype and type. "*" accepts anything.
+  /// "to:dtype perm?:ints group:int=1": one that is required, one that is optional, and one with a
+  /// default, which is stated nowhere else. The kinds are int, float, string, ints, floats,
+  /// strings, tensor, graph, dtype and type. "*" accepts anything.
   std::string attrs{};
 
   /// Checks the inputs and gives the output shapes. Unset for an op whose output shapes are known
@@ -92,6 +93,7 @@ struct Parameter {
   bool optional = false;
   bool repeated = false;
   bool decides_shape = false;
+  std::string default_text{};
 };
 
 /// A definition with its signature parsed. A registered one lives as long as the process.
@@ -99,6 +101,11 @@ struct Op : OpDef {
   std::vector<Parameter> input_list;
   std::vector<Parameter> output_list;
   std::vector<Parameter> attr_list;
+  Attributes defaults;
+
+  AttributeReader attrs_of(const Node& node) const {
+    return AttributeReader(node.attrs, &defaults);
+  }
 
   /// What kernels know it by.
   std::string qualified_name() const { return domain.empty() ? name : domain + "." + name; }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <mutex>
 
@@ -16,9 +17,33 @@ std::vector<Parameter> parse_parameters(std::string_view text) {
     if (colon == std::string_view::npos) continue;
     const std::string_view head = word.substr(0, colon);
     const auto marked = [&](char mark) { return head.find(mark) != std::string_view::npos; };
-    list.push_back({std::string(head.substr(0, head.find_first_of("?*!"))),
-                    std::string(word.substr(colon + 1)), marked('?'), marked('*'), marked('!')});
+    const std::vector<std::string_view> tail = split(word.substr(colon + 1), '=');
+    const bool has_default = tail.size() > 1;
+    list.push_back({.name = std::string(head.substr(0, head.find_first_of("?*!"))),
+                    .type = std::string(tail[0]),
+                    .optional = marked('?') || has_default,
+                    .repeated = marked('*'),
+                    .decides_shape = marked('!'),
+                    .default_text = std::string(has_default ? tail[1] : "")});
   }
+  return list;
+}
+
+/// Unlike strtod, whatever the program's locale.
+template <class T>
+T parse_number(std::string_view text) {
+  T number{};
+  if (std::from_chars(text.begin(), text.end(), number).ptr == text.end()) return number;
+  throw internal_error("an attribute has the default '{}', which is no number", text);
+}
+
+Attribute default_of(const Parameter& attribute) {
+  const std::string& text = attribute.default_text;
+  if (attribute.type == "int") return parse_number<int64_t>(text);
+  if (attribute.type == "float") return parse_number<float>(text);
+  if (attribute.type != "ints") return text;
+  Ints list;
+  for (const std::string_view each : split(text, ',')) list.push_back(parse_number<int64_t>(each));
   return list;
 }
 
@@ -121,6 +146,9 @@ Op make_op(OpDef definition) {
   op.input_list = parse_parameters(signature.substr(0, arrow));
   op.output_list = parse_parameters(signature.substr(arrow));
   op.attr_list = parse_parameters(op.attrs);
+  for (const Parameter& each : op.attr_list) {
+    if (!each.default_text.empty()) op.defaults.set(each.name, default_of(each));
+  }
   return op;
 }
 

@@ -129,7 +129,7 @@ class Resolver {
     for (const Parameter& attribute : node.op->attr_list) {
       if (attribute.type != "graph") continue;
       Subgraph& subgraph = node.subgraphs.emplace_back();
-      for (const std::string& name : free_names(*node.source->attrs.graph(attribute.name))) {
+      for (const std::string& name : free_names(*node.attrs().graph(attribute.name))) {
         subgraph.captures.push_back(static_cast<int>(node.inputs.size()));
         node.inputs.push_back(find(name, attribute.name + "'s tensor"));
       }
@@ -184,7 +184,7 @@ class Resolver {
   };
 
   void infer_types(ResolvedNode& node) {
-    Types types{{node.source->attrs, {}, static_cast<int>(node.outputs.size()), {}}};
+    Types types{{node.attrs(), {}, static_cast<int>(node.outputs.size()), {}}};
     for (std::size_t i = 0; i < node.source->inputs.size(); ++i) {
       types.inputs.emplace_back();
       types.input_kinds.emplace_back();
@@ -224,7 +224,7 @@ class Resolver {
   }
 
   void resolve_subgraph(ResolvedNode& node, const std::string& attribute, Types& types) {
-    const GraphPtr body = node.source->attrs.graph(attribute);
+    const GraphPtr body = node.attrs().graph(attribute);
     const DTypes own = node.op->subgraph_inputs(types);
     if (body->inputs.size() != own.size()) {
       throw invalid("expected {}, found {}", count_of(own.size(), "input"), body->inputs.size());

@@ -44,6 +44,11 @@ struct ResolvedNode {
   bool has_side_effects = false;
   bool varies_by_trip = false;  ///< It draws random numbers, inside a loop.
 
+  AttributeReader attrs() const { return op->attrs_of(*source); }
+
+  /// As yet without inputs.
+  OpContext context() const { return {source, opset, static_cast<int>(outputs.size()), {}, op}; }
+
   /// "node 'fc' (MatMul)".
   std::string label() const;
 };

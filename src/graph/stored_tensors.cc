@@ -17,7 +17,9 @@ class StoreWalker {
     for (std::size_t i = 0; i < names.size(); ++i) {
       const Node& node = graph.nodes[i];
       if (holds_numbers(node))
-        add(node.outputs[0], constant_->value({.node = &node, .inputs = {}}), prefix + names[i]);
+        add(node.outputs[0],
+            constant_->value({.node = &node, .inputs = {}, .definition = constant_}),
+            prefix + names[i]);
       for (const auto& [attribute, value] : node.attrs.entries()) {
         if (const auto* body = std::get_if<GraphPtr>(&value))
           walk(**body, prefix + names[i], strf("{}{}/{}/", prefix, names[i], attribute));

@@ -69,7 +69,8 @@ ValueKinds infer_kinds(const Op& op, const Node& node, const ValueKinds& inputs,
   if (is_called(op, "OptionalGetElement")) return {{.sequence = inputs[0].sequence}};
   if (is_called(op, "Optional")) {
     const bool filled = !inputs.empty() && !node.inputs[0].empty();
-    return {{(filled ? inputs[0] : parse_type(node.attrs.text("type")).first).sequence, true}};
+    return {
+        {(filled ? inputs[0] : parse_type(op.attrs_of(node).text("type")).first).sequence, true}};
   }
   ValueKinds kinds = passes_on(op) ? inputs : ValueKinds{};
   for (std::size_t i = kinds.size(); i < output_count; ++i)

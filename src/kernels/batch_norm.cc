@@ -17,7 +17,7 @@ std::optional<ChannelAffine> batch_norm_affine(const OpContext& op, const Consta
     if (!op.inputs[input].constant) return std::nullopt;
     sources.push_back(op.inputs[input].constant);
   }
-  const float epsilon = op.attrs().real("epsilon", 1e-5F);
+  const float epsilon = op.attrs().real("epsilon");
   const auto made = cached_weights(strf("batch norm {}", epsilon), sources, [&] {
     Tensor scale(DType::kFloat32, op.shape(kGamma));
     Tensor shift(DType::kFloat32, op.shape(kGamma));

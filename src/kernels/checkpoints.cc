@@ -20,7 +20,7 @@ Checkpoints::~Checkpoints() {
 }
 
 fs::path Checkpoints::series_of(const ResolvedNode& node) const {
-  const std::string dir = node.source->attrs.text("dir");
+  const std::string dir = node.attrs().text("dir");
   if (root_.empty()) {
     throw invalid(
         "a graph may use the folder '{}' only under a root that is granted; expected "
@@ -38,7 +38,7 @@ fs::path Checkpoints::series_of(const ResolvedNode& node) const {
 
 // Making a folder is atomic, so no two writers get the same number.
 fs::path Checkpoints::claim_folder(const ResolvedNode& node) {
-  const Attributes& attrs = node.source->attrs;
+  const AttributeReader attrs = node.attrs();
   const fs::path series = series_of(node);
   fs::create_directories(series);
   const auto take = [&](int64_t serial) {
@@ -72,7 +72,7 @@ void Checkpoints::wait_for_room(std::size_t most_waiting) {
 void Checkpoints::save(const ResolvedNode& node, const Named& tensors) {
   constexpr std::size_t kMostWaiting = 3;
   wait_for_room(kMostWaiting);
-  Job job{{}, node.name, tensors, node.source->attrs.integer("keep_last")};
+  Job job{{}, node.name, tensors, node.attrs().integer("keep_last")};
   for (auto& entry : job.tensors) entry.second = entry.second.clone();
   job.folder = claim_folder(node);
   if (!writer_.joinable()) writer_ = std::thread([this] { work(); });

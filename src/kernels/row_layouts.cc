@@ -3,14 +3,21 @@
 #include <algorithm>
 
 namespace opscope {
+namespace {
+
+int first_normalized_axis(const KernelRequest& request) {
+  return request.op == fused::kLayerNorm ? normalize_axis(-1, request.rank(0)) : request.axis();
+}
+
+}  // namespace
 
 Lines lay_out_softmax(const KernelRequest& request, Kernel& kernel) {
   const AxisSplit split = softmax_split(request);
   kernel.input(0).in_place = true;
   if (request.opset >= 13) {
     std::vector<int> order = memory_order(request.shape(0), request.strides(0));
-    std::erase(order, request.axis(-1));
-    order.push_back(request.axis(-1));
+    std::erase(order, request.axis());
+    order.push_back(request.axis());
     kernel.input(0).strides = kernel.output_strides = strides_in_order(request.shape(0), order);
   }
   return {split.outer * split.inner, split.size};
@@ -19,7 +26,8 @@ Lines lay_out_softmax(const KernelRequest& request, Kernel& kernel) {
 std::optional<std::string> not_plain_layer_norm(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return reason;
   if (request.outputs.size() > 1) return "gives no Mean or InvStdDev";
-  const Shape row(request.shape(0).begin() + request.axis(-1), request.shape(0).end());
+  const Shape row(request.shape(0).begin() + first_normalized_axis(request),
+                  request.shape(0).end());
   for (const int input : {1, 2}) {
     if (!request.has(input)) continue;
     const Shape& shape = request.shape(input);
@@ -32,10 +40,10 @@ std::optional<std::string> not_plain_layer_norm(const KernelRequest& request) {
 }
 
 Lines lay_out_layer_norm(const KernelRequest& request, Kernel& kernel) {
-  const int axis = request.axis(-1);
+  const int axis = first_normalized_axis(request);
   kernel.input(0).in_place = true;
   return {product(request.shape(0), 0, axis), product(request.shape(0), axis, request.rank(0)),
-          request.epsilon.value_or(request.attrs().real("epsilon", 1e-5F))};
+          request.epsilon ? *request.epsilon : request.attrs().real("epsilon")};
 }
 
 AxisSplit lay_out_reduction(const KernelRequest& request, Kernel& kernel) {

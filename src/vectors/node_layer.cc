@@ -86,7 +86,7 @@ class LayerReader {
         list->insert(list->begin(), 1);
       for (Ints* list : {&w.pads_begin, &w.pads_end}) list->insert(list->begin(), 0);
     }
-    if (view_.attrs().flag("count_include_pad")) {  // The op leaves padding out of its averages.
+    if (view_.attrs().is_set("count_include_pad")) {  // The op leaves padding out of its averages.
       x() =
           apply_op("Pad", {x(), Tensor::from<int64_t>({8}, {0, w.pads_begin[0], w.pads_begin[1], 0,
                                                             0, w.pads_end[0], w.pads_end[1], 0})});
@@ -105,8 +105,7 @@ class LayerReader {
   }
 
   Window window_over(const Shape& input, const Ints& kernel) const {
-    return make_window({view_.node().source, view_.node().opset, 1, {}},
-                       {input.begin() + 2, input.end()}, kernel);
+    return make_window(view_.node().context(), {input.begin() + 2, input.end()}, kernel);
   }
 
   /// Keeps the model's scales if they are symmetric, and vary only by output channel.
@@ -135,16 +134,16 @@ class LayerReader {
       return false;
     layer.bias = expanded(reshaped(view_.seen(position).values, {-1}), {filters});
     if (is_float(stored.dtype())) {
-      layer.bias = scaled(layer.bias, view_.attrs().real("beta", 1));
+      layer.bias = scaled(layer.bias, view_.attrs().real_or("beta", 1));
       return true;
     }
     for (int64_t i = 0; double& value : layer.bias.data<double>())
-      value *= x_.scales[0] * Levels{weights.scales}.scale(i++) * view_.attrs().real("alpha", 1);
+      value *= x_.scales[0] * Levels{weights.scales}.scale(i++) * view_.attrs().real_or("alpha", 1);
     return true;
   }
 
   void put_channels_first() {
-    if (view_.attrs().flag("channels_last"))
+    if (view_.attrs().is_set("channels_last"))
       x() = transposed(x(), rank_of(x().shape()) == 3 ? Ints{0, 2, 1} : Ints{0, 3, 1, 2});
   }
 
@@ -157,19 +156,19 @@ class LayerReader {
     x() = channels_last_image(x());
     set_window(window);
     const Tensor filters = channels_last_image(weights.values);
-    if (shape[1] == 1 && view_.attrs().integer("group", 1) > 1) layer.op = Layer::kDepthwise;
+    if (shape[1] == 1 && view_.attrs().integer("group") > 1) layer.op = Layer::kDepthwise;
     set_weights(weights, 0, layer.op == Layer::kConv ? filters : transposed(filters, {3, 1, 2, 0}));
     return read_bias(weights, shape[0]);
   }
 
   bool read_fully_connected() {
-    const int axis = view_.attrs().flag("transB") ? 0 : 1;
+    const int axis = view_.attrs().is_set("transB") ? 0 : 1;
     SeenTensor weights = view_.seen(view_.operands()[1], axis);
     if (weights.values.shape().size() != 2) return false;
-    if (view_.attrs().flag("transA")) x() = transposed(x(), {1, 0});
+    if (view_.attrs().is_set("transA")) x() = transposed(x(), {1, 0});
     x() = reshaped(x(), {-1, x().shape().back()});
     if (!read_bias(weights, weights.values.shape()[axis])) return false;
-    const float alpha = view_.attrs().real("alpha", 1);
+    const float alpha = view_.attrs().real_or("alpha", 1);
     for (float& scale : weights.scales) scale *= std::abs(alpha);
     if (alpha == 0) weights.bits = 0;
     set_weights(weights, axis, transposed(scaled(weights.values, alpha), {axis, 1 - axis}));
@@ -190,7 +189,7 @@ class LayerReader {
     put_channels_first();
     const Shape shape = x().shape();
     const Window window = window_over(
-        shape, view_.attrs().integers("kernel_shape", {shape.begin() + 2, shape.end()}));
+        shape, view_.attrs().integers_or("kernel_shape", {shape.begin() + 2, shape.end()}));
     x() = channels_last_image(x());
     set_window(window);
     return element_count(window.dilations) == 1;
@@ -208,9 +207,10 @@ class LayerReader {
 
   bool read_softmax() {
     const int rank = rank_of(x().shape());
-    const bool flattens = view_.attrs().integer("opset", view_.node().opset) < 13;
-    const int axis = normalize_axis(
-        view_.attrs().integer("axis", flattens && !view_.is_quantized_op() ? 1 : -1), rank);
+    const bool flattens = view_.attrs().integer_or("opset", view_.node().opset) < 13;
+    OpContext op = view_.node().context();
+    op.inputs.push_back({true, {}, x().shape(), {}, {}});
+    const int axis = view_.is_quantized_op() ? op.axis() : softmax_axis(op);
     if (flattens) {
       x() = reshaped(x(), {product(x().shape(), 0, axis), -1});
       return true;
@@ -229,7 +229,7 @@ class LayerReader {
 double clip_bound(const NodeView& clip, const char* attribute, int position, float fallback) {
   const Tensor bound = clip.input(position);
   return bound.defined() ? load_element<double>(bound.dtype(), bound.raw_data(), 0)
-                         : clip.attrs().real(attribute, fallback);
+                         : clip.attrs().real_or(attribute, fallback);
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ SeenTensor NodeView::seen(int position, int axis) const {
   const std::optional<NodeView> source = producer(position);
   if (source && source->node().op->name == "DequantizeLinear" &&
       source->attrs().integer("block_size") == 0)
-    return source->seen(0, static_cast<int>(source->attrs().integer("axis", 1)));
+    return source->seen(0, static_cast<int>(source->attrs().integer("axis")));
   return {value.cast(DType::kFloat64)};
 }
 

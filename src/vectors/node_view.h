@@ -24,7 +24,7 @@ class NodeView {
   NodeView(DebugExecutor& executor, NodeId id);
 
   const ResolvedNode& node() const { return node_; }
-  const Attributes& attrs() const { return node_.source->attrs; }
+  AttributeReader attrs() const { return node_.attrs(); }
 
   /// Whether the op takes scales or zero points.
   bool is_quantized_op() const;

@@ -85,7 +85,7 @@ void SimulatedGpu::install() {
     Backend backend = cuda::make_backend(gpu);
     backend.kernels.add("Spend", "sim.spend", [self = gpu.get()](const KernelRequest& request) {
       Kernel kernel;
-      kernel.run = [self, ns = request.attrs().integer("ns"),
+      kernel.run = [self, ns = request.attrs().integer_or("ns", 0),
                     bytes = byte_count(request.outputs[0])](const KernelArgs& args) {
         self->submit({"spend", ns, [from = args.inputs[0], to = args.outputs[0], bytes] {
                         std::memcpy(to, from, bytes);

@@ -73,7 +73,7 @@ OrderedJson calls_of(const Model& model, const Profile& profile) {
           idle.inputs.push_back({"", entry.type});
       }
     }
-    if (node.source->attrs.has("hash")) idle.attributes["hash"] = node.source->attrs.text("hash");
+    if (node.attrs().has("hash")) idle.attributes["hash"] = node.attrs().text("hash");
     calls.push_back(call_of(steps[id] ? *steps[id] : idle, node.op->name, profile.run.profiled_us));
   }
   return calls;

@@ -139,7 +139,7 @@ class OnnxWriter {
   }
 
   void attribute(Out& out, const ResolvedNode& owner, const Attributes::Entry& entry) {
-    const Attributes& attrs = owner.source->attrs;
+    const AttributeReader attrs = owner.attrs();
     const std::string& name = entry.first;
     const std::string kind = kind_of(*owner.op, entry);
     static const std::map<std::string, int> types{

@@ -20,9 +20,9 @@ Part allowed_keys(Composite& c, int64_t queries, int64_t keys) {
     allowed = c.maybe("And", c(comparison, {distances, c.ints({bound})}), allowed);
   };
   if (c.attrs().flag("is_causal")) limit("LessOrEqual", 0);
-  if (const int64_t size = c.attrs().integer("right_window_size", -1); size >= 0)
+  if (const int64_t size = c.attrs().integer("right_window_size"); size >= 0)
     limit("LessOrEqual", size);
-  if (const int64_t size = c.attrs().integer("left_window_size", -1); size >= 0)
+  if (const int64_t size = c.attrs().integer("left_window_size"); size >= 0)
     limit("GreaterOrEqual", -size);
   return allowed;
 }
@@ -35,9 +35,9 @@ Part closed_rows(Composite& c, const Part& mask) {
 }
 
 Parts attention(Composite& c) {
-  const Part q = split_heads(c, c.in(0), c.attrs().integer("q_num_heads"));
+  const Part q = split_heads(c, c.in(0), c.attrs().integer_or("q_num_heads", 0));
   const auto with_past = [&](int input, int past) {
-    const Part fresh = split_heads(c, c.in(input), c.attrs().integer("kv_num_heads"));
+    const Part fresh = split_heads(c, c.in(input), c.attrs().integer_or("kv_num_heads", 0));
     return c.op.has(past) ? c.concat({c.in(past), fresh}, 2) : fresh;
   };
   const Part k = with_past(1, 4);
@@ -61,7 +61,7 @@ Parts attention(Composite& c) {
 }
 
 Parts rotary_embedding(Composite& c) {
-  const Part x = split_heads(c, c.in(0), c.attrs().integer("num_heads"));
+  const Part x = split_heads(c, c.in(0), c.attrs().integer_or("num_heads", 0));
   const int64_t stated = c.attrs().integer("rotary_embedding_dim");
   const int64_t turned = stated == 0 ? x.size(3) : stated;
   if (turned < 0 || turned > x.size(3) || turned % 2 != 0)
@@ -90,7 +90,7 @@ Parts rotary_embedding(Composite& c) {
 Parts causal_conv(Composite& c) {
   for (const int input : {0, 1}) c.op.expect_rank(input, 3, 3);
   const Part x = c.in(0);
-  const int64_t dilation = c.attrs().integer("dilation", 1);
+  const int64_t dilation = c.attrs().integer("dilation");
   const Shape state{x.size(0), x.size(1), element_count({c.op.shape(1)[2] - 1, dilation})};
   if (c.op.has(3)) c.op.expect_shape(3, state);
   const Part whole = c.concat({c.op.has(3) ? c.in(3) : c.filled(state, 0, x.dtype), x}, 2);
@@ -154,12 +154,12 @@ Attended attend(Composite& c, const Part& q, const Part& k, const Part& v, const
   const Shape all{q.size(0), heads, q.size(2), k.size(2)};
   if (mask && broadcast_shapes(all, mask.shape) != all)
     throw invalid("expected a mask that broadcasts to {}, found {}", all, mask.shape);
-  const float given = c.attrs().real("scale");
+  const float given = c.attrs().real_or("scale", 0);
   const double scale = given != 0 ? given : 1 / std::sqrt(static_cast<double>(q.size(3)));
   Attended result;
   auto& [raw, capped, masked, weights] = result.scores;
   raw = c.with("Mul", c("MatMul", {grouped(q), grouped(c.transpose(k, {0, 1, 3, 2}))}), scale);
-  const float cap = c.attrs().real("softcap");
+  const float cap = c.attrs().real_or("softcap", 0);
   capped = cap > 0 ? c.with("Mul", c("Tanh", {c.with("Div", raw, cap)}), cap) : raw;
   masked = c.maybe("Add", capped, grouped(mask));
   weights = c("Softmax", {masked});
@@ -212,25 +212,28 @@ void define_attention_ops(OpDefs& ops) {
   add("Attention",
       "Q:T K:T V:float attn_mask?:any past_key?:T past_value?:float nonpad_kv_seqlen?:int64 -> "
       "Y:T present_key?:T present_value?:any qk_matmul_output?:T",
-      "is_causal?:int kv_num_heads?:int q_num_heads?:int qk_matmul_output_mode?:int scale?:float "
-      "softcap?:float softmax_precision?:int left_window_size?:int right_window_size?:int",
+      "is_causal:int=0 kv_num_heads?:int q_num_heads?:int qk_matmul_output_mode:int=0 scale?:float "
+      "softcap:float=0 softmax_precision?:int left_window_size:int=-1 right_window_size:int=-1",
       attention)
       .dtypes = [](const TypeContext& op) {
     return DTypes{op.dtype(0), op.dtype(0), op.dtype(2), op.dtype(0)};
   };
   add("RotaryEmbedding", "X:T cos_cache:T sin_cache:T position_ids?:int64 -> Y:T",
-      "interleaved?:int num_heads?:int rotary_embedding_dim?:int", rotary_embedding);
+      "interleaved:int=0 num_heads?:int rotary_embedding_dim:int=0", rotary_embedding);
   add("CausalConvWithState", "input:T weight:T bias?:T past_state?:T -> output:T present_state?:T",
-      "activation?:string dilation?:int", causal_conv);
-  add("SwiGLU", "A:T B:T -> Y:T", "alpha?:float",
-      [](Composite& c) { return Parts{c("Mul", {c("Swish", {c.in(0)}, c.attrs()), c.in(1)})}; });
-  add("GeGLU", "A:T B:T -> Y:T", "approximate?:string",
-      [](Composite& c) { return Parts{c("Mul", {c("Gelu", {c.in(0)}, c.attrs()), c.in(1)})}; });
+      "activation:string=none dilation:int=1", causal_conv);
+  add("SwiGLU", "A:T B:T -> Y:T", "alpha:float=1", [](Composite& c) {
+    return Parts{c("Mul", {c("Swish", {c.in(0)}, c.attrs().all()), c.in(1)})};
+  });
+  add("GeGLU", "A:T B:T -> Y:T", "approximate:string=none", [](Composite& c) {
+    return Parts{c("Mul", {c("Gelu", {c.in(0)}, c.attrs().all()), c.in(1)})};
+  });
   add("LinearAttention",
       "query:T key:T value:T past_state?:float decay?:T beta?:T -> output:T present_state?:any "
       "states?:any",
-      "q_num_heads:int kv_num_heads:int v_num_heads?:int update_rule?:string scale?:float "
-      "chunk_size?:int",
+      "q_num_heads:int kv_num_heads:int v_num_heads:int=0 update_rule:string=gated_delta "
+      "scale:float=0 "
+      "chunk_size:int=64",
       linear_attention_shapes)
       .dtypes = linear_attention_dtypes;
 }

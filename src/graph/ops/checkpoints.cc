@@ -5,7 +5,7 @@
 namespace opscope {
 namespace {
 
-void check_dir(const Attributes& attrs) {
+void check_dir(const AttributeReader& attrs) {
   const std::string dir = attrs.text("dir");
   if (dir.empty() || dir.find('\0') != std::string::npos)
     throw invalid("attribute 'dir': expected a folder's name, found '{}'", dir);
@@ -48,7 +48,7 @@ void define_checkpoint_ops(OpDefs& ops) {
   ops.push_back({.name = "checkpoint_save",
                  .domain = kOwnDomain,
                  .signature = "inputs*:any -> outputs?*:any",
-                 .attrs = "dir:string overwrite?:int start?:int keep_last?:int",
+                 .attrs = "dir:string overwrite:int=0 start:int=0 keep_last:int=0",
                  .shapes = save_shapes,
                  .dtypes = save_dtypes,
                  .flops = no_flops,

@@ -56,8 +56,8 @@ void define_sequence_ops(OpDefs& ops) {
       inserted_dtype;
   add("SequenceErase", "sequence:sequence position?:index -> output:sequence");
   add("SequenceAt", "sequence:sequence position:index -> tensor:any");
-  add("SplitToSequence", "input:any split?:index -> output:sequence", "axis?:int keepdims?:int");
-  add("ConcatFromSequence", "sequence:sequence -> result:any", "axis:int new_axis?:int");
+  add("SplitToSequence", "input:any split?:index -> output:sequence", "axis:int=0 keepdims:int=1");
+  add("ConcatFromSequence", "sequence:sequence -> result:any", "axis:int new_axis:int=0");
   ops.push_back({.name = "SequenceEmpty",
                  .signature = "-> output:sequence",
                  .attrs = "dtype?:dtype",

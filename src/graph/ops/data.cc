@@ -10,10 +10,9 @@
 namespace opscope {
 namespace {
 
-Tensor constant_value(const Attributes& attrs) {
-  if (attrs.entries().size() != 1) {
-    throw invalid("expected one value attribute, found {}", attrs.entries().size());
-  }
+Tensor constant_value(const AttributeReader& attrs) {
+  if (const std::size_t count = attrs.all().entries().size(); count != 1)
+    throw invalid("expected one value attribute, found {}", count);
   if (attrs.has("value_int")) return Tensor::from({}, {attrs.integer("value_int")});
   if (attrs.has("value_float")) return Tensor::from({}, {attrs.real("value_float")});
   if (attrs.has("value_ints")) {
@@ -29,12 +28,11 @@ Tensor constant_value(const Attributes& attrs) {
 
 Tensor shape_value(const OpContext& op) {
   const int64_t rank = op.rank(0);
-  const auto bound = [&](const char* name, int64_t fallback) {
-    const int64_t axis = op.attrs().integer(name, fallback);
+  const auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
-  const int64_t start = bound("start", 0);
-  const int64_t end = std::max(start, bound("end", rank));
+  const int64_t start = bound(op.attrs().integer("start"));
+  const int64_t end = std::max(start, bound(op.attrs().integer_or("end", rank)));
   return Tensor::from({end - start}, Ints(op.shape(0).begin() + start, op.shape(0).begin() + end));
 }
 
@@ -74,7 +72,7 @@ Shapes range_shapes(const OpContext& op) {
 }
 
 Shapes concat_shapes(const OpContext& op) {
-  const int axis = op.axis(0);
+  const int axis = op.axis();
   Shape result = op.shape(0);
   for (int i = 1; i < op.input_count(); ++i) {
     op.expect_rank(i, op.rank(0), op.rank(0));
@@ -90,7 +88,7 @@ Shapes concat_shapes(const OpContext& op) {
 }
 
 Shapes gather_shapes(const OpContext& op) {
-  const int axis = op.axis(0);
+  const int axis = op.axis();
   Shape result = op.shape(0);
   result.erase(result.begin() + axis);
   result.insert(result.begin() + axis, op.shape(1).begin(), op.shape(1).end());
@@ -128,7 +126,7 @@ Shapes pad_shapes(const OpContext& op) {
 }  // namespace
 
 Shapes gather_elements_shapes(const OpContext& op) {
-  const int axis = op.axis(0);
+  const int axis = op.axis();
   op.expect_rank(1, op.rank(0), op.rank(0));
   for (int d = 0; d < op.rank(0); ++d) {
     if (d != axis && op.shape(1)[d] > op.shape(0)[d]) {
@@ -144,7 +142,7 @@ Shapes gather_nd_shapes(const OpContext& op) {
   op.expect_rank(1, 1);
   const Shape& data = op.shape(0);
   const Shape& indices = op.shape(1);
-  const int64_t batch = op.attrs().integer("batch_dims");
+  const int64_t batch = op.attrs().integer_or("batch_dims", 0);  // ScatterND has none.
   if (batch < 0 || batch >= std::min(op.rank(0), op.rank(1)) ||
       !std::equal(data.begin(), data.begin() + batch, indices.begin())) {
     throw invalid("expected both inputs to share {} leading sizes, and to have more", batch);
@@ -187,7 +185,7 @@ void define_data_ops(OpDefs& ops) {
   });
   ops.push_back({.name = "Shape",
                  .signature = "data:any -> shape:int64",
-                 .attrs = "start?:int end?:int",
+                 .attrs = "start:int=0 end?:int",
                  .value = shape_value});
   ops.push_back({
       .name = "Size",
@@ -206,16 +204,16 @@ void define_data_ops(OpDefs& ops) {
   add("ConstantOfShape", "input!:index -> output:any", "value?:tensor", [](const OpContext& op) {
     return Shapes{op.ints(0)};
   }).dtypes = fill_dtypes;
-  add("Range", "start!:T limit!:T delta!:T -> output:T", "stash_type?:int", range_shapes).types =
+  add("Range", "start!:T limit!:T delta!:T -> output:T", "stash_type:int=1", range_shapes).types =
       kNumbers;
   add("Concat", "inputs*:T -> result:T", "axis:int", concat_shapes);
-  add("Gather", "data:T indices:index -> output:T", "axis?:int", gather_shapes);
-  add("GatherElements", "data:T indices:index -> output:T", "axis?:int", gather_elements_shapes);
-  add("GatherND", "data:T indices:index -> output:T", "batch_dims?:int", gather_nd_shapes);
+  add("Gather", "data:T indices:index -> output:T", "axis:int=0", gather_shapes);
+  add("GatherElements", "data:T indices:index -> output:T", "axis:int=0", gather_elements_shapes);
+  add("GatherND", "data:T indices:index -> output:T", "batch_dims:int=0", gather_nd_shapes);
   add("Tile", "input:T repeats!:index -> output:T", "", tile_shapes);
   add("Pad", "data:T pads?!:index constant_value?:T axes?!:index -> output:T",
-      "mode?:string pads?:ints value?:float", pad_shapes);
-  add("Trilu", "input:T k?:index -> output:T", "upper?:int", [](const OpContext& op) {
+      "mode:string=constant pads?:ints value:float=0", pad_shapes);
+  add("Trilu", "input:T k?:index -> output:T", "upper:int=1", [](const OpContext& op) {
     op.expect_rank(0, 2);
     if (op.has(1)) op.expect_one_element(1);
     return same_shape(op);

@@ -35,7 +35,8 @@ void define_retired_ops(OpDefs& ops);
 inline constexpr const char* kOwnDomain = "opscope";
 inline constexpr const char* kMicrosoftDomain = "com.microsoft";
 inline constexpr const char* kConvAttrs =
-    "kernel_shape?:ints group?:int auto_pad?:string dilations?:ints pads?:ints strides?:ints";
+    "kernel_shape?:ints group:int=1 auto_pad:string=NOTSET dilations?:ints pads?:ints "
+    "strides?:ints";
 
 /// Adds ops with the same `types` and domain, each by its shape function or as a composite.
 struct Adder {
@@ -120,7 +121,10 @@ struct AxisSplit {
 };
 AxisSplit split_at(const Shape& shape, int axis);
 
-/// Softmax and LogSoftmax normalise over `size`.
+/// The axis of Softmax, LogSoftmax or Hardmax, whose default changed with opset 13.
+int softmax_axis(const OpContext& op);
+
+/// They normalise over `size`.
 AxisSplit softmax_split(const OpContext& op);
 
 /// Pad's amounts: for every axis the one before, then for every axis the one after.
@@ -152,8 +156,8 @@ struct LinearAttention {
 };
 LinearAttention linear_attention(const OpContext& op);
 
-/// Over the axes from `axis` on. The attribute `epsilon` overrides the one given.
-Part normalize_rms(Composite& c, const Part& x, const Part& scale, int axis, float epsilon);
+/// Over the axes from `axis` on, by the attribute `epsilon`.
+Part normalize_rms(Composite& c, const Part& x, const Part& scale, int axis);
 
 /// In float32. `a` and `b` are each a tensor, its scale and its zero point.
 Part scaled_integer_matmul(Composite& c, const Parts& a, const Parts& b);

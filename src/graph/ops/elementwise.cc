@@ -27,16 +27,17 @@ void define_unary(OpDefs& ops) {
              ' ')) {
     add(name, kFloats);
   }
-  for (const char* name : {"LeakyRelu", "Elu", "Celu", "Swish", "ThresholdedRelu"})
-    add(name, kFloats, "alpha?:float");
-  add("HardSigmoid", kFloats, "alpha?:float beta?:float");
-  add("Selu", kFloats, "alpha?:float gamma?:float");
-  add("Shrink", kNumbers, "bias?:float lambd?:float");
+  for (const char* name : {"Elu", "Celu", "Swish", "ThresholdedRelu"})
+    add(name, kFloats, "alpha:float=1");
+  add("LeakyRelu", kFloats, "alpha:float=0.01");
+  add("HardSigmoid", kFloats, "alpha:float=0.2 beta:float=0.5");
+  add("Selu", kFloats, "alpha:float=1.67326319 gamma:float=1.05070102");
+  add("Shrink", kNumbers, "bias:float=0 lambd:float=0.5");
   add("BitwiseNot", kIntegers);
   add("Not", only(DType::kBool));
   add("IsNaN", kFloats, "", "X:T -> Y:bool");
-  add("IsInf", kFloats, "detect_negative?:int detect_positive?:int", "X:T -> Y:bool");
-  add("Gelu", kFloats, "approximate?:string");
+  add("IsInf", kFloats, "detect_negative:int=1 detect_positive:int=1", "X:T -> Y:bool");
+  add("Gelu", kFloats, "approximate:string=none");
   ops.back().shapes = [](const OpContext& op) {
     op.attrs().choice("approximate", {"none", "tanh"});
     return same_shape(op);
@@ -63,7 +64,7 @@ void define_broadcasting(OpDefs& ops) {
     }
   };
   add("Add Sub Mul Div", "A:T B:T -> C:T", kNumbers);
-  add("Mod", "A:T B:T -> C:T", kNumbers, "fmod?:int");
+  add("Mod", "A:T B:T -> C:T", kNumbers, "fmod:int=0");
   add("Pow", "X:T Y:number -> Z:T", kNumbers);
   add("Max Min Sum", "data*:T -> result:T", kNumbers);
   add("BitwiseAnd BitwiseOr BitwiseXor", "A:T B:T -> C:T", kIntegers);
@@ -87,7 +88,7 @@ DTypes bit_cast_dtypes(const TypeContext& op) {
   throw invalid("attribute 'to': expected a dtype as wide as {}, found {}", op.dtype(0), to);
 }
 
-constexpr const char* kFloat8Attrs = "saturate?:int round_mode?:string";
+constexpr const char* kFloat8Attrs = "saturate:int=1 round_mode:string=up";
 
 }  // namespace
 

@@ -14,7 +14,7 @@ void expect_within(const char* attribute, int64_t value, int64_t low, int64_t hi
 }
 
 void expect_count(const OpContext& op, const char* attribute, std::size_t count) {
-  const Ints values = op.attrs().integers(attribute, Ints(count));
+  const Ints values = op.attrs().integers_or(attribute, Ints(count));
   if (values.size() != count)
     throw invalid("attribute '{}': expected {}, found {}", attribute, count_of(count, "value"),
                   values);
@@ -24,7 +24,7 @@ void check_offsets(const OpContext& op) {
   const FixedPointOutput checked(op);
   const int64_t most = int64_t{1} << (8 * size_of(op.dtype(0)) - 1);
   expect_within("output_offset", checked.offset, -most, most);
-  expect_within("input_offset", op.attrs().integer("input_offset"), -most, most);
+  expect_within("input_offset", op.attrs().integer_or("input_offset", 0), -most, most);
   for (const int64_t offset : op.attrs().integers("input_offsets"))
     expect_within("input_offsets", offset, -most, most);
 }
@@ -95,7 +95,7 @@ Shapes pair_shapes(const OpContext& op) {
   expect_count(op, "input_offsets", 2);
   expect_count(op, "input_multipliers", 2);
   expect_count(op, "input_shifts", 2);
-  expect_within("left_shift", op.attrs().integer("left_shift"), 0, 30);
+  expect_within("left_shift", op.attrs().integer_or("left_shift", 0), 0, 30);
   return same_shape(op);
 }
 
@@ -117,18 +117,19 @@ Window fixed_point_window(const OpContext& op) {
 int fixed_point_sum_bits(const OpContext& op) {
   const auto usual = static_cast<int64_t>(op.has(kBias) ? 8 * size_of(op.dtype(kBias))
                                                         : 32 * size_of(op.dtype(0)));
-  const int64_t bits = op.attrs().integer("sum_bits", usual);
+  const int64_t bits = op.attrs().integer_or("sum_bits", usual);
   if (bits != 32 && bits != 64)
     throw invalid("attribute 'sum_bits': expected 32 or 64, found {}", bits);
   return static_cast<int>(bits);
 }
 
 FixedPointOutput::FixedPointOutput(const OpContext& op)
-    : offset(op.attrs().integer("output_offset")),
-      rounds_once(op.attrs().choice("rounding", {"double", "single"}) == 1) {
+    : offset(op.attrs().integer_or("output_offset", 0)),
+      rounds_once(op.attrs().has_or_defaults("rounding") &&
+                  op.attrs().choice("rounding", {"double", "single"}) == 1) {
   const std::pair<int64_t, int64_t> range = integer_range(op.dtype(0));
-  low = op.attrs().integer("activation_min", range.first);
-  high = op.attrs().integer("activation_max", range.second);
+  low = op.attrs().integer_or("activation_min", range.first);
+  high = op.attrs().integer_or("activation_max", range.second);
   expect_within("activation_min", low, range.first, range.second);
   expect_within("activation_max", high, low, range.second);
 }
@@ -136,10 +137,10 @@ FixedPointOutput::FixedPointOutput(const OpContext& op)
 void define_fixed_point_ops(OpDefs& ops) {
   const auto add = adder(ops, only(DType::kInt8) | only(DType::kInt16), kOwnDomain);
   const std::string clamp = "activation_min?:int activation_max?:int ";
-  const std::string rescale = clamp + "output_offset?:int rounding?:string ";
-  const std::string window = "auto_pad?:string pads?:ints strides?:ints ";
+  const std::string rescale = clamp + "output_offset:int=0 rounding:string=double ";
+  const std::string window = "auto_pad:string=NOTSET pads?:ints strides?:ints ";
   const std::string operands = "x:T weights:int8 bias?:index multipliers:int32 shifts:int32 -> y:T";
-  const std::string sums = rescale + "input_offset?:int sum_bits?:int ";
+  const std::string sums = rescale + "input_offset:int=0 sum_bits?:int ";
   const auto flops_over = [](int end) {
     return [end](const OpContext& op, const Shapes& outputs) {
       return 2 * element_count(outputs[0]) * product(op.shape(1), 1, end);
@@ -152,12 +153,12 @@ void define_fixed_point_ops(OpDefs& ops) {
   add("quantized_fully_connected", operands, sums, fully_connected_shapes).flops = flops_over(2);
   for (const char* name : {"quantized_average_pool", "quantized_max_pool"})
     add(name, "x:T -> y:T", clamp + window + "kernel_shape:ints", fixed_pool_shapes);
-  const std::string pair = rescale + "input_offsets?:ints multiplier:int shift:int ";
+  const std::string pair = rescale + "input_offsets:ints=0,0 multiplier:int shift:int ";
   add("quantized_add", "a:T b:T -> y:T",
       pair + "input_multipliers:ints input_shifts:ints left_shift:int", pair_shapes);
   add("quantized_mul", "a:T b:T -> y:T", pair, pair_shapes);
-  add("quantized_softmax", "x:T -> y:T", "multiplier:int shift:int diff_min?:int rounding?:string",
-      softmax_shapes);
+  add("quantized_softmax", "x:T -> y:T",
+      "multiplier:int shift:int diff_min:int=-2147483648 rounding:string=double", softmax_shapes);
 }
 
 }  // namespace opscope

@@ -31,7 +31,7 @@ Shapes scatter_nd_shapes(const OpContext& op) {
 Shapes tensor_scatter_shapes(const OpContext& op) {
   op.attrs().choice("mode", {"linear", "circular"});
   op.expect_rank(1, op.rank(0), op.rank(0));
-  const int axis = op.axis(-2);
+  const int axis = op.axis();
   if (axis == 0) throw invalid("expected an axis after the batch's, found 0");
   Shape update = op.shape(0);
   update[axis] = std::min(update[axis], op.shape(1)[axis]);
@@ -42,9 +42,9 @@ Shapes tensor_scatter_shapes(const OpContext& op) {
 
 Shapes top_k_shapes(const OpContext& op) {
   if (op.has(1)) op.expect_one_element(1);
-  const int64_t k = op.has(1) ? op.ints(1)[0] : op.attrs().integer("k", -1);
+  const int64_t k = op.has(1) ? op.ints(1)[0] : op.attrs().integer_or("k", -1);
   Shape shape = op.shape(0);
-  int64_t& size = shape[op.axis(-1)];
+  int64_t& size = shape[op.axis()];
   if (k < 0 || k > size) throw invalid("expected k from 0 to {}, found {}", size, k);
   size = k;
   return {shape, shape};
@@ -52,8 +52,8 @@ Shapes top_k_shapes(const OpContext& op) {
 
 Shapes reverse_sequence_shapes(const OpContext& op) {
   op.expect_rank(0, 2);
-  const int64_t batch = op.attrs().integer("batch_axis", 1);
-  const int64_t time = op.attrs().integer("time_axis", 0);
+  const int64_t batch = op.attrs().integer("batch_axis");
+  const int64_t time = op.attrs().integer("time_axis");
   if (std::min(batch, time) != 0 || std::max(batch, time) != 1)
     throw invalid("expected batch_axis and time_axis to be 0 and 1, found {} and {}", batch, time);
   op.expect_shape(1, {op.shape(0)[batch]});
@@ -67,7 +67,7 @@ Parts one_hot(Composite& c) {
   const auto depth = static_cast<int64_t>(given);
   c.op.expect_shape(2, {2});
   const int rank = c.op.rank(0) + 1;
-  const int axis = normalize_axis(c.attrs().integer("axis", -1), rank);
+  const int axis = normalize_axis(c.attrs().integer("axis"), rank);
   Part at = c("Unsqueeze", {c.cast(c.in(0), DType::kInt64), c.ints({axis})});
   at = c("Where", {c.with("Less", at, 0), c("Add", {at, c.ints({depth})}), at});
   const Part hot = c("Equal", {at, c.along(c.range(depth, {depth}), axis, rank)});
@@ -85,7 +85,7 @@ Parts eye_like(Composite& c) {
 Parts center_crop_pad(Composite& c) {
   Ints axes(c.op.rank(0));
   std::iota(axes.begin(), axes.end(), 0);
-  axes = c.attrs().integers("axes", axes);
+  axes = c.attrs().integers_or("axes", axes);
   c.op.expect_shape(1, {std::ssize(axes)});
   Ints pads(2 * axes.size());
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -134,35 +134,36 @@ Shapes tf_idf_shapes(const OpContext& op) {
 }  // namespace
 
 Reduction scatter_reduction(const OpContext& op) {
+  if (!op.attrs().has_or_defaults("reduction")) return Reduction::kReplace;
   return static_cast<Reduction>(
       op.attrs().choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
 }
 
 DTypes stated_or_first_dtype(const TypeContext& op) {
-  return {op.attrs.has("dtype") ? op.attrs.dtype("dtype") : op.dtype(0)};
+  return {op.attrs.has_or_defaults("dtype") ? op.attrs.dtype("dtype") : op.dtype(0)};
 }
 
 void define_indexing_ops(OpDefs& ops) {
   const std::size_t first = ops.size();
   const auto add = adder(ops, kAnyType);
   const char* scatter = "data:T indices:index updates:T -> output:T";
-  add("ScatterElements", scatter, "axis?:int reduction?:string", scatter_elements_shapes);
-  add("Scatter", scatter, "axis?:int", scatter_elements_shapes);
-  add("ScatterND", scatter, "reduction?:string", scatter_nd_shapes);
+  add("ScatterElements", scatter, "axis:int=0 reduction:string=none", scatter_elements_shapes);
+  add("Scatter", scatter, "axis:int=0", scatter_elements_shapes);
+  add("ScatterND", scatter, "reduction:string=none", scatter_nd_shapes);
   add("TensorScatter", "past_cache:T update:T write_indices?:int64 -> present_cache:T",
-      "axis?:int mode?:string", tensor_scatter_shapes);
+      "axis:int=-2 mode:string=linear", tensor_scatter_shapes);
   add("TopK", "X:T K?!:index -> Values:T Indices?:int64",
-      "axis?:int largest?:int sorted?:int k?:int", top_k_shapes)
+      "axis:int=-1 largest:int=1 sorted:int=1 k?:int", top_k_shapes)
       .types = kNumbers;
-  add("ReverseSequence", "input:T sequence_lens:index -> Y:T", "batch_axis?:int time_axis?:int",
+  add("ReverseSequence", "input:T sequence_lens:index -> Y:T", "batch_axis:int=1 time_axis:int=0",
       reverse_sequence_shapes);
-  add("OneHot", "indices:number depth!:number values:T -> output:T", "axis?:int", one_hot);
-  add("EyeLike", "input:any -> output:any", "dtype?:dtype k?:int", eye_like).dtypes =
+  add("OneHot", "indices:number depth!:number values:T -> output:T", "axis:int=-1", one_hot);
+  add("EyeLike", "input:any -> output:any", "dtype?:dtype k:int=0", eye_like).dtypes =
       stated_or_first_dtype;
   add("CenterCropPad", "input:T shape!:index -> output:T", "axes?:ints", center_crop_pad);
-  add("DepthToSpace", "input:T -> output:T", "blocksize:int mode?:string",
+  add("DepthToSpace", "input:T -> output:T", "blocksize:int mode:string=DCR",
       [](Composite& c) { return move_blocks(c, true); });
-  add("SpaceToDepth", "input:T -> output:T", "blocksize:int mode?:string",
+  add("SpaceToDepth", "input:T -> output:T", "blocksize:int mode:string=DCR",
       [](Composite& c) { return move_blocks(c, false); });
   add("TfIdfVectorizer", "X:index -> Y:float32",
       "mode:string min_gram_length:int max_gram_length:int max_skip_count:int ngram_counts:ints "
@@ -175,12 +176,12 @@ void define_indexing_ops(OpDefs& ops) {
                  .attrs = "axis?:int"});
   ops.push_back({.name = "Unique",
                  .signature = "X:T -> Y:T indices?:int64 inverse_indices?:int64 counts?:int64",
-                 .attrs = "axis?:int sorted?:int"});
+                 .attrs = "axis?:int sorted:int=1"});
   ops.push_back({.name = "NonMaxSuppression",
                  .signature =
                      "boxes:float32 scores:float32 max_output_boxes_per_class?:int64 "
                      "iou_threshold?:float32 score_threshold?:float32 -> selected_indices:int64",
-                 .attrs = "center_point_box?:int"});
+                 .attrs = "center_point_box:int=0"});
   for (std::size_t i = first; i < ops.size(); ++i) ops[i].flops = no_flops;
 }
 

@@ -10,7 +10,7 @@ namespace {
 Ints as_matrix(const OpContext& op, int input, Ints values, int64_t filler) {
   if (values.size() == 1) {
     values.insert(input == 0 ? values.begin() : values.end(), filler);
-  } else if (op.attrs().flag(input == 0 ? "transA" : "transB")) {
+  } else if (op.attrs().is_set(input == 0 ? "transA" : "transB")) {
     std::swap(values.back(), values[values.size() - 2]);
   }
   return values;
@@ -61,8 +61,8 @@ MatMulGeometry matmul_geometry(const OpContext& op) {
   geometry.output = geometry.batch;
   if (op.rank(0) > 1) geometry.output.push_back(geometry.m);
   if (op.rank(1) > 1) geometry.output.push_back(geometry.n);
-  geometry.alpha = op.attrs().real("alpha", 1);
-  geometry.beta = op.attrs().real("beta", 1);
+  geometry.alpha = op.attrs().real_or("alpha", geometry.alpha);
+  geometry.beta = op.attrs().real_or("beta", geometry.beta);
   return geometry;
 }
 
@@ -91,13 +91,13 @@ void define_linear_ops(OpDefs& ops) {
       .flops = product_flops,
   });
   adder(ops, kFloats)("GroupedMatMul", "input:T weights:T group_indices:index bias?:T -> output:T",
-                      "transB?:int", grouped_product_shapes)
+                      "transB:int=0", grouped_product_shapes)
       .flops = product_flops;
   ops.push_back({
       .name = "Gemm",
       .signature = "A:T B:T C?:T -> Y:T",
       .types = kNumbers,
-      .attrs = "alpha?:float beta?:float transA?:int transB?:int",
+      .attrs = "alpha:float=1 beta:float=1 transA:int=0 transB:int=0",
       .shapes = gemm_shapes,
       .flops = product_flops,
   });

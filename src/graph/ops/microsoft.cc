@@ -10,11 +10,8 @@
 namespace opscope {
 namespace {
 
-constexpr float kEpsilon = 1e-12F;
-
 Part layer_norm(Composite& c, const Part& x, const Part& scale, const Part& bias) {
-  return c("LayerNormalization", {x, scale, bias},
-           {{"epsilon", c.attrs().real("epsilon", kEpsilon)}});
+  return c("LayerNormalization", {x, scale, bias}, {{"epsilon", c.attrs().real("epsilon")}});
 }
 
 /// The simplified form does not centre its rows, and gives 0 as their mean.
@@ -22,14 +19,14 @@ Parts skip_layer_norm(Composite& c, bool simplified) {
   c.op.expect_rank(0, 1);
   expect_broadcasts_to(c.op, 1, c.op.shape(0));
   const Part sum = c("Add", {c.maybe("Add", c.in(0), c.in(simplified ? 3 : 4)), c.in(1)});
-  const Part y = simplified ? normalize_rms(c, sum, c.in(2), sum.rank() - 1, kEpsilon)
+  const Part y = simplified ? normalize_rms(c, sum, c.in(2), sum.rank() - 1)
                             : layer_norm(c, sum, c.in(2), c.in(3));
   if (!c.wants(1) && !c.wants(2)) return {y, {}, {}, sum};
   Shape rows = sum.shape;
   rows.back() = 1;
   const Part mean = simplified ? c.filled(rows, 0, sum.dtype) : c.reduce("ReduceMean", sum, {-1});
   const Part variance = c.reduce("ReduceMean", c.with("Pow", c("Sub", {sum, mean}), 2), {-1});
-  const Part deviation = c("Sqrt", {c.with("Add", variance, c.attrs().real("epsilon", kEpsilon))});
+  const Part deviation = c("Sqrt", {c.with("Add", variance, c.attrs().real("epsilon"))});
   return {y, mean, c("Reciprocal", {deviation}), sum};
 }
 
@@ -61,7 +58,7 @@ Parts embed_layer_norm(Composite& c, bool quantized) {
 /// With a skip, input 3, that is as large as the input or has a value for each image and channel.
 Parts skip_group_norm(Composite& c) {
   c.op.expect_rank(0, 3);
-  const bool last = c.attrs().flag("channels_last", true);
+  const bool last = c.attrs().flag("channels_last");
   const auto planes = [&](const Part& x) { return last ? to_channels_first(c, x) : x; };
   const auto restored = [&](const Part& x) { return last ? to_channels_last(c, x) : x; };
   Part sum = planes(c.in(0));
@@ -73,9 +70,8 @@ Parts skip_group_norm(Composite& c) {
   }
   if (c.op.has(4)) c.op.expect_shape(4, {sum.size(1)});
   sum = c.maybe("Add", sum, c.along(c.in(4), 1, sum.rank()));
-  Part y = c(
-      "GroupNormalization", {sum, c.cast(c.in(1), sum.dtype), c.cast(c.in(2), sum.dtype)},
-      {{"num_groups", c.attrs().integer("groups")}, {"epsilon", c.attrs().real("epsilon", 1e-5F)}});
+  Part y = c("GroupNormalization", {sum, c.cast(c.in(1), sum.dtype), c.cast(c.in(2), sum.dtype)},
+             {{"num_groups", c.attrs().integer("groups")}, {"epsilon", c.attrs().real("epsilon")}});
   if (c.attrs().flag("activation")) y = c("Swish", {y});
   return {restored(y), restored(sum)};
 }
@@ -97,15 +93,6 @@ Ints axes_rotated(const Part& x, int by) {
 
 }  // namespace
 
-Attributes attributes_without(const Attributes& attrs,
-                              std::initializer_list<std::string_view> names) {
-  Attributes rest;
-  for (const auto& [key, value] : attrs.entries()) {
-    if (std::find(names.begin(), names.end(), key) == names.end()) rest.set(key, value);
-  }
-  return rest;
-}
-
 Part to_channels_first(Composite& c, const Part& x) {
   return c.transpose(x, axes_rotated(x, x.rank() - 2));
 }
@@ -122,8 +109,8 @@ void define_microsoft_ops(OpDefs& ops) {
   add("Gelu", "X:T -> Y:T", "", gelu("none"));
   add("BiasGelu", "X:T bias:T -> Y:T", "", gelu("none"));
   add("FastGelu", "X:T bias?:T -> Y:T", "", gelu("tanh"));
-  add("QuickGelu", "X:T -> Y:T", "alpha?:float", [](Composite& c) {
-    return Parts{c("Swish", {c.in(0)}, {{"alpha", c.attrs().real("alpha", 1.702F)}})};
+  add("QuickGelu", "X:T -> Y:T", "alpha:float=1.702", [](Composite& c) {
+    return Parts{c("Swish", {c.in(0)}, {{"alpha", c.attrs().real("alpha")}})};
   });
   add("BiasSplitGelu", "X:T bias:T -> Y:T", "", bias_split_gelu);
   add("BiasAdd", "X:T bias:T skip:T -> Y:T", "",
@@ -131,10 +118,10 @@ void define_microsoft_ops(OpDefs& ops) {
 
   const std::string normalized = " -> output:T mean?:float32 inv_std_var?:float32 sum?:T";
   add("SkipLayerNormalization", "input:T skip:T gamma:T beta?:T bias?:T" + normalized,
-      "epsilon?:float", [](Composite& c) { return skip_layer_norm(c, false); });
+      "epsilon:float=1e-12", [](Composite& c) { return skip_layer_norm(c, false); });
   add("SkipSimplifiedLayerNormalization", "input:T skip:T gamma:T bias?:T" + normalized,
-      "epsilon?:float", [](Composite& c) { return skip_layer_norm(c, true); });
-  const char* groups = "groups:int activation:int channels_last?:int epsilon?:float";
+      "epsilon:float=1e-12", [](Composite& c) { return skip_layer_norm(c, true); });
+  const char* groups = "groups:int activation:int channels_last:int=1 epsilon:float=1e-5";
   add("GroupNorm", "X:T gamma:float beta:float -> Y:T", groups, skip_group_norm);
   add("SkipGroupNorm", "X:T gamma:float beta:float skip:T bias?:T -> Y:T S?:T", groups,
       skip_group_norm);
@@ -143,7 +130,7 @@ void define_microsoft_ops(OpDefs& ops) {
       "input_ids:int32 segment_ids?:int32 word_embedding:T position_embedding:T "
       "segment_embedding?:T "
       "gamma:T beta:T mask?:int32 position_ids?:int32 -> output:T mask_index?:int32 sum?:T",
-      "epsilon?:float mask_index_type?:int",
+      "epsilon:float=1e-12 mask_index_type?:int",
       [](Composite& c) { return embed_layer_norm(c, false); });
   const auto five = [](const char* suffix, const char* type) {
     return strf(
@@ -156,7 +143,7 @@ void define_microsoft_ops(OpDefs& ops) {
       strf("input_ids:int32 segment_ids?:int32 {} mask?:int32 {} {} -> output:T mask_index?:int32 "
            "sum?:T",
            five("", "byte"), five("_scale", "T"), five("_zero_point", "byte")),
-      "epsilon?:float mask_index_type?:int",
+      "epsilon:float=1e-12 mask_index_type?:int",
       [](Composite& c) { return embed_layer_norm(c, true); });
 
   define_microsoft_attention_ops(ops);

@@ -1,8 +1,6 @@
 // What the families of ONNX Runtime's own ops share.
 #pragma once
 
-#include <initializer_list>
-
 #include "graph/ops/definitions.h"
 
 namespace opscope {
@@ -12,16 +10,13 @@ void define_microsoft_fused_ops(OpDefs& ops);
 void define_microsoft_blocked_ops(OpDefs& ops);
 void define_microsoft_tensor_ops(OpDefs& ops);
 
-Attributes attributes_without(const Attributes& attrs,
-                              std::initializer_list<std::string_view> names);
-
 /// From [N, ..., C] to [N, C, ...], and back.
 Part to_channels_first(Composite& c, const Part& x);
 Part to_channels_last(Composite& c, const Part& x);
 
 /// The node that the attribute `activation` and its parameters stand for; Identity if there is
 /// none.
-Node fused_activation(const Attributes& attrs);
+Node fused_activation(const AttributeReader& attrs);
 
 inline constexpr const char* kActivationAttrs = "activation?:string activation_params?:floats";
 

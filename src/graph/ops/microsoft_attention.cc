@@ -45,14 +45,14 @@ Part earlier_keys(Composite& c, int64_t queries, int64_t keys, int64_t past) {
 Parts attend_heads(Composite& c, const Parts& qkv, const Part& padding, const Part& bias,
                    int64_t past) {
   for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
-    if (c.attrs().flag(name)) throw unsupported("attribute '{}': expected 0, found 1", name);
+    if (c.attrs().is_set(name)) throw unsupported("attribute '{}': expected 0, found 1", name);
   }
   const Part& q = qkv[0];
   const int64_t keys = qkv[1].size(2);
   Part mask;
   if (padding) {
     mask = additive_mask(c, padding_mask(c, padding, q.size(0), q.size(2), keys),
-                         c.attrs().real("mask_filter_value", -10000), q.dtype);
+                         c.attrs().real("mask_filter_value"), q.dtype);
   }
   if (c.attrs().flag("unidirectional")) {
     mask = c("Where", {earlier_keys(c, q.size(2), keys, past), mask ? mask : c.scalar(0, q.dtype),
@@ -72,7 +72,7 @@ void expect_no_input(const Composite& c, int input, const char* name) {
 /// `projected` holds q, k and v side by side, and `past` holds k and v one above the other.
 Parts packed_attention(Composite& c, const Part& projected, const Part& padding, const Part& past,
                        const Part& bias) {
-  const Ints sizes = c.attrs().integers("qkv_hidden_sizes", Ints(3, projected.size(-1) / 3));
+  const Ints sizes = c.attrs().integers_or("qkv_hidden_sizes", Ints(3, projected.size(-1) / 3));
   Parts qkv = c.several(3, "Split", {projected, c.ints(sizes)}, {{"axis", -1}});
   for (Part& each : qkv) each = split_heads(c, each, c.attrs().integer("num_heads"));
   Parts present;
@@ -167,10 +167,10 @@ Parts relative_position_bias(Composite& c) {
 void define_microsoft_attention_ops(OpDefs& ops) {
   const auto add = adder(ops, kFloats, kMicrosoftDomain);
   const std::string heads =
-      "num_heads:int unidirectional?:int mask_filter_value?:float scale?:float";
+      "num_heads:int unidirectional:int=0 mask_filter_value:float=-10000 scale?:float";
   const std::string packed = heads +
-                             " qkv_hidden_sizes?:ints do_rotary?:int rotary_embedding_dim?:int "
-                             "past_present_share_buffer?:int";
+                             " qkv_hidden_sizes?:ints do_rotary:int=0 rotary_embedding_dim?:int "
+                             "past_present_share_buffer:int=0";
   add("Attention",
       "input:T weights:T bias?:T mask_index?:index past?:T attention_bias?:T "
       "past_sequence_length?:int32 -> output:T present?:T",
@@ -193,7 +193,7 @@ void define_microsoft_attention_ops(OpDefs& ops) {
       "present_key?:T present_value?:T qk?:T",
       heads, multi_head_attention);
   add("RelativePositionBias", "bias_table:T query_length!:int64 key_length!:int64 -> output:T",
-      "max_distance:int is_bidirectional?:int", relative_position_bias);
+      "max_distance:int is_bidirectional:int=0", relative_position_bias);
 }
 
 }  // namespace opscope

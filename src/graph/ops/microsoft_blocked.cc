@@ -94,9 +94,9 @@ Parts blocked_upsample(Composite& c) {
   if (scales.size() != 4 || scales[0] != 1 || scales[1] != 1)
     throw invalid("attribute 'scales': expected 1, 1 and two more, found {}", scales);
   const Part factors = c.constant(Tensor::from({4}, scales).cast(DType::kFloat32));
-  const std::string mapping = c.attrs().text("coordinate_transformation_mode", "asymmetric");
+  const std::string mapping = c.attrs().text("coordinate_transformation_mode");
   return blocked(c, c("Resize", {unblocked(c, 0), {}, factors},
-                      {{"mode", c.attrs().text("mode", "nearest")},
+                      {{"mode", c.attrs().text("mode")},
                        {"coordinate_transformation_mode", mapping},
                        {"nearest_mode", "floor"}}));
 }
@@ -106,20 +106,22 @@ Parts blocked_upsample(Composite& c) {
 void define_microsoft_blocked_ops(OpDefs& ops) {
   const auto add = adder(ops, only(DType::kFloat32), "com.microsoft.nchwc");
   const char* plain = "X:T -> Y:T";
-  add("ReorderInput", plain, "channels_last?:int", reorder_input);
-  add("ReorderOutput", plain, "channels:int channels_last?:int", reorder_output);
+  add("ReorderInput", plain, "channels_last:int=0", reorder_input);
+  add("ReorderOutput", plain, "channels:int channels_last:int=0", reorder_output);
   add("Conv", "X:T W:T B?:T Sum?:T -> Y:T", strf("{} {}", kConvAttrs, kActivationAttrs),
       blocked_conv);
-  add("Upsample", plain, "scales:ints mode?:string coordinate_transformation_mode?:string",
+  add("Upsample", plain,
+      "scales:ints mode:string=nearest coordinate_transformation_mode:string=asymmetric",
       blocked_upsample);
   const auto pool = [&](const char* name, const std::string& attrs) {
     add(name, plain, attrs,
-        [name](Composite& c) { return blocked(c, c(name, {unblocked(c, 0)}, c.attrs())); });
+        [name](Composite& c) { return blocked(c, c(name, {unblocked(c, 0)}, c.attrs().all())); });
   };
   const std::string window =
-      "kernel_shape:ints auto_pad?:string ceil_mode?:int dilations?:ints pads?:ints strides?:ints";
-  pool("MaxPool", window + " storage_order?:int");
-  pool("AveragePool", window + " count_include_pad?:int");
+      "kernel_shape:ints auto_pad:string=NOTSET ceil_mode:int=0 dilations?:ints pads?:ints "
+      "strides?:ints";
+  pool("MaxPool", window + " storage_order:int=0");
+  pool("AveragePool", window + " count_include_pad:int=0");
   pool("GlobalMaxPool", "");
   pool("GlobalAveragePool", "");
 }

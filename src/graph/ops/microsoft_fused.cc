@@ -17,7 +17,7 @@ Part with_fused_activation(Composite& c, const Part& y) {
 Parts fused_matmul(Composite& c) {
   const auto operand = [&](int input, const std::string& letter) {
     Part x = c.in(input);
-    const bool moves_batch = c.attrs().flag("transBatch" + letter);
+    const bool moves_batch = c.attrs().is_set("transBatch" + letter);
     if (moves_batch) c.op.expect_rank(input, 3);
     if (x.rank() < 2) return x;
     Ints order(x.rank());
@@ -27,21 +27,21 @@ Parts fused_matmul(Composite& c) {
     return c.transpose(x, order);
   };
   const Part y = c("MatMul", {operand(0, "A"), operand(1, "B")});
-  const float alpha = c.attrs().real("alpha", 1);
+  const float alpha = c.attrs().real("alpha");
   return {alpha == 1 ? y : c.with("Mul", y, alpha)};
 }
 
 Parts fused_gemm(Composite& c) {
   for (const int input : {0, 1}) c.op.expect_rank(input, 2, 2);
-  const Attributes attrs = attributes_without(
-      c.attrs(), {"activation", "activation_alpha", "activation_beta", "activation_gamma"});
+  const Attributes attrs =
+      c.attrs().all_but({"activation", "activation_alpha", "activation_beta", "activation_gamma"});
   return {with_fused_activation(c, c("Gemm", {c.in(0), c.in(1), c.in(2)}, attrs))};
 }
 
 }  // namespace
 
-Node fused_activation(const Attributes& attrs) {
-  Node node{.op = attrs.text("activation")};
+Node fused_activation(const AttributeReader& attrs) {
+  Node node{.op = attrs.text_or("activation", "")};
   if (node.op.empty()) node.op = "Identity";
   const Op* op = find_op("", node.op);
   if (node.op != "Identity" && (!op || !op->elementwise || op->name != node.op))
@@ -65,8 +65,7 @@ Node fused_activation(const Attributes& attrs) {
 }
 
 Part fused_conv(Composite& c, const Part& x, const Part& w, const Part& z) {
-  const Part y = c("Conv", {x, w, c.in(2)},
-                   attributes_without(c.attrs(), {"activation", "activation_params"}));
+  const Part y = c("Conv", {x, w, c.in(2)}, c.attrs().all_but({"activation", "activation_params"}));
   if (z && z.shape != y.shape)
     throw invalid("expected input 3 to have the output's shape, {}; found {}", y.shape, z.shape);
   return with_fused_activation(c, c.maybe("Add", y, z));
@@ -74,12 +73,13 @@ Part fused_conv(Composite& c, const Part& x, const Part& w, const Part& z) {
 
 void define_microsoft_fused_ops(OpDefs& ops) {
   const auto add = adder(ops, kFloats, kMicrosoftDomain);
-  const std::string scaled = "alpha?:float transA?:int transB?:int";
-  add("FusedMatMul", "A:T B:T -> Y:T", scaled + " transBatchA?:int transBatchB?:int", fused_matmul);
+  const std::string scaled = "alpha:float=1 transA:int=0 transB:int=0";
+  add("FusedMatMul", "A:T B:T -> Y:T", scaled + " transBatchA:int=0 transBatchB:int=0",
+      fused_matmul);
   add("TransposeMatMul", "A:T B:T -> Y:T", scaled, fused_matmul);
   add("FusedGemm", "A:T B:T C?:T -> Y:T",
       scaled +
-          " beta?:float activation?:string activation_alpha?:float activation_beta?:float "
+          " beta:float=1 activation?:string activation_alpha?:float activation_beta?:float "
           "activation_gamma?:float",
       fused_gemm);
   add("GemmFastGelu", "X:T W:T bias?:T -> Y:T", "", [](Composite& c) -> Parts {
@@ -101,9 +101,11 @@ void define_microsoft_fused_ops(OpDefs& ops) {
   });
   adder(ops, kBytes, kMicrosoftDomain)(
       "NhwcMaxPool", "x:T -> y:T",
-      "kernel_shape:ints auto_pad?:string ceil_mode?:int dilations?:ints pads?:ints strides?:ints",
+      "kernel_shape:ints auto_pad:string=NOTSET ceil_mode:int=0 dilations?:ints pads?:ints "
+      "strides?:ints",
       [](Composite& c) -> Parts {
-        return {to_channels_last(c, c("MaxPool", {to_channels_first(c, c.in(0))}, c.attrs()))};
+        return {
+            to_channels_last(c, c("MaxPool", {to_channels_first(c, c.in(0))}, c.attrs().all()))};
       });
 }
 

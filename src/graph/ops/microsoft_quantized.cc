@@ -22,9 +22,9 @@ Parts quantized(Composite& c, const Part& y, int scale, int like = 0) {
 /// Unlike AveragePool's, its `count_include_pad` also counts what `ceil_mode` lets a window hang
 /// over, so that becomes padding.
 Attributes pool_attributes(const OpContext& op, const Part& x) {
-  if (!op.attrs().flag("count_include_pad") || !op.attrs().flag("ceil_mode"))
-    return attributes_without(op.attrs(), {"channels_last"});
-  const Window w = pool_window({op.node, op.opset, 1, {x}});
+  if (!op.attrs().is_set("count_include_pad") || !op.attrs().flag("ceil_mode"))
+    return op.attrs().all_but({"channels_last"});
+  const Window w = pool_window({op.node, op.opset, 1, {x}, op.definition});
   Ints pads = w.pads_begin;
   for (int axis = 0; axis < w.rank(); ++axis) {
     const int64_t reach = (w.output[axis] - 1) * w.strides[axis] + w.kernel[axis];
@@ -52,13 +52,13 @@ Parts linear_conv_either_way(Composite& c) {
   inputs.reserve(c.op.input_count());
   for (int i = 0; i < c.op.input_count(); ++i) inputs.push_back(c.in(i));
   if (last) inputs[0] = to_channels_first(c, inputs[0]);
-  const Part y = c("QLinearConv", inputs, attributes_without(c.attrs(), {"channels_last"}));
+  const Part y = c("QLinearConv", inputs, c.attrs().all_but({"channels_last"}));
   return {last ? to_channels_last(c, y) : y};
 }
 
 Parts softmax(Composite& c) {
   const Part x = dequantized(c, 0);
-  const int axis = c.op.axis(-1);
+  const int axis = c.op.axis();
   if (c.attrs().integer("opset") >= 13) return quantized(c, c("Softmax", {x}, {{"axis", axis}}), 3);
   return quantized(c, c.reshape(c("Softmax", {c("Flatten", {x}, {{"axis", axis}})}), x.shape), 3);
 }
@@ -68,18 +68,18 @@ Parts concat(Composite& c) {
     throw invalid("expected a scale and a zero point, then three inputs for each tensor");
   Parts parts;
   for (int i = 2; i < c.op.input_count(); i += 3) parts.push_back(dequantized(c, i));
-  return quantized(c, c("Concat", parts, c.attrs()), 0, 2);
+  return quantized(c, c("Concat", parts, c.attrs().all()), 0, 2);
 }
 
 Parts gemm(Composite& c) {
   Part bias;
   if (c.op.has(6)) {
-    const Part scale = c.with("Mul", c("Mul", {c.in(1), c.in(4)}), c.attrs().real("alpha", 1));
+    const Part scale = c.with("Mul", c("Mul", {c.in(1), c.in(4)}), c.attrs().real("alpha"));
     bias = c("Mul", {c.cast(c.in(6), DType::kFloat32), scale});
   }
   const Part y =
       c("Gemm", {dequantized(c, 0), dequantized(c, 3, c.attrs().flag("transB") ? 0 : 1), bias},
-        c.attrs());
+        c.attrs().all());
   return c.op.has(7) ? quantized(c, y, 7) : Parts{y};
 }
 
@@ -103,20 +103,22 @@ void define_microsoft_quantized_ops(OpDefs& ops) {
     });
   }
   for (const std::string op : {"Sigmoid", "LeakyRelu"}) {
-    add("QLinear" + op, one, op == "Sigmoid" ? "" : "alpha?:float",
-        [op](Composite& c) { return quantized(c, c(op, {dequantized(c, 0)}, c.attrs()), 3); });
+    add("QLinear" + op, one, op == "Sigmoid" ? "" : "alpha:float=0.01", [op](Composite& c) {
+      return quantized(c, c(op, {dequantized(c, 0)}, c.attrs().all()), 3);
+    });
   }
-  add("QLinearGlobalAveragePool", one, "channels_last?:int",
+  add("QLinearGlobalAveragePool", one, "channels_last:int=0",
       [](Composite& c) { return pool(c, "GlobalAveragePool"); });
   add("QLinearAveragePool", one,
-      "kernel_shape:ints auto_pad?:string ceil_mode?:int channels_last?:int count_include_pad?:int "
+      "kernel_shape:ints auto_pad:string=NOTSET ceil_mode:int=0 channels_last:int=0 "
+      "count_include_pad:int=0 "
       "pads?:ints strides?:ints",
       [](Composite& c) { return pool(c, "AveragePool"); });
   add("QLinearConv",
       "x:byte x_scale:float32 x_zero_point:byte w:byte w_scale:float32 w_zero_point:byte "
       "y_scale:float32 y_zero_point:T B?:int32 -> y:T",
-      strf("{} channels_last?:int", kConvAttrs), linear_conv_either_way);
-  add("QLinearSoftmax", one, "axis?:int opset:int", softmax);
+      strf("{} channels_last:int=0", kConvAttrs), linear_conv_either_way);
+  add("QLinearSoftmax", one, "axis:int=-1 opset:int", softmax);
   add("QLinearWhere", "condition:bool " + operand("A") + operand("B") + result, "",
       [](Composite& c) {
         return quantized(c, c("Where", {c.in(0), dequantized(c, 1), dequantized(c, 4)}), 7);
@@ -125,7 +127,7 @@ void define_microsoft_quantized_ops(OpDefs& ops) {
   add("QGemm",
       "A:byte a_scale:float32 a_zero_point:byte B:byte b_scale:float32 b_zero_point:byte C?:int32 "
       "y_scale?:float32 y_zero_point?:byte -> Y:any",
-      "alpha?:float transA?:int transB?:int", gemm)
+      "alpha:float=1 transA:int=0 transB:int=0", gemm)
       .dtypes = [](const TypeContext& op) {
     return DTypes{op.has(7) ? op.dtype(8, op.dtype(0)) : DType::kFloat32};
   };

@@ -20,9 +20,9 @@ Parts pairwise_distances(Composite& c) {
 /// Axis `dim` comes to count the windows, and a new last axis runs along each.
 Parts unfold_tensor(Composite& c) {
   const Part x = c.in(0);
-  const int axis = normalize_axis(c.attrs().integer("dim", -1), x.rank());
+  const int axis = normalize_axis(c.attrs().integer("dim"), x.rank());
   const int64_t size = c.attrs().integer("size");
-  const int64_t step = c.attrs().integer("step", 1);
+  const int64_t step = c.attrs().integer("step");
   if (size < 1 || size > x.size(axis) || step < 1) {
     throw invalid("expected a size of 1 to {} and a positive step, found {} and {}", x.size(axis),
                   size, step);
@@ -39,7 +39,7 @@ Parts unfold_tensor(Composite& c) {
 }
 
 Parts transposed_conv_with_pads(Composite& c) {
-  Attributes attrs = c.attrs();
+  Attributes attrs = c.attrs().all();
   if (c.op.has(2)) attrs.set("pads", c.op.ints(2));
   return {c("ConvTranspose", {c.in(0), c.in(1), c.in(3)}, attrs)};
 }
@@ -85,20 +85,20 @@ Shapes inverse_shapes(const OpContext& op) {
 void define_microsoft_tensor_ops(OpDefs& ops) {
   const auto any = adder(ops, kAnyType, kMicrosoftDomain);
   const auto standard = [](const char* name) {
-    return [name](Composite& c) { return Parts{c(name, {c.in(0), c.in(1)}, c.attrs())}; };
+    return [name](Composite& c) { return Parts{c(name, {c.in(0), c.in(1)}, c.attrs().all())}; };
   };
   any("GatherND", "data:T indices:index -> output:T", "", standard("GatherND"));
-  any("Trilu", "X:T k?:int64 -> Y:T", "upper?:int", standard("Trilu"));
+  any("Trilu", "X:T k?:int64 -> Y:T", "upper:int=1", standard("Trilu"));
   any("ExpandDims", "X:T axis!:int32 -> Y:T", "", [](Composite& c) {
     c.op.expect_one_element(1);
     return Parts{c("Unsqueeze", {c.in(0), c.ints(c.op.ints(1))})};
   });
-  any("Pad", "data:T pads!:int64 value?:T -> output:T", "mode?:string", [](Composite& c) {
+  any("Pad", "data:T pads!:int64 value?:T -> output:T", "mode:string=constant", [](Composite& c) {
     return Parts{c("Pad",
                    {c.in(0), reshaped_constant(c, 1, {element_count(c.op.shape(1))}), c.in(2)},
-                   c.attrs())};
+                   c.attrs().all())};
   });
-  any("UnfoldTensor", "input:T -> output:T", "size:int dim?:int step?:int", unfold_tensor);
+  any("UnfoldTensor", "input:T -> output:T", "size:int dim:int=-1 step:int=1", unfold_tensor);
   adder(ops, kNumbers, kMicrosoftDomain)("Range", "start!:T limit!:T delta?!:T -> Y:T", "",
                                          range_of_vectors);
   any("MatMulInteger16", "A:int16 B:int16 -> Y:int32", "", [](Composite& c) {
@@ -106,22 +106,23 @@ void define_microsoft_tensor_ops(OpDefs& ops) {
   });
 
   const auto real = adder(ops, kFloats, kMicrosoftDomain);
-  real("GridSample", "X:T grid:T -> Y:T", "align_corners?:int mode?:string padding_mode?:string",
+  real("GridSample", "X:T grid:T -> Y:T",
+       "align_corners:int=0 mode:string=bilinear padding_mode:string=zeros",
        standard("GridSample"));
-  real("CDist", "A:T B:T -> C:T", "metric?:string", pairwise_distances);
+  real("CDist", "A:T B:T -> C:T", "metric:string=sqeuclidean", pairwise_distances);
   real("ConvTransposeWithDynamicPads", "X:T W:T pads?!:int64 B?:T -> Y:T",
-       "kernel_shape?:ints group?:int auto_pad?:string dilations?:ints output_padding?:ints "
+       "kernel_shape?:ints group:int=1 auto_pad:string=NOTSET dilations?:ints output_padding?:ints "
        "strides?:ints",
        transposed_conv_with_pads);
   real("CropAndResize", "X:T rois:T batch_indices:int32 crop_size!:int32 -> Y:T",
-       "extrapolation_value?:float mode?:string", crop_and_resize_shapes);
+       "extrapolation_value:float=0 mode:string=bilinear", crop_and_resize_shapes);
   real("Inverse", "X:T -> Y:T", "", inverse_shapes);
   const DTypeSet words = kIndices | only(DType::kUInt32) | only(DType::kUInt64) |
                          only(DType::kFloat32) | only(DType::kFloat64);
-  adder(ops, words, kMicrosoftDomain)("MurmurHash3", "X:T -> Y:any", "positive?:int seed?:int",
+  adder(ops, words, kMicrosoftDomain)("MurmurHash3", "X:T -> Y:any", "positive:int=1 seed:int=0",
                                       same_shape)
       .dtypes = [](const TypeContext& op) {
-    return DTypes{op.attrs.flag("positive", true) ? DType::kUInt32 : DType::kInt32};
+    return DTypes{op.attrs.flag("positive") ? DType::kUInt32 : DType::kInt32};
   };
   ops.push_back({.name = "Unique",
                  .domain = kMicrosoftDomain,

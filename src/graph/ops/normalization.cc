@@ -25,14 +25,14 @@ Parts normalize_groups(Composite& c, int64_t groups) {
   const int64_t size = product(x.shape, 1, x.rank()) / groups;
   Part y = c("LayerNormalization",
              {c.reshape(x, {x.size(0), groups, size}), c.filled({size}, 1, x.dtype)},
-             {{"epsilon", c.attrs().real("epsilon", 1e-5F)}});
+             {{"epsilon", c.attrs().real("epsilon")}});
   y = c.reshape(y, {x.size(0), terms, terms == 0 ? 0 : size * groups / terms});
   y = c("Add", {c("Mul", {y, c.along(c.in(1), 1, 3)}), c.along(c.in(2), 1, 3)});
   return {c.reshape(y, x.shape)};
 }
 
 Part p_norm(Composite& c, const Part& x, const Ints& axes) {
-  const auto p = static_cast<double>(c.attrs().integer("p", 2));
+  const auto p = static_cast<double>(c.attrs().integer("p"));
   if (p < 1) throw invalid("attribute 'p': expected 1 or more, found {}", p);
   if (p <= 2) return c.reduce(p == 1 ? "ReduceL1" : "ReduceL2", x, axes);
   return c.with("Pow", c.reduce("ReduceSum", c.with("Pow", c("Abs", {x}), p), axes), 1 / p);
@@ -40,31 +40,31 @@ Part p_norm(Composite& c, const Part& x, const Ints& axes) {
 
 Parts lp_normalization(Composite& c) {
   const Part x = c.in(0);
-  const Part norm = p_norm(c, x, {c.op.axis(-1)});
+  const Part norm = p_norm(c, x, {c.op.axis()});
   return {c("Where", {c.with("Equal", norm, 0), norm, c("Div", {x, norm})})};
 }
 
 /// `across_channels` and `normalize_variance` are from before opset 9.
 Parts mean_variance(Composite& c) {
-  Ints axes =
-      c.attrs().integers("axes", c.attrs().flag("across_channels") ? Ints{} : Ints{0, 2, 3});
-  if (axes.empty()) axes = axes_from(0, c.op.rank(0));
+  Ints axes = c.attrs().integers("axes");
+  if (axes.empty() || (c.attrs().flag("across_channels") && !c.attrs().has("axes")))
+    axes = axes_from(0, c.op.rank(0));
   const Part centred = c("Sub", {c.in(0), c.reduce("ReduceMean", c.in(0), axes)});
-  if (!c.attrs().flag("normalize_variance", true)) return {centred};
+  if (!c.attrs().flag("normalize_variance")) return {centred};
   const Part deviation = c("Sqrt", {c.reduce("ReduceMean", c.with("Pow", centred, 2), axes)});
-  return {c("Div", {centred, c.with("Add", deviation, c.attrs().real("epsilon", 1e-9F))})};
+  return {c("Div", {centred, c.with("Add", deviation, c.attrs().real("epsilon"))})};
 }
 
-Part root_mean_square(Composite& c, const Part& x, int axis, float epsilon) {
+Part root_mean_square(Composite& c, const Part& x, int axis) {
   const Part mean = c.reduce("ReduceMean", c.with("Pow", x, 2), axes_from(axis, x.rank()));
-  return c("Sqrt", {c.with("Add", mean, c.attrs().real("epsilon", epsilon))});
+  return c("Sqrt", {c.with("Add", mean, c.attrs().real("epsilon"))});
 }
 
 Parts rms_normalization(Composite& c) {
   expect_broadcasts_to(c.op, 1, c.op.shape(0));
-  const int axis = c.op.axis(-1);
-  return {normalize_rms(c, c.in(0), c.in(1), axis, 1e-5F),
-          c.wants(1) ? c("Reciprocal", {root_mean_square(c, c.in(0), axis, 1e-5F)}) : Part{}};
+  const int axis = c.op.axis();
+  return {normalize_rms(c, c.in(0), c.in(1), axis),
+          c.wants(1) ? c("Reciprocal", {root_mean_square(c, c.in(0), axis)}) : Part{}};
 }
 
 Parts local_response(Composite& c) {
@@ -77,11 +77,9 @@ Parts local_response(Composite& c) {
                       {{"kernel_shape", Ints{size, 1}},
                        {"pads", Ints{(size - 1) / 2, 0, size / 2, 0}},
                        {"count_include_pad", 1}});
-  const Part base =
-      c.with("Add", c.with("Mul", c.reshape(mean, x.shape), c.attrs().real("alpha", 1e-4F)),
-             c.attrs().real("bias", 1));
-  return {
-      c("Mul", {x, c("Exp", {c.with("Mul", c("Log", {base}), -c.attrs().real("beta", 0.75))})})};
+  const Part base = c.with("Add", c.with("Mul", c.reshape(mean, x.shape), c.attrs().real("alpha")),
+                           c.attrs().real("bias"));
+  return {c("Mul", {x, c("Exp", {c.with("Mul", c("Log", {base}), -c.attrs().real("beta"))})})};
 }
 
 Parts hardmax(Composite& c) {
@@ -124,26 +122,28 @@ Part likelihood_loss(Composite& c, const Part& scores) {
 void define_normalization_ops(OpDefs& ops) {
   const auto add = adder(ops, kFloats);
   const char* scaled = "X:T scale:T bias:T -> Y:T";
-  add("InstanceNormalization", scaled, "epsilon?:float", [](Composite& c) {
+  add("InstanceNormalization", scaled, "epsilon:float=1e-5", [](Composite& c) {
     c.op.expect_rank(0, 2);
     return normalize_groups(c, c.op.shape(0)[1]);
   });
-  add("GroupNormalization", scaled, "num_groups:int epsilon?:float stash_type?:int",
+  add("GroupNormalization", scaled, "num_groups:int epsilon:float=1e-5 stash_type:int=1",
       [](Composite& c) { return normalize_groups(c, c.attrs().integer("num_groups")); });
-  const char* rms = "axis?:int epsilon?:float stash_type?:int";
+  const char* rms = "axis:int=-1 epsilon:float=1e-5 stash_type:int=1";
   add("RMSNormalization", "X:float scale:T -> Y:T", rms, rms_normalization);
   add("SimplifiedLayerNormalization", "X:float scale:T -> Y:T inv_std_var?:float32", rms,
       rms_normalization);
-  add("LpNormalization", "X:T -> Y:T", "axis?:int p?:int", lp_normalization);
-  add("GlobalLpPool", "X:T -> Y:T", "p?:int", [](Composite& c) -> Parts {
+  add("LpNormalization", "X:T -> Y:T", "axis:int=-1 p:int=2", lp_normalization);
+  add("GlobalLpPool", "X:T -> Y:T", "p:int=2", [](Composite& c) -> Parts {
     c.op.expect_rank(0, 2);
     return {p_norm(c, c.in(0), axes_from(2, c.op.rank(0)))};
   });
   add("MeanVarianceNormalization", "X:T -> Y:T",
-      "axes?:ints epsilon?:float across_channels?:int normalize_variance?:int", mean_variance);
-  add("LRN", "X:T -> Y:T", "size:int alpha?:float beta?:float bias?:float", local_response);
-  add("Hardmax", "X:T -> Y:T", "axis?:int", hardmax);
-  const char* loss = "ignore_index?:int reduction?:string";
+      "axes:ints=0,2,3 epsilon:float=1e-9 across_channels:int=0 normalize_variance:int=1",
+      mean_variance);
+  add("LRN", "X:T -> Y:T", "size:int alpha:float=1e-4 beta:float=0.75 bias:float=1",
+      local_response);
+  add("Hardmax", "X:T -> Y:T", "axis:int=-1", hardmax);
+  const char* loss = "ignore_index?:int reduction:string=mean";
   add("NegativeLogLikelihoodLoss", "input:T target:index weight?:T -> loss:T", loss,
       [](Composite& c) { return Parts{likelihood_loss(c, c.in(0))}; });
   add("SoftmaxCrossEntropyLoss", "scores:T labels:index weights?:T -> loss:T log_prob?:T", loss,
@@ -153,8 +153,8 @@ void define_normalization_ops(OpDefs& ops) {
       });
 }
 
-Part normalize_rms(Composite& c, const Part& x, const Part& scale, int axis, float epsilon) {
-  const Part root = root_mean_square(c, x, axis, epsilon);
+Part normalize_rms(Composite& c, const Part& x, const Part& scale, int axis) {
+  const Part root = root_mean_square(c, x, axis);
   return c("Mul", {c.cast(c("Div", {x, root}), scale.dtype), scale});
 }
 

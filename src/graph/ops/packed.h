@@ -11,7 +11,7 @@ struct Packing {
   int64_t group = 1;
   int width = 1;
 };
-Packing packing_of(const Attributes& attrs);
+Packing packing_of(const AttributeReader& attrs);
 
 /// One of GGUF's formats, in which each block of bytes holds its own scales.
 struct BlockFormat {
@@ -22,6 +22,6 @@ struct BlockFormat {
 };
 
 /// For DequantizePacked.
-const BlockFormat& block_format(const Attributes& attrs);
+const BlockFormat& block_format(const AttributeReader& attrs);
 
 }  // namespace opscope

@@ -146,7 +146,7 @@ constexpr std::array<BlockFormat, 20> kBlockFormats{{
 
 }  // namespace
 
-const BlockFormat& block_format(const Attributes& attrs) {
+const BlockFormat& block_format(const AttributeReader& attrs) {
   const std::string name = attrs.text("format");
   std::vector<std::string> known;
   for (const BlockFormat& format : kBlockFormats) {

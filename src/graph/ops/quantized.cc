@@ -56,7 +56,7 @@ Part integer_conv(Composite& c, int w, int x_zero, int w_zero) {
   const Part sums =
       c("Conv",
         {centred(c, 0, x_zero, 0, DType::kFloat64), centred(c, w, w_zero, 0, DType::kFloat64)},
-        c.attrs());
+        c.attrs().all());
   return c.cast(sums, DType::kInt32);
 }
 
@@ -93,7 +93,7 @@ QuantizedAxis quantized_axis(const OpContext& op) {
     if (op.has(2)) op.expect_one_element(2);
     return {};
   }
-  const int axis = op.axis(1);
+  const int axis = op.axis();
   const AxisSplit split = split_at(op.shape(0), axis);
   Shape expected{split.size};
   if (block > 0) {
@@ -106,8 +106,7 @@ QuantizedAxis quantized_axis(const OpContext& op) {
 }
 
 DType division_dtype(const OpContext& op) {
-  const DType dtype =
-      op.attrs().integer("precision") == 0 ? op.dtype(1) : op.attrs().dtype("precision");
+  const DType dtype = op.attrs().is_set("precision") ? op.attrs().dtype("precision") : op.dtype(1);
   if (!is_float(dtype)) return DType::kFloat64;
   // Before opset 23 the spec does not say, and ONNX Runtime divides 16-bit floats in float32.
   return is_half(dtype) && op.opset < 23 ? DType::kFloat32 : dtype;
@@ -120,9 +119,9 @@ std::pair<double, double> integer_range(DType dtype) {
 
 void define_quantized_ops(OpDefs& ops) {
   const auto add = adder(ops, kQuantized);
-  const std::string scaling = "axis?:int block_size?:int output_dtype?:int";
+  const std::string scaling = "axis:int=1 block_size:int=0 output_dtype:int=0";
   add("QuantizeLinear", "x:number y_scale:number y_zero_point?:T -> y:any",
-      scaling + " saturate?:int precision?:int", quantize_shapes)
+      scaling + " saturate:int=1 precision:int=0", quantize_shapes)
       .dtypes = quantize_dtypes;
   add("DequantizeLinear", "x:T x_scale:float x_zero_point?:T -> y:any", scaling, quantize_shapes)
       .dtypes = [](const TypeContext& op) { return DTypes{stated_dtype(op, op.dtype(1))}; };

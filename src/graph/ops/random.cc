@@ -10,11 +10,11 @@ namespace {
 Shapes multinomial_shapes(const OpContext& op) {
   op.expect_rank(0, 2, 2);
   if (op.shape(0)[1] == 0) throw invalid("expected at least one class, found none");
-  return {{op.shape(0)[0], op.attrs().integer("sample_size", 1)}};
+  return {{op.shape(0)[0], op.attrs().integer("sample_size")}};
 }
 
 DTypes multinomial_dtypes(const TypeContext& op) {
-  const DType dtype = op.attrs.has("dtype") ? op.attrs.dtype("dtype") : DType::kInt32;
+  const DType dtype = op.attrs.dtype("dtype");
   if (only(dtype) & kIndices) return {dtype};
   throw invalid("attribute 'dtype': expected int32 or int64, found {}", dtype);
 }
@@ -52,18 +52,19 @@ double dropped_share(const OpContext& op) {
 
 void define_random_ops(OpDefs& ops) {
   const auto add = adder(ops, kAnyType);
-  const std::string common = "dtype?:dtype seed?:float ";
   for (const std::string kind : {"Normal", "Uniform"}) {
-    const std::string attrs =
-        common + (kind == "Normal" ? "mean?:float scale?:float" : "low?:float high?:float");
-    add("Random" + kind + "Like", "input:any -> output:any", attrs, same_shape).dtypes =
-        stated_or_first_dtype;
-    add("Random" + kind, "-> output:any", attrs + " shape:ints", [](const OpContext& op) {
-      return Shapes{op.attrs().integers("shape")};
-    }).dtypes = stated_or_first_dtype;
+    const std::string attrs = kind == "Normal" ? "seed?:float mean:float=0 scale:float=1"
+                                               : "seed?:float low:float=0 high:float=1";
+    add("Random" + kind + "Like", "input:any -> output:any", "dtype?:dtype " + attrs, same_shape)
+        .dtypes = stated_or_first_dtype;
+    add("Random" + kind, "-> output:any", "dtype:dtype=float32 " + attrs + " shape:ints",
+        [](const OpContext& op) { return Shapes{op.attrs().integers("shape")}; })
+        .dtypes = stated_or_first_dtype;
   }
-  add("Bernoulli", "input:float -> output:any", common, same_shape).dtypes = stated_or_first_dtype;
-  add("Multinomial", "input:float -> output:any", common + "sample_size?:int", multinomial_shapes)
+  add("Bernoulli", "input:float -> output:any", "dtype?:dtype seed?:float", same_shape).dtypes =
+      stated_or_first_dtype;
+  add("Multinomial", "input:float -> output:any", "dtype:dtype=int32 seed?:float sample_size:int=1",
+      multinomial_shapes)
       .dtypes = multinomial_dtypes;
   ops.push_back(dropout("bool"));
 }

@@ -38,7 +38,7 @@ int64_t recurrent_flops(const OpContext& op, const Shapes& /*outputs*/) {
 
 }  // namespace
 
-Recurrence::Recurrence(const OpContext& op) : batch_first(op.attrs().flag("layout")) {
+Recurrence::Recurrence(const OpContext& op) : batch_first(op.attrs().is_set("layout")) {
   for (const int input : {kX, kW, kR}) op.expect_rank(input, 3, 3);
   const std::string name = lower_case(op.node->op);
   quantized = name == "dynamicquantizelstm";
@@ -47,7 +47,7 @@ Recurrence::Recurrence(const OpContext& op) : batch_first(op.attrs().flag("layou
   steps = op.shape(kX)[batch_first ? 1 : 0];
   batch = op.shape(kX)[batch_first ? 0 : 1];
   width = op.shape(kX)[2];
-  hidden = op.attrs().integer("hidden_size", op.shape(kR)[quantized ? 1 : 2]);
+  hidden = op.attrs().integer_or("hidden_size", op.shape(kR)[quantized ? 1 : 2]);
   const int direction = op.attrs().choice("direction", {"forward", "reverse", "bidirectional"});
   reversed = direction == 1;
   directions = direction == 2 ? 2 : 1;
@@ -61,23 +61,23 @@ int64_t Recurrence::checked_length(int64_t length) const {
 void define_recurrent_ops(OpDefs& ops) {
   const char* common =
       "activation_alpha?:floats activation_beta?:floats activations?:strings clip?:float "
-      "direction?:string hidden_size?:int";
+      "direction:string=forward hidden_size?:int";
   const auto add = [&](const char* name, const char* more, const char* outputs, const char* attrs) {
     adder(ops, kFloats)(
         name,
         strf("X:T W:T R:T B?:T sequence_lens?:int32 initial_h?:T {} -> Y?:T Y_h?:T {}", more,
              outputs),
-        strf("{} layout?:int {}", common, attrs), recurrent_shapes)
+        strf("{} layout:int=0 {}", common, attrs), recurrent_shapes)
         .flops = recurrent_flops;
   };
   add("RNN", "", "", "");
-  add("GRU", "", "", "linear_before_reset?:int");
-  add("LSTM", "initial_c?:T P?:T", "Y_c?:T", "input_forget?:int");
+  add("GRU", "", "", "linear_before_reset:int=0");
+  add("LSTM", "initial_c?:T P?:T", "Y_c?:T", "input_forget:int=0");
   adder(ops, only(DType::kFloat32), kMicrosoftDomain)(
       "DynamicQuantizeLSTM",
       "X:T W:byte R:byte B?:T sequence_lens?:int32 initial_h?:T initial_c?:T P?:T W_scale:T "
       "W_zero_point:byte R_scale:T R_zero_point:byte -> Y?:T Y_h?:T Y_c?:T",
-      strf("{} input_forget?:int", common), recurrent_shapes)
+      strf("{} input_forget:int=0", common), recurrent_shapes)
       .flops = recurrent_flops;
 }
 

@@ -13,7 +13,7 @@ bool is_family(const OpContext& op, std::string_view prefix) {
 
 Shapes reduce_shapes(const OpContext& op) {
   const std::vector<bool> reduced = reduced_axes(op);
-  const bool keeps = op.attrs().flag("keepdims", true);
+  const bool keeps = is_family(op, "global") || op.attrs().flag("keepdims");
   Shape result;
   for (int axis = 0; axis < op.rank(0); ++axis) {
     const int64_t size = op.shape(0)[axis];
@@ -30,7 +30,7 @@ Shapes layer_norm_shapes(const OpContext& op) {
     if (op.has(input)) expect_broadcasts_to(op, input, op.shape(0));
   }
   Shape statistics = op.shape(0);
-  std::fill(statistics.begin() + op.axis(-1), statistics.end(), 1);
+  std::fill(statistics.begin() + op.axis(), statistics.end(), 1);
   Shapes result(op.output_count, statistics);
   result[0] = op.shape(0);
   return result;
@@ -44,7 +44,7 @@ Shapes batch_norm_shapes(const OpContext& op) {
                       op.output_count);
   }
   op.expect_rank(0, 1);
-  const bool spatial = op.attrs().flag("spatial", true) || op.rank(1) <= 1;
+  const bool spatial = op.attrs().flag("spatial") || op.rank(1) <= 1;
   const Shape terms = op.rank(0) == 1 ? Shape{1}
                       : spatial       ? Shape{op.shape(0)[1]}
                                       : Shape(op.shape(0).begin() + 1, op.shape(0).end());
@@ -72,8 +72,8 @@ int64_t flops_for_each(const OpContext& /*op*/, const Shapes& outputs) {
 }  // namespace
 
 std::vector<bool> reduced_axes(const OpContext& op) {
-  if (is_family(op, "arg")) return axis_mask({op.axis(0)}, op.rank(0));
-  std::vector<bool> all(op.rank(0), !op.attrs().flag("noop_with_empty_axes"));
+  if (is_family(op, "arg")) return axis_mask({op.axis()}, op.rank(0));
+  std::vector<bool> all(op.rank(0), !op.attrs().is_set("noop_with_empty_axes"));
   if (is_family(op, "global")) {
     op.expect_rank(0, 2);
     all[0] = all[1] = false;
@@ -91,10 +91,14 @@ AxisSplit split_at(const Shape& shape, int axis) {
   return {product(shape, 0, axis), shape[axis], product(shape, axis + 1, rank_of(shape))};
 }
 
+int softmax_axis(const OpContext& op) {
+  return op.opset < 13 && !op.attrs().has("axis") ? normalize_axis(1, op.rank(0)) : op.axis();
+}
+
 AxisSplit softmax_split(const OpContext& op) {
-  if (op.opset >= 13) return split_at(op.shape(0), op.axis(-1));
-  const AxisSplit split = split_at(op.shape(0), op.axis(1));  // Older opsets flatten to a matrix.
-  return {split.outer, split.size * split.inner, 1};
+  const AxisSplit split = split_at(op.shape(0), softmax_axis(op));
+  if (op.opset >= 13) return split;
+  return {split.outer, split.size * split.inner, 1};  // Older opsets flatten to a matrix.
 }
 
 void define_reduction_ops(OpDefs& ops) {
@@ -106,7 +110,7 @@ void define_reduction_ops(OpDefs& ops) {
   };
   OpDef reduce{.signature = "data:T axes?!:index -> reduced:T",
                .types = kNumbers,
-               .attrs = "axes?:ints keepdims?:int noop_with_empty_axes?:int",
+               .attrs = "axes?:ints keepdims:int=1 noop_with_empty_axes:int=0",
                .shapes = reduce_shapes};
   add("ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum "
       "ReduceLogSumExp",
@@ -116,11 +120,11 @@ void define_reduction_ops(OpDefs& ops) {
   add("GlobalAveragePool GlobalMaxPool",
       {.signature = "X:T -> Y:T", .types = kFloats, .shapes = reduce_shapes});
   add("ArgMax ArgMin", {.signature = "data:number -> reduced:int64",
-                        .attrs = "axis?:int keepdims?:int select_last_index?:int",
+                        .attrs = "axis:int=0 keepdims:int=1 select_last_index:int=0",
                         .shapes = reduce_shapes});
   add("CumSum CumProd", {.signature = "x:T axis!:index -> y:T",
                          .types = kNumbers,
-                         .attrs = "exclusive?:int reverse?:int",
+                         .attrs = "exclusive:int=0 reverse:int=0",
                          .shapes = [](const OpContext& op) {
                            op.expect_one_element(1);
                            normalize_axis(op.ints(1)[0], op.rank(0));
@@ -128,14 +132,14 @@ void define_reduction_ops(OpDefs& ops) {
                          }});
   add("LogCumSumExp", {.signature = "X:T -> Y:T",
                        .types = kFloats,
-                       .attrs = "axis?:int",
+                       .attrs = "axis:int=0",
                        .shapes = [](const OpContext& op) {
-                         op.axis(0);
+                         op.axis();
                          return same_shape(op);
                        }});
   add("Softmax LogSoftmax", {.signature = "input:T -> output:T",
                              .types = kFloats,
-                             .attrs = "axis?:int",
+                             .attrs = "axis:int=-1",
                              .shapes =
                                  [](const OpContext& op) {
                                    softmax_split(op);
@@ -145,13 +149,13 @@ void define_reduction_ops(OpDefs& ops) {
   add("LayerNormalization",
       {.signature = "X:T Scale:T B?:T -> Y:T Mean?:float32 InvStdDev?:float32",
        .types = kFloats,
-       .attrs = "axis?:int epsilon?:float stash_type?:int",
+       .attrs = "axis:int=-1 epsilon:float=1e-5 stash_type:int=1",
        .shapes = layer_norm_shapes,
        .flops = flops_for_each<8>});
   add("BatchNormalization",
       {.signature = "X:T scale:float B:float mean:float var:float -> Y:T statistics?*:any",
        .types = kFloats,
-       .attrs = "epsilon?:float momentum?:float spatial?:int training_mode?:int",
+       .attrs = "epsilon:float=1e-5 momentum:float=0.9 spatial:int=1 training_mode:int=0",
        .shapes = batch_norm_shapes,
        .dtypes = batch_norm_dtypes,
        .flops = flops_for_each<2>});

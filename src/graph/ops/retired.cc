@@ -7,7 +7,7 @@ namespace {
 
 /// `x` times the attribute of this name.
 Part times_attribute(Composite& c, const Part& x, const char* name) {
-  return c.with("Mul", x, c.attrs().real(name, 1));
+  return c.with("Mul", x, c.attrs().real(name));
 }
 
 /// alpha * function(beta * x).
@@ -54,16 +54,16 @@ Parts crop_image(Composite& c) {
 void define_retired_ops(OpDefs& ops) {
   const auto add = adder(ops, kFloats);
   const char* unary = "X:T -> Y:T";
-  add("Affine", unary, "alpha?:float beta?:float", [](Composite& c) {
+  add("Affine", unary, "alpha:float=1 beta:float=0", [](Composite& c) {
     return Parts{c.with("Add", times_attribute(c, c.in(0), "alpha"), c.attrs().real("beta"))};
   });
-  add("Scale", unary, "scale?:float",
+  add("Scale", unary, "scale:float=1",
       [](Composite& c) { return Parts{times_attribute(c, c.in(0), "scale")}; });
   add("ScaledTanh", unary, "alpha:float beta:float",
       [](Composite& c) { return stretched(c, "Tanh"); });
   add("ParametricSoftplus", unary, "alpha:float beta:float",
       [](Composite& c) { return stretched(c, "Softplus"); });
-  add("ImageScaler", unary, "scale?:float bias?:floats", image_scaler);
+  add("ImageScaler", unary, "scale:float=1 bias?:floats", image_scaler);
   add("Crop", unary, "border:ints scale?:ints", crop_image);
 }
 

@@ -27,20 +27,20 @@ bool is_old(const OpContext& op) { return op.opset < 11 || lower_case(op.node->o
 
 Mapping mapping_of(const OpContext& op) {
   if (is_old(op)) return kAsymmetric;
-  return static_cast<Mapping>(op.attrs().choice(
+  return static_cast<Mapping>(resize_attrs(op).choice(
       "coordinate_transformation_mode",
       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
        "tf_crop_and_resize", "tf_half_pixel_for_nn"}));
 }
 
 Mode mode_of(const OpContext& op) {
-  if (op.attrs().text("mode") == "bilinear") return kLinear;
-  return static_cast<Mode>(op.attrs().choice("mode", {"nearest", "linear", "cubic"}));
+  if (resize_attrs(op).text("mode") == "bilinear") return kLinear;
+  return static_cast<Mode>(resize_attrs(op).choice("mode", {"nearest", "linear", "cubic"}));
 }
 
 int rounding_of(const OpContext& op) {
-  return op.attrs().choice("nearest_mode",
-                           {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  return resize_attrs(op).choice("nearest_mode",
+                                 {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
 }
 
 std::vector<Scaling> scalings(const OpContext& op) {
@@ -48,12 +48,12 @@ std::vector<Scaling> scalings(const OpContext& op) {
   for (const int64_t size : op.shape(0)) all.push_back({size, size});
   Ints axes(all.size());
   std::iota(axes.begin(), axes.end(), 0);
-  axes = op.attrs().integers("axes", axes);
+  axes = resize_attrs(op).integers_or("axes", axes);
   axis_mask(axes, op.rank(0));
   const auto listed = [&](std::size_t i) -> Scaling& {
     return all[normalize_axis(axes[i], op.rank(0))];
   };
-  std::vector<double> scales = op.attrs().reals("scales");
+  std::vector<double> scales = resize_attrs(op).reals("scales");
   if (const int input = is_old(op) ? 1 : 2; op.has(input)) scales = op.reals(input);
   const Ints sizes = op.has(3) ? op.ints(3) : Ints{};
   if (scales.size() + sizes.size() != axes.size() || (!scales.empty() && !sizes.empty())) {
@@ -64,7 +64,7 @@ std::vector<Scaling> scalings(const OpContext& op) {
     scales.push_back(static_cast<double>(sizes[i]) /
                      static_cast<double>(std::max<int64_t>(listed(i).input, 1)));
   const int policy =
-      op.attrs().choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+      resize_attrs(op).choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy > 0 && !sizes.empty()) {
     const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
     scales.assign(scales.size(), double{policy == 1 ? *least : *most});
@@ -130,9 +130,9 @@ class Sampler {
         rounding_(!is_old(op)    ? rounding_of(op)
                   : s_.scale < 1 ? 3
                                  : 2),
-        spread_(op.attrs().flag("antialias") ? std::min(s_.scale, 1.0) : 1),
-        a_(op.attrs().real("cubic_coeff_a", -0.75F)),
-        excludes_(op.attrs().flag("exclude_outside")) {}
+        spread_(resize_attrs(op).flag("antialias") ? std::min(s_.scale, 1.0) : 1),
+        a_(resize_attrs(op).real("cubic_coeff_a")),
+        excludes_(resize_attrs(op).flag("exclude_outside")) {}
 
   std::vector<ResizeAxis::Tap> taps(int64_t position) const {
     double x = source_of<double>(s_, mapping_, position);
@@ -232,8 +232,8 @@ Shapes roi_align_shapes(const OpContext& op) {
   op.expect_rank(2, 1, 1);
   op.expect_shape(1, {op.shape(2)[0], 4});
   if (product(op.shape(0), 2, 4) == 0) throw invalid("expected elements to sample, found none");
-  return {{op.shape(2)[0], op.shape(0)[1], op.attrs().integer("output_height", 1),
-           op.attrs().integer("output_width", 1)}};
+  return {{op.shape(2)[0], op.shape(0)[1], op.attrs().integer("output_height"),
+           op.attrs().integer("output_width")}};
 }
 
 Shapes roi_pool_shapes(const OpContext& op) {
@@ -246,6 +246,11 @@ Shapes roi_pool_shapes(const OpContext& op) {
 }
 
 }  // namespace
+
+AttributeReader resize_attrs(const OpContext& op) {
+  static const Op& resize = *find_op("", "Resize");
+  return resize.attrs_of(*op.node);
+}
 
 double cubic_weight(double x, double a) {
   if (x <= 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
@@ -276,21 +281,24 @@ std::vector<ResizeAxis> resize_axes(const OpContext& op) {
 void define_sampling_ops(OpDefs& ops) {
   const auto add = adder(ops, kAnyType);
   add("Resize", "X:T roi?!:float scales?!:float32 sizes?!:int64 -> Y:T",
-      "antialias?:int axes?:ints coordinate_transformation_mode?:string cubic_coeff_a?:float "
-      "exclude_outside?:int extrapolation_value?:float keep_aspect_ratio_policy?:string "
-      "mode?:string nearest_mode?:string",
+      "antialias:int=0 axes?:ints coordinate_transformation_mode:string=half_pixel "
+      "cubic_coeff_a:float=-0.75 "
+      "exclude_outside:int=0 extrapolation_value:float=0 keep_aspect_ratio_policy:string=stretch "
+      "mode:string=nearest nearest_mode:string=round_prefer_floor",
       resize_shapes);
-  add("Upsample", "X:T scales?!:float32 -> Y:T", "mode?:string scales?:floats", resize_shapes);
-  add("GridSample", "X:T grid:float -> Y:T", "align_corners?:int mode?:string padding_mode?:string",
-      grid_sample_shapes);
-  add("AffineGrid", "theta:T size!:int64 -> grid:T", "align_corners?:int", affine_grid).types =
+  add("Upsample", "X:T scales?!:float32 -> Y:T", "mode:string=nearest scales?:floats",
+      resize_shapes);
+  add("GridSample", "X:T grid:float -> Y:T",
+      "align_corners:int=0 mode:string=linear padding_mode:string=zeros", grid_sample_shapes);
+  add("AffineGrid", "theta:T size!:int64 -> grid:T", "align_corners:int=0", affine_grid).types =
       kFloats;
   add("RoiAlign", "X:T rois:T batch_indices:int64 -> Y:T",
-      "coordinate_transformation_mode?:string mode?:string output_height?:int output_width?:int "
-      "sampling_ratio?:int spatial_scale?:float",
+      "coordinate_transformation_mode:string=half_pixel  mode:string=avg output_height:int=1 "
+      "output_width:int=1 "
+      "sampling_ratio:int=0 spatial_scale:float=1",
       roi_align_shapes)
       .types = kFloats;
-  add("MaxRoiPool", "X:T rois:T -> Y:T", "pooled_shape:ints spatial_scale?:float", roi_pool_shapes)
+  add("MaxRoiPool", "X:T rois:T -> Y:T", "pooled_shape:ints spatial_scale:float=1", roi_pool_shapes)
       .types = kFloats;
 }
 

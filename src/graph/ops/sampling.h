@@ -17,6 +17,9 @@ struct ResizeAxis {
   std::vector<std::vector<Tap>> taps;  ///< None for an output that takes `extrapolation_value`.
 };
 
+/// Upsample is a Resize with fewer attributes, and has its defaults for the rest.
+AttributeReader resize_attrs(const OpContext& op);
+
 /// For Resize and Upsample: the axes that change, which can be resampled one after another.
 std::vector<ResizeAxis> resize_axes(const OpContext& op);
 

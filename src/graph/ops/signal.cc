@@ -37,12 +37,10 @@ Parts short_time_transform(Composite& c) {
   const Part frames =
       c("Gather", {signal, c("Add", {starts, c.range(length, {length})})}, {{"axis", 1}});
   return {c("DFT", {c.maybe("Mul", frames, c.along(c.in(2), 2, 4))},
-            {{"onesided", c.attrs().integer("onesided", 1)}})};
+            {{"onesided", c.attrs().integer("onesided")}})};
 }
 
-DTypes output_datatype(const TypeContext& op) {
-  return {op.attrs.has("output_datatype") ? op.attrs.dtype("output_datatype") : DType::kFloat32};
-}
+DTypes output_datatype(const TypeContext& op) { return {op.attrs.dtype("output_datatype")}; }
 
 }  // namespace
 
@@ -51,8 +49,11 @@ Fourier fourier(const OpContext& op) {
   if (op.shape(0).back() != 1 && op.shape(0).back() != 2)
     throw invalid("expected a last size of 1 (real) or 2 (complex), found {}", op.shape(0).back());
   Fourier f{.inverse = op.attrs().flag("inverse"), .one_sided = op.attrs().flag("onesided")};
-  f.axis = op.has(2) ? normalize_axis(whole(op, 2, -op.rank(0)), op.rank(0))
-                     : op.axis(op.opset < 20 ? 1 : -2);
+  // With opset 20 the axis became an input, which is -2 if omitted.
+  const bool by_attribute = op.opset < 20 || op.attrs().has("axis");
+  f.axis = op.has(2)      ? normalize_axis(whole(op, 2, -op.rank(0)), op.rank(0))
+           : by_attribute ? op.axis()
+                          : normalize_axis(-2, op.rank(0));
   if (f.axis == op.rank(0) - 1) throw invalid("expected an axis before the last, found {}", f.axis);
   const int64_t size = op.shape(0)[f.axis];
   f.length = op.has(1) ? whole(op, 1, 1) : f.inverse && f.one_sided ? 2 * (size - 1) : size;
@@ -62,20 +63,20 @@ Fourier fourier(const OpContext& op) {
 void define_signal_ops(OpDefs& ops) {
   const auto add = adder(ops, kFloats);
   add("DFT", "input:T dft_length?!:index axis?!:int64 -> output:T",
-      "axis?:int inverse?:int onesided?:int", dft_shapes);
+      "axis:int=1 inverse:int=0 onesided:int=0", dft_shapes);
   add("STFT", "signal:T frame_step!:index window?:T frame_length?!:index -> output:T",
-      "onesided?:int", short_time_transform);
+      "onesided:int=1", short_time_transform);
   for (const std::string name : {"Hann", "Hamming", "Blackman"}) {
     add(name + "Window", "size!:index -> output:any",
-        std::string("output_datatype?:dtype periodic?:int") +
-            (name == "Hamming" ? " alpha?:float beta?:float" : ""),
+        std::string("output_datatype:dtype=float32 periodic:int=1") +
+            (name == "Hamming" ? " alpha:float=0.54 beta:float=0.46" : ""),
         [](const OpContext& op) { return Shapes{{whole(op, 0, 0)}}; })
         .dtypes = output_datatype;
   }
   add("MelWeightMatrix",
       "num_mel_bins!:index dft_length!:index sample_rate!:index lower_edge_hertz:T "
       "upper_edge_hertz:T -> output:any",
-      "output_datatype?:dtype",
+      "output_datatype:dtype=float32",
       [](const OpContext& op) {
         whole(op, 2, 1);
         for (const int input : {3, 4}) op.expect_one_element(input);

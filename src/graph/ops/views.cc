@@ -43,7 +43,7 @@ Shapes reshape_shapes(const OpContext& op) {
 }
 
 Shapes flatten_shapes(const OpContext& op) {
-  const int axis = op.attrs().integer("axis", 1) == op.rank(0) ? op.rank(0) : op.axis(1);
+  const int axis = op.attrs().integer("axis") == op.rank(0) ? op.rank(0) : op.axis();
   return {{product(op.shape(0), 0, axis), product(op.shape(0), axis, op.rank(0))}};
 }
 
@@ -145,10 +145,10 @@ std::optional<View> slice_view(const OpContext& op, const Shapes& /*outputs*/, i
 }
 
 Shapes split_shapes(const OpContext& op) {
-  const int axis = op.axis(0);
+  const int axis = op.axis();
   const int64_t total = op.shape(0)[axis];
   const int parts = op.output_count;
-  if (const int64_t stated = op.attrs().integer("num_outputs", parts); stated != parts) {
+  if (const int64_t stated = op.attrs().integer_or("num_outputs", parts); stated != parts) {
     throw invalid("num_outputs is {}; expected {}, the number of outputs", stated, parts);
   }
   Ints sizes = op.ints("split", 1).value_or(Ints{});
@@ -170,7 +170,7 @@ Shapes split_shapes(const OpContext& op) {
 }
 
 std::optional<View> split_view(const OpContext& op, const Shapes& outputs, int index) {
-  const int axis = op.axis(0);
+  const int axis = op.axis();
   View view{op.strides(0)};
   for (int i = 0; i < index; ++i) view.offset += outputs[i][axis] * view.strides[axis];
   return view;
@@ -199,9 +199,9 @@ void define_view_ops(OpDefs& ops) {
   // ONNX Runtime writes the last two around the nodes that a GPU leaves to the CPU.
   for (const char* name : {"Identity", "MemcpyFromHost", "MemcpyToHost"})
     add(name, "input:T -> output:T", "", same_shape, reshaped_view);
-  add("Reshape", "data:T shape!:index -> reshaped:T", "allowzero?:int", reshape_shapes,
+  add("Reshape", "data:T shape!:index -> reshaped:T", "allowzero:int=0", reshape_shapes,
       reshaped_view);
-  add("Flatten", "input:T -> output:T", "axis?:int", flatten_shapes, reshaped_view);
+  add("Flatten", "input:T -> output:T", "axis:int=1", flatten_shapes, reshaped_view);
   add("Squeeze", "data:T axes?!:index -> squeezed:T", "axes?:ints", squeeze_shapes, reshaped_view);
   add("Unsqueeze", "data:T axes?!:index -> expanded:T", "axes?:ints", unsqueeze_shapes,
       reshaped_view);
@@ -209,7 +209,7 @@ void define_view_ops(OpDefs& ops) {
       "starts?:ints ends?:ints axes?:ints", slice_shapes, slice_view);
   add("DynamicSlice", "data:T starts!:index ends!:index axes?!:index -> output:T", "", slice_shapes,
       slice_view);
-  add("Split", "input:T split?!:index -> outputs*:T", "axis?:int split?:ints num_outputs?:int",
+  add("Split", "input:T split?!:index -> outputs*:T", "axis:int=0 split?:ints num_outputs?:int",
       split_shapes, split_view);
   add(
       "Transpose", "data:T -> transposed:T", "perm?:ints",

@@ -27,6 +27,7 @@ bool is_pool(const OpContext& op) {
 }
 
 int auto_pad_of(const OpContext& op) {
+  if (!op.attrs().has_or_defaults("auto_pad")) return kExplicit;
   return op.attrs().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
@@ -69,7 +70,7 @@ Window undone_window(const OpContext& op, const Ints& kernel, Ints sizes, bool c
 
 Ints filter_sizes(const OpContext& op, int filters) {
   Ints kernel = spatial(op.shape(filters));
-  if (const Ints stated = op.attrs().integers("kernel_shape", kernel); stated != kernel) {
+  if (const Ints stated = op.attrs().integers_or("kernel_shape", kernel); stated != kernel) {
     throw invalid("kernel_shape is {}; expected {}, as in the weight", stated, kernel);
   }
   return kernel;
@@ -83,7 +84,7 @@ Shape with_channels(const OpContext& op, int64_t channels, Shape sizes) {
 Shapes conv_shapes(const OpContext& op, int bias) {
   op.expect_rank(0, 3);
   op.expect_rank(1, op.rank(0), op.rank(0));
-  const int64_t groups = op.attrs().integer("group", 1);
+  const int64_t groups = op.attrs().integer("group");
   const int64_t channels = op.shape(0)[1];
   const int64_t filters = op.shape(1)[0];
   if (groups < 1 || filters % groups != 0 || channels % groups != 0) {
@@ -103,7 +104,7 @@ Shapes conv_shapes(const OpContext& op, int bias) {
 
 Shapes deformed_shapes(const OpContext& op) {
   Shapes result = conv_shapes(op, 3);
-  const int64_t groups = op.attrs().integer("offset_group", 1);
+  const int64_t groups = op.attrs().integer("offset_group");
   if (groups < 1 || op.shape(0)[1] % groups != 0)
     throw invalid("offset_group is {}; expected a divisor of {} channels", groups, op.shape(0)[1]);
   const Window w = conv_window(op);
@@ -116,7 +117,7 @@ Shapes deformed_shapes(const OpContext& op) {
 Shapes transposed_shapes(const OpContext& op) {
   op.expect_rank(0, 3);
   op.expect_rank(1, op.rank(0), op.rank(0));
-  const int64_t groups = op.attrs().integer("group", 1);
+  const int64_t groups = op.attrs().integer("group");
   const int64_t channels = op.shape(0)[1];
   if (groups < 1 || channels % groups != 0)
     throw invalid("group is {}; expected a divisor of {} channels", groups, channels);
@@ -190,7 +191,7 @@ Window make_window(const OpContext& op, Shape input, Ints kernel) {
     // window or none. ONNX Runtime runs that, but refuses such a convolution.
     const bool may_overhang = size > 0 && is_pool(op);
     int64_t count = room < 0 && !may_overhang ? 0 : room / stride + 1;
-    if (op.attrs().flag("ceil_mode") && auto_pad < kSameUpper) {
+    if (op.attrs().is_set("ceil_mode") && auto_pad < kSameUpper) {
       count = ceil_div(room, stride) + 1;
       if ((count - 1) * stride >= size + before) --count;  // No window starts in the end padding.
     }
@@ -230,18 +231,18 @@ Window column_window(const OpContext& op) {
 }
 
 void define_window_ops(OpDefs& ops) {
-  const std::string window = " auto_pad?:string dilations?:ints pads?:ints strides?:ints";
+  const std::string window = " auto_pad:string=NOTSET dilations?:ints pads?:ints strides?:ints";
   const auto add = adder(ops, kFloats);
   add("Conv", "X:T W:T B?:T -> Y:T", kConvAttrs, [](const OpContext& op) {
     return conv_shapes(op, 2);
   }).flops = conv_flops;
   add("DeformConv", "X:T W:T offset:T B?:T mask?:T -> Y:T",
-      strf("{} offset_group?:int", kConvAttrs), deformed_shapes)
+      strf("{} offset_group:int=1", kConvAttrs), deformed_shapes)
       .flops = conv_flops;
   add("ConvTranspose", "X:T W:T B?:T -> Y:T",
       strf("{} output_padding?:ints output_shape?:ints", kConvAttrs), transposed_shapes)
       .flops = [](const OpContext& op, const Shapes&) { return conv_flops(op, {op.shape(0)}); };
-  add("LpPool", "X:T -> Y:T", "kernel_shape:ints ceil_mode?:int p?:int" + window, pool_shapes)
+  add("LpPool", "X:T -> Y:T", "kernel_shape:ints ceil_mode:int=0 p:int=2" + window, pool_shapes)
       .flops = pool_flops;
   add("MaxUnpool", "X:T I:int64 output_shape?!:int64 -> output:T",
       "kernel_shape:ints pads?:ints strides?:ints", unpool_shapes);
@@ -251,13 +252,13 @@ void define_window_ops(OpDefs& ops) {
   ops.push_back({.name = "MaxPool",
                  .signature = "X:T -> Y:T Indices?:int64",
                  .types = kNumbers,
-                 .attrs = "kernel_shape:ints ceil_mode?:int storage_order?:int" + window,
+                 .attrs = "kernel_shape:ints ceil_mode:int=0 storage_order:int=0" + window,
                  .shapes = pool_shapes,
                  .flops = pool_flops});
   ops.push_back({.name = "AveragePool",
                  .signature = "X:T -> Y:T",
                  .types = kFloats,
-                 .attrs = "kernel_shape:ints ceil_mode?:int count_include_pad?:int" + window,
+                 .attrs = "kernel_shape:ints ceil_mode:int=0 count_include_pad:int=0" + window,
                  .shapes = pool_shapes,
                  .flops = pool_flops});
 }

@@ -21,7 +21,7 @@ KernelOrReason prepare_copies(const KernelRequest& request) {
       return kTooManyAxes;
     }
     copies.emplace_back(body, offset);
-    if (joins) offset += shape[request.axis(0)] * output[request.axis(0)] * size;
+    if (joins) offset += shape[request.axis()] * output[request.axis()] * size;
   }
   kernel.run = [&gpu = gpu_of(request), copies](const KernelArgs& args) {
     for (std::size_t i = 0; i < copies.size(); ++i) {
@@ -38,7 +38,7 @@ KernelOrReason prepare_gather(const KernelRequest& request) {
   const Shape& data = request.shape(0);
   const bool by_tuple = request.op == "GatherND";
   const int axis =
-      by_tuple ? static_cast<int>(request.attrs().integer("batch_dims")) : request.axis(0);
+      by_tuple ? static_cast<int>(request.attrs().integer("batch_dims")) : request.axis();
   Gather body;
   body.parts = by_tuple ? static_cast<int>(request.shape(1).back()) : 1;
   if (body.parts > kMaxRank) return kTooManyAxes;

@@ -52,7 +52,7 @@ struct Setup {
 };
 
 int groups_of(const KernelRequest& request) {
-  return static_cast<int>(request.attrs().integer("group", 1));
+  return static_cast<int>(request.attrs().integer("group"));
 }
 
 /// Has the kernel take its filters with these strides, already scaled and rounded if constant.

@@ -132,7 +132,7 @@ void run_loop(const ReferenceCall& call) {
 
 /// The entry for one scanned input or output in a list such as scan_input_axes.
 int64_t listed(const ReferenceCall& call, const char* attribute, int index) {
-  const Ints values = call.attrs().integers(attribute, Ints(index + 1));
+  const Ints values = call.attrs().integers_or(attribute, Ints(index + 1));
   if (index < std::ssize(values)) return values[index];
   throw invalid("attribute '{}': expected a value for each scanned tensor, found {}", attribute,
                 values);

@@ -20,20 +20,20 @@ class NodeView final : public OpNodeView {
   }
 
   int64_t int_attr(const std::string& name, int64_t fallback) const override {
-    return op_.attrs().integer(name, fallback);
+    return op_.attrs().integer_or(name, fallback);
   }
   double float_attr(const std::string& name, double fallback) const override {
     return op_.attrs().has(name) ? op_.attrs().real(name) : fallback;
   }
   std::string string_attr(const std::string& name, std::string fallback) const override {
-    return op_.attrs().text(name, std::move(fallback));
+    return op_.attrs().text_or(name, std::move(fallback));
   }
   Ints ints_attr(const std::string& name, Ints fallback) const override {
-    return op_.attrs().integers(name, std::move(fallback));
+    return op_.attrs().integers_or(name, std::move(fallback));
   }
   std::vector<double> floats_attr(const std::string& name,
                                   std::vector<double> fallback) const override {
-    return op_.attrs().reals(name, std::move(fallback));
+    return op_.attrs().has(name) ? op_.attrs().reals(name) : std::move(fallback);
   }
 
  private:

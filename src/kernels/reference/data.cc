@@ -46,7 +46,7 @@ void run_range(const ReferenceCall& call) {
 }
 
 void run_concat(const ReferenceCall& call) {
-  const int axis = call.op.axis(0);
+  const int axis = call.op.axis();
   const Elements y = call.out();
   const AxisSplit whole = split_at(y.shape, axis);
   int64_t next = 0;
@@ -60,7 +60,7 @@ void run_concat(const ReferenceCall& call) {
 }
 
 void run_gather(const ReferenceCall& call) {
-  const AxisSplit data = split_at(call.op.shape(0), call.op.axis(0));
+  const AxisSplit data = split_at(call.op.shape(0), call.op.axis());
   const Elements indices = call.in(1);
   const int64_t count = indices.count();
   for (int64_t outer = 0; outer < data.outer; ++outer) {
@@ -72,7 +72,7 @@ void run_gather(const ReferenceCall& call) {
 }
 
 void run_gather_elements(const ReferenceCall& call) {
-  const int picked = call.op.axis(0);
+  const int picked = call.op.axis();
   pick(call, [&](const Ints& position, int axis, int64_t flat) {
     return axis == picked ? checked_index(call.in(1).get<int64_t>(flat), call.op.shape(0)[axis])
                           : position[axis];
@@ -125,7 +125,7 @@ void run_pad(const ReferenceCall& call) {
 }
 
 void run_trilu(const ReferenceCall& call) {
-  const bool upper = call.attrs().flag("upper", true);
+  const bool upper = call.attrs().flag("upper");
   const int64_t diagonal = call.op.has(1) ? call.in(1).get<int64_t>(0) : 0;
   const auto source = [&](const Ints& position, int axis, int64_t) {
     const int64_t offset = position.back() - position[position.size() - 2];

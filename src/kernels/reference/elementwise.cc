@@ -22,11 +22,9 @@ void map_elements(const ReferenceCall& call, const Function& function) {
   for (int64_t i = 0, count = y.count(); i < count; ++i) y.set<T>(i, function(x.get<T>(i)));
 }
 
-/// `defaults` are those of the attributes alpha and beta.
-ReferenceKernel real(RealFunction function, Coefficients defaults = {}) {
+ReferenceKernel real(RealFunction function) {
   return [=](const ReferenceCall& call) {
-    const Coefficients c{call.attrs().real("alpha", static_cast<float>(defaults.alpha)),
-                         call.attrs().real("beta", static_cast<float>(defaults.beta))};
+    const Coefficients c{call.attrs().real_or("alpha", 0), call.attrs().real_or("beta", 0)};
     map_elements<double>(call, [&](double x) { return function(x, c); });
   };
 }
@@ -133,7 +131,7 @@ void run_pow(const ReferenceCall& call) {
 
 void run_shrink(const ReferenceCall& call) {
   const double bias = call.attrs().real("bias");
-  const double limit = call.attrs().real("lambd", 0.5F);
+  const double limit = call.attrs().real("lambd");
   const auto shrink = [&]<class T>(T) {
     const auto step = load_element<Wrapping<T>>(DType::kFloat64, &bias, 0);
     map_elements<T>(call, [&](T x) {
@@ -217,25 +215,24 @@ void add_real_functions(ReferenceKernels& kernels) {
   kernels["Softsign"] = real([](double x, C) { return x / (1 + std::abs(x)); });
   kernels["Mish"] = real([](double x, C) { return x * std::tanh(softplus(x)); });
   kernels["HardSwish"] = real([](double x, C) { return x * clip(x / 6 + 0.5, 0.0, 1.0); });
-  kernels["HardSigmoid"] =
-      real([](double x, C c) { return clip(c.alpha * x + c.beta, 0.0, 1.0); }, {0.2, 0.5});
-  kernels["LeakyRelu"] = real([](double x, C c) { return x < 0 ? c.alpha * x : x; }, {0.01, 0});
-  kernels["Elu"] = real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x) : x; }, {1, 0});
-  kernels["Swish"] = real([](double x, C c) { return x * sigmoid(c.alpha * x); }, {1, 0});
+  kernels["HardSigmoid"] = real([](double x, C c) { return clip(c.alpha * x + c.beta, 0.0, 1.0); });
+  kernels["LeakyRelu"] = real([](double x, C c) { return x < 0 ? c.alpha * x : x; });
+  kernels["Elu"] = real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x) : x; });
+  kernels["Swish"] = real([](double x, C c) { return x * sigmoid(c.alpha * x); });
   kernels["Celu"] =
-      real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x / c.alpha) : x; }, {1, 0});
-  kernels["ThresholdedRelu"] = real([](double x, C c) { return x > c.alpha ? x : 0; }, {1, 0});
+      real([](double x, C c) { return x < 0 ? c.alpha * std::expm1(x / c.alpha) : x; });
+  kernels["ThresholdedRelu"] = real([](double x, C c) { return x > c.alpha ? x : 0; });
   kernels["Gelu"] = run_gelu;
   kernels["Selu"] = [](const ReferenceCall& call) {
-    const double alpha = call.attrs().real("alpha", 1.67326319F);
-    const double gamma = call.attrs().real("gamma", 1.05070102F);
+    const double alpha = call.attrs().real("alpha");
+    const double gamma = call.attrs().real("gamma");
     map_elements<double>(call,
                          [&](double x) { return gamma * (x < 0 ? alpha * std::expm1(x) : x); });
   };
   kernels["Shrink"] = run_shrink;
   kernels["IsInf"] = [](const ReferenceCall& call) {
-    const bool negative = call.attrs().flag("detect_negative", true);
-    const bool positive = call.attrs().flag("detect_positive", true);
+    const bool negative = call.attrs().flag("detect_negative");
+    const bool positive = call.attrs().flag("detect_positive");
     map_elements<double>(call,
                          [&](double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
   };

@@ -133,7 +133,7 @@ Multiplier stated_multiplier(const ReferenceCall& call) {
 void run_pair(const ReferenceCall& call, bool adds) {
   const FixedPointOutput output(call.op);
   const auto operand = [&](int input) {
-    Ints values = offset_input(call, input, call.attrs().integers("input_offsets", {0, 0})[input]);
+    Ints values = offset_input(call, input, call.attrs().integers("input_offsets")[input]);
     if (!adds) return values;
     const Multiplier common{call.attrs().integers("input_multipliers")[input],
                             call.attrs().integers("input_shifts")[input]};
@@ -158,7 +158,7 @@ void run_fixed_softmax(const ReferenceCall& call) {
     const int64_t largest = *std::max_element(row.begin(), row.end());
     for (int64_t& value : row) value -= largest;
     if (call.op.dtype(0) == DType::kInt8) {
-      softmax_int8(row, scale, call.attrs().integer("diff_min", INT32_MIN));
+      softmax_int8(row, scale, call.attrs().integer("diff_min"));
     } else {
       softmax_int16(row, scale, rounds_once);
     }

@@ -57,7 +57,7 @@ void scatter(const ReferenceCall& call, const Place& place) {
 void run_scatter_elements(const ReferenceCall& call) {
   const Shape& shape = call.op.shape(0);
   const Elements indices = call.in(1);
-  const int picked = call.op.axis(0);
+  const int picked = call.op.axis();
   scatter(call, [&](const auto& put) {
     Ints position(shape.size());
     for (int64_t i = 0, count = indices.count(); i < count; ++i, advance(position, indices.shape)) {
@@ -89,7 +89,7 @@ void run_scatter_nd(const ReferenceCall& call) {
 
 void run_tensor_scatter(const ReferenceCall& call) {
   const Elements y = call.out();
-  const int axis = call.op.axis(-2);
+  const int axis = call.op.axis();
   const AxisSplit cache = split_at(y.shape, axis);
   const int64_t count = call.op.shape(1)[axis];
   const bool wraps = call.attrs().text("mode") == "circular";
@@ -108,10 +108,10 @@ void run_tensor_scatter(const ReferenceCall& call) {
 
 void run_top_k(const ReferenceCall& call) {
   const Elements x = call.in(0);
-  const int axis = call.op.axis(-1);
+  const int axis = call.op.axis();
   const AxisSplit line = split_at(x.shape, axis);
   const int64_t k = call.out().shape[axis];
-  const bool largest = call.attrs().flag("largest", true);
+  const bool largest = call.attrs().flag("largest");
   with_wide_type(x.dtype, [&]<class T>(T) {
     const std::vector<T> values = x.all<T>();
     for (int64_t l = 0; l < line.outer * line.inner; ++l) {
@@ -134,7 +134,7 @@ void run_top_k(const ReferenceCall& call) {
 
 void run_reverse_sequence(const ReferenceCall& call) {
   const Elements x = call.in(0);
-  const auto time = static_cast<int>(call.attrs().integer("time_axis", 0));
+  const auto time = static_cast<int>(call.attrs().integer("time_axis"));
   const int64_t inner = product(x.shape, 2, rank_of(x.shape));
   for (int64_t i = 0; i < x.shape[0] * x.shape[1]; ++i) {
     std::array from{i / x.shape[1], i % x.shape[1]};
@@ -148,7 +148,7 @@ void run_reverse_sequence(const ReferenceCall& call) {
 
 /// Input 0's shape, which is flat without the attribute `axis`, and that axis.
 std::pair<Shape, int> sliced_shape(const ReferenceCall& call) {
-  if (call.attrs().has("axis")) return {call.op.shape(0), call.op.axis(0)};
+  if (call.attrs().has("axis")) return {call.op.shape(0), call.op.axis()};
   return {{call.in(0).count()}, 0};
 }
 
@@ -200,7 +200,7 @@ void run_unique(const ReferenceCall& call) {
   std::vector<Ints> groups;
   with_wide_type(call.op.dtype(0),
                  [&]<class T>(T) { groups = equal_slices<T>(call.in(0), split); });
-  if (!call.attrs().flag("sorted", true)) std::sort(groups.begin(), groups.end());
+  if (!call.attrs().flag("sorted")) std::sort(groups.begin(), groups.end());
   std::array<Ints, 3> lists{Ints{}, Ints(split.size), Ints{}};
   auto& [firsts, inverse, counts] = lists;
   for (const Ints& group : groups) {
@@ -238,7 +238,7 @@ void run_non_max_suppression(const ReferenceCall& call) {
 }
 
 /// Each n-gram of the pool, with its position among them.
-std::map<Ints, std::size_t> ngrams_of(const Attributes& attrs) {
+std::map<Ints, std::size_t> ngrams_of(const AttributeReader& attrs) {
   const Ints pool = attrs.integers("pool_int64s");
   Ints starts = attrs.integers("ngram_counts");
   starts.push_back(std::ssize(pool));
@@ -257,7 +257,7 @@ std::map<Ints, std::size_t> ngrams_of(const Attributes& attrs) {
 }
 
 void run_tf_idf(const ReferenceCall& call) {
-  const Attributes& attrs = call.attrs();
+  const AttributeReader attrs = call.attrs();
   const std::map<Ints, std::size_t> ngrams = ngrams_of(attrs);
   const Ints places = attrs.integers("ngram_indexes");
   const int mode = attrs.choice("mode", {"TF", "IDF", "TFIDF"});

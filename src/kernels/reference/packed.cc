@@ -28,7 +28,7 @@ struct BitStream {
 template <class Visit>
 void for_each_code_group(const ReferenceCall& call, const Elements& codes, const Elements& words,
                          const Packing& packing, const Visit& visit) {
-  const int axis = call.op.axis(-1);
+  const int axis = call.op.axis();
   const AxisSplit split = split_at(codes.shape, axis);
   Ints positions;
   for (int64_t line = 0; line < split.outer * split.inner; ++line) {

@@ -18,8 +18,8 @@ Random generator_for(const ReferenceCall& call) {
     // The bodies of two loops may use the same names for their tensors.
     stream += strf("{} {}", seeded ? "" : call.op.resolved->name, call.args.host->trips());
   }
-  return {call.op.op == "Dropout" ? static_cast<std::uint64_t>(call.attrs().integer("seed"))
-                                  : std::bit_cast<std::uint32_t>(call.attrs().real("seed")),
+  return {call.op.op == "Dropout" ? static_cast<std::uint64_t>(call.attrs().integer_or("seed", 0))
+                                  : std::bit_cast<std::uint32_t>(call.attrs().real_or("seed", 0)),
           stream};
 }
 
@@ -72,11 +72,11 @@ void run_dropout(const ReferenceCall& call) {
 void add_random_references(ReferenceKernels& kernels) {
   kernels["RandomNormal"] = kernels["RandomNormalLike"] =
       noise([](Random& random, const ReferenceCall& call, int64_t) {
-        return call.attrs().real("mean") + call.attrs().real("scale", 1) * random.normal();
+        return call.attrs().real("mean") + call.attrs().real("scale") * random.normal();
       });
   kernels["RandomUniform"] = kernels["RandomUniformLike"] =
       noise([](Random& random, const ReferenceCall& call, int64_t) {
-        return std::lerp(double{call.attrs().real("low")}, double{call.attrs().real("high", 1)},
+        return std::lerp(double{call.attrs().real("low")}, double{call.attrs().real("high")},
                          random.uniform());
       });
   kernels["Bernoulli"] = noise([](Random& random, const ReferenceCall& call, int64_t i) {

@@ -46,7 +46,7 @@ Activation activation_named(const std::string& name) {
 }
 
 /// Three for each direction, of which an op may use fewer.
-std::vector<Activation> activations_of(const Attributes& attrs, const Recurrence& r) {
+std::vector<Activation> activations_of(const AttributeReader& attrs, const Recurrence& r) {
   const int64_t each = std::max<int64_t>(r.gates - 1, 1);
   const std::vector<std::string> names = attrs.texts("activations");
   if (!names.empty() && std::ssize(names) < each * r.directions)
@@ -122,7 +122,7 @@ class Cell {
         bias_(read(call, Recurrence::kBias, direction * 2 * rows_, 2 * rows_)),
         peepholes_(read(call, Recurrence::kPeepholes, direction * 3 * r.hidden, 3 * r.hidden)),
         functions_(functions),
-        limit_(attrs_.real("clip", INFINITY)) {}
+        limit_(attrs_.real_or("clip", INFINITY)) {}
 
   /// `before` is `h` as the product with R sees it.
   void step(const Row& x, const Row& before, Row& h, Row& c) const {
@@ -167,7 +167,7 @@ class Cell {
     return functions_[function](std::min(std::max(x, -limit_), limit_));
   }
 
-  const Attributes& attrs_;
+  AttributeReader attrs_;
   const Recurrence& r_;
   int64_t rows_;
   std::array<Row, 2> weights_;

@@ -93,7 +93,7 @@ void set_limit(const Elements& y, int64_t index, bool lowest) {
 
 ReferenceKernel extreme(bool largest, bool as_index) {
   return [=](const ReferenceCall& call) {
-    const bool last = call.attrs().flag("select_last_index");
+    const bool last = call.attrs().is_set("select_last_index");
     with_wide_type(call.op.dtype(0), [&]<class T>(T) {
       for_each_group<T>(call, [&](int64_t index, const std::vector<T>& values) {
         if (values.empty()) return set_limit(call.out(), index, largest);
@@ -138,7 +138,7 @@ void run_cumulative(const ReferenceCall& call) {
 }
 
 void run_log_cumulative(const ReferenceCall& call) {
-  const AxisSplit line = split_at(call.op.shape(0), call.op.axis(0));
+  const AxisSplit line = split_at(call.op.shape(0), call.op.axis());
   for_each_line(line, [&](int64_t first) {
     double total = -INFINITY;
     for (int64_t at = first; at < first + line.size * line.inner; at += line.inner) {
@@ -182,7 +182,7 @@ std::vector<double> broadcast_input(const ReferenceCall& call, int input, const 
 
 void run_layer_norm(const ReferenceCall& call) {
   const Elements x = call.in(0);
-  const int axis = call.op.axis(-1);
+  const int axis = call.op.axis();
   const int64_t size = product(x.shape, axis, rank_of(x.shape));
   const std::vector<double> scale = broadcast_input(call, 1, x.shape);
   const std::vector<double> bias = broadcast_input(call, 2, x.shape);
@@ -194,7 +194,7 @@ void run_layer_norm(const ReferenceCall& call) {
     double squares = 0;
     for (int64_t i = first; i < first + size; ++i) squares += (x.get(i) - mean) * (x.get(i) - mean);
     const double inverse =
-        1 / std::sqrt(squares / static_cast<double>(size) + call.attrs().real("epsilon", 1e-5F));
+        1 / std::sqrt(squares / static_cast<double>(size) + call.attrs().real("epsilon"));
     for (int64_t i = first; i < first + size; ++i) {
       call.out().set(i, (x.get(i) - mean) * inverse * scale[i] + bias[i]);
     }
@@ -208,7 +208,7 @@ void run_batch_norm(const ReferenceCall& call) {
   const AxisSplit split{
       x.shape[0], call.in(1).count(),
       product(x.shape, std::min(1 + call.op.rank(1), call.op.rank(0)), call.op.rank(0))};
-  const double epsilon = call.attrs().real("epsilon", 1e-5F);
+  const double epsilon = call.attrs().real("epsilon");
   const auto channel = [&](int64_t i) { return i / split.inner % split.size; };
   const int64_t count = x.count();
   std::array statistics{call.in(3).all(), call.in(4).all()};
@@ -225,7 +225,7 @@ void run_batch_norm(const ReferenceCall& call) {
     call.out().set(i, (x.get(i) - mean[c]) / std::sqrt(variance[c] + epsilon) * call.in(1).get(c) +
                           call.in(2).get(c));
   }
-  const double momentum = call.attrs().real("momentum", 0.9F);
+  const double momentum = call.attrs().real("momentum");
   for (int output = 1; output < call.op.output_count; ++output) {
     for (int64_t c = 0; c < split.size; ++c) {
       const double own = statistics[(output - 1) % 2][c];

@@ -52,7 +52,7 @@ struct ReferenceCall {
   const KernelRequest& op;
   const KernelArgs& args;
 
-  const Attributes& attrs() const { return op.attrs(); }
+  AttributeReader attrs() const { return op.attrs(); }
   Elements in(int index) const { return {op.dtype(index), op.shape(index), args.inputs[index]}; }
   Elements out(int index = 0) const {
     return {op.outputs[index].dtype, op.outputs[index].shape, args.outputs[index]};

@@ -54,10 +54,11 @@ bool copy_if_picked(const ReferenceCall& call, int64_t to, int64_t from,
 void run_resize(const ReferenceCall& call) {
   const Elements y = call.out();
   const std::vector<ResizeAxis> axes = resize_axes(call.op);
-  const double outside = call.attrs().real("extrapolation_value");
+  const AttributeReader attrs = resize_attrs(call.op);
+  const double outside = attrs.real("extrapolation_value");
   // ONNX Runtime's plain linear mode drops an integer's fraction.
   const bool truncates =
-      !is_float(y.dtype) && call.attrs().text("mode") != "cubic" && !call.attrs().flag("antialias");
+      !is_float(y.dtype) && attrs.text("mode") != "cubic" && !attrs.flag("antialias");
   Ints position(y.shape.size());
   std::vector<Taps> same(y.shape.size(), {{0, 1}});
   std::vector<const Taps*> taps(y.shape.size());
@@ -88,7 +89,7 @@ Taps linear_taps(double x, int64_t size) {
 
 class GridAxis {
  public:
-  explicit GridAxis(const Attributes& attrs)
+  explicit GridAxis(const AttributeReader& attrs)
       : mode_(
             attrs.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) %
             3),
@@ -152,13 +153,13 @@ void run_grid_sample(const ReferenceCall& call) {
 
 /// For each bin along one axis of a region, the taps of each of its samples.
 std::vector<std::vector<Taps>> region_taps(const ReferenceCall& call, int64_t region, int axis) {
-  const Attributes& attrs = call.attrs();
+  const AttributeReader attrs = call.attrs();
   const bool shifts = call.op.opset >= 16 && attrs.choice("coordinate_transformation_mode",
                                                           {"half_pixel", "output_half_pixel"}) == 0;
   // In float32, like ONNX Runtime, since the number of samples jumps at whole sizes of a bin.
   const auto edge = [&](int which) {
     const auto given = static_cast<float>(call.in(1).get(4 * region + 2 * which + 1 - axis));
-    return given * attrs.real("spatial_scale", 1) - (shifts ? 0.5F : 0);
+    return given * attrs.real("spatial_scale") - (shifts ? 0.5F : 0);
   };
   const int64_t size = call.op.shape(0)[2 + axis];
   std::vector<std::vector<Taps>> bins(call.out().shape[2 + axis]);
@@ -225,7 +226,7 @@ std::pair<int64_t, int64_t> bin_range(const ReferenceCall& call, int64_t region,
   const auto corner = [&](int which) {
     const auto given = static_cast<float>(call.in(1).get(5 * region + 2 + 2 * which - axis));
     if (!std::isfinite(given)) throw invalid("region {}: expected finite corners", region);
-    return std::round(given * call.attrs().real("spatial_scale", 1));
+    return std::round(given * call.attrs().real("spatial_scale"));
   };
   const float step =
       std::max(corner(1) - corner(0) + 1, 1.F) / static_cast<float>(call.out().shape[2 + axis]);
@@ -260,8 +261,8 @@ void run_deform_conv(const ReferenceCall& call) {
   const Elements x = call.in(0);
   const std::vector<double> weights = call.in(1).all();
   const int64_t filters = call.op.shape(1)[0];
-  const int64_t per_group = filters / call.attrs().integer("group", 1);
-  const int64_t shifts = call.attrs().integer("offset_group", 1);
+  const int64_t per_group = filters / call.attrs().integer("group");
+  const int64_t shifts = call.attrs().integer("offset_group");
   const int64_t points = element_count(w.output);
   const int64_t taps = element_count(w.kernel);
   const int64_t depth = call.op.shape(1)[1] * taps;

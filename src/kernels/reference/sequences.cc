@@ -80,10 +80,10 @@ Ints piece_sizes(const ReferenceCall& call, int64_t whole) {
 }
 
 void run_split_to_sequence(const ReferenceCall& call) {
-  const int axis = call.op.axis(0);
+  const int axis = call.op.axis();
   const Tensor input = call.in(0).borrowed();
   const Strided x = Strided::of(input);
-  const bool drops_axis = !call.op.has(1) && !call.attrs().flag("keepdims", true);
+  const bool drops_axis = !call.op.has(1) && !call.attrs().flag("keepdims");
   std::vector<Tensor> pieces;
   int64_t start = 0;
   for (const int64_t size : piece_sizes(call, x.shape[axis])) {

@@ -61,11 +61,10 @@ void run_dft(const ReferenceCall& call) {
 ReferenceKernel cosine_window(double a0, double a1, double a2) {
   return [=](const ReferenceCall& call) {
     const Elements y = call.out();
-    const auto period =
-        static_cast<double>(y.count() - (call.attrs().flag("periodic", true) ? 0 : 1));
+    const auto period = static_cast<double>(y.count() - (call.attrs().flag("periodic") ? 0 : 1));
     const bool general = call.op.opset >= 29 && call.op.op == "HammingWindow";
-    const double first = general ? call.attrs().real("alpha", 0.54F) : a0;
-    const double second = general ? call.attrs().real("beta", 0.46F) : a1;
+    const double first = general ? call.attrs().real("alpha") : a0;
+    const double second = general ? call.attrs().real("beta") : a1;
     for (int64_t i = 0; i < y.count(); ++i) {
       const double angle = kTurn * static_cast<double>(i) / period;
       y.set(i, first - second * std::cos(angle) + a2 * std::cos(2 * angle));

@@ -47,7 +47,7 @@ void run_conv(const ReferenceCall& call) {
   const Window window = conv_window(call.op);
   const std::vector<double> x = call.in(0).all();
   const std::vector<double> weights = call.in(1).all();
-  const int64_t groups = call.attrs().integer("group", 1);
+  const int64_t groups = call.attrs().integer("group");
   const int64_t filters = call.op.shape(1)[0];
   const int64_t depth = call.op.shape(1)[1];
   const int64_t input_size = element_count(window.input);
@@ -92,7 +92,7 @@ void run_conv_transpose(const ReferenceCall& call) {
   const std::vector<double> x = call.in(0).all();
   const std::vector<double> weights = call.in(1).all();
   const int64_t filters = call.op.shape(1)[1];  // In each group.
-  const int64_t groups = call.attrs().integer("group", 1);
+  const int64_t groups = call.attrs().integer("group");
   const int64_t depth = call.op.shape(0)[1] / groups;
   const int64_t points = element_count(window.output);
   const int64_t taps = element_count(window.kernel);
@@ -133,7 +133,7 @@ void run_max_unpool(const ReferenceCall& call) {
 void run_lp_pool(const ReferenceCall& call) {
   const Window window = pool_window(call.op);
   const Elements x = call.in(0);
-  const auto p = static_cast<double>(call.attrs().integer("p", 2));
+  const auto p = static_cast<double>(call.attrs().integer("p"));
   for_each_window(window, [&](int64_t position, const WindowTaps& taps) {
     for (int64_t plane = 0; plane < x.shape[0] * x.shape[1]; ++plane) {
       double sum = 0;
@@ -158,7 +158,7 @@ void run_pool(const ReferenceCall& call) {
   const int64_t input_size = element_count(window.input);
   const int64_t output_size = element_count(window.output);
   const bool averages = call.op.op == "AveragePool";
-  const bool counts_padding = call.attrs().flag("count_include_pad");
+  const bool counts_padding = averages && call.attrs().flag("count_include_pad");
   for_each_window(window, [&](int64_t position, const WindowTaps& taps) {
     for (int64_t plane = 0; plane < x.shape[0] * x.shape[1]; ++plane) {
       double sum = 0;

@@ -104,7 +104,7 @@ class IntegerMatMul {
 /// Under `transA` those are the input's columns.
 Strides with_dense_rows(const KernelRequest& request) {
   const int rank = request.rank(0);
-  const int depth_axis = rank > 1 && request.attrs().flag("transA") ? rank - 2 : rank - 1;
+  const int depth_axis = rank > 1 && request.attrs().is_set("transA") ? rank - 2 : rank - 1;
   if (request.strides(0)[depth_axis] == 1) return request.strides(0);
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);

@@ -36,7 +36,7 @@ void gather(const PlaneWindow& w, const Byte* input, int64_t channels, ByteCode 
 /// A matrix product for each group.
 void plan_dense(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
                 Kernel& kernel) {
-  const int64_t groups = request.attrs().integer("group", 1);
+  const int64_t groups = request.attrs().integer("group");
   const int64_t channels = w.channels / groups;
   const int64_t filters = w.filters / groups;
   const IntegerEpilogue epilogue(request, w.filters);
@@ -149,7 +149,7 @@ KernelOrReason prepare_conv(const KernelRequest& request, const Plan& plan) {
 
 std::optional<std::string> plan_direct(const KernelRequest& request, const PlaneWindow& w,
                                        const IntegerProduct& roles, Kernel& kernel) {
-  const int64_t groups = request.attrs().integer("group", 1);
+  const int64_t groups = request.attrs().integer("group");
   if (groups > 1 && groups == w.channels && groups == w.filters && w.taps() <= kMostIntegerTaps) {
     plan_depthwise(request, w, roles, kernel);
   } else {

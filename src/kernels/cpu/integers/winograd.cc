@@ -181,7 +181,7 @@ std::optional<std::string> plan_integer_winograd(const KernelRequest& request, c
   const auto suits = [](const PlaneWindow::Axis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (!suits(w.y) || !suits(w.x) || request.attrs().integer("group", 1) != 1) return kNotItsKind;
+  if (!suits(w.y) || !suits(w.x) || request.attrs().integer("group") != 1) return kNotItsKind;
   if (w.channels < 16 || w.channels > kMostChannels)
     return strf("needs 16 to {} channels", kMostChannels);
   constexpr int64_t kLeastTiles = 9;  // With fewer, fetching the larger filters takes longer.

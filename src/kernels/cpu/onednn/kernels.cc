@@ -31,7 +31,7 @@ Kernel channels_last_kernel(const KernelRequest& request, const dnnl::primitive_
 
 Kernel make_conv(const KernelRequest& request) {
   Shape grouped = request.shape(1);
-  if (const int64_t groups = request.attrs().integer("group", 1); groups > 1) {
+  if (const int64_t groups = request.attrs().integer("group"); groups > 1) {
     grouped[0] /= groups;
     grouped.insert(grouped.begin(), groups);
   }
@@ -84,7 +84,7 @@ Kernel make_conv(const KernelRequest& request) {
 KernelOrReason make_pool(const KernelRequest& request) {
   if (request.outputs.size() > 1) return decline("gives no indices");
   Window window = pool_window(request);
-  const bool counts_padding = request.attrs().flag("count_include_pad");
+  const bool counts_padding = request.attrs().is_set("count_include_pad");
   for (int axis = 0; axis < window.rank(); ++axis) {
     // With ceil_mode, the last window may reach past the stated padding.
     const int64_t reach = (window.output[axis] - 1) * window.strides[axis] + window.kernel[axis] -

@@ -45,7 +45,7 @@ KernelOrReason prepare_copy(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_concat(const KernelRequest& request) {
-  const int axis = request.axis(0);
+  const int axis = request.axis();
   const Strides output = concat_strides(request);
   Kernel kernel;
   kernel.output_strides = output;

@@ -36,7 +36,7 @@ auto gather_for(int64_t bytes) {
 }
 
 KernelOrReason prepare_gather(const KernelRequest& request) {
-  const AxisSplit data = split_at(request.shape(0), request.axis(0));
+  const AxisSplit data = split_at(request.shape(0), request.axis());
   const auto bytes = static_cast<int64_t>(data.inner * size_of(request.dtype(0)));
   Kernel kernel;
   kernel.input(0).any_alignment =
@@ -49,8 +49,7 @@ KernelOrReason prepare_gather(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_pad(const KernelRequest& request) {
-  if (request.attrs().text("mode", "constant") != "constant")
-    return decline("needs the mode constant");
+  if (request.attrs().text("mode") != "constant") return decline("needs the mode constant");
   const Ints pads = pad_amounts(request);
   const Shape& shape = request.output_shape();
   const auto size = static_cast<int64_t>(size_of(request.dtype(0)));

@@ -24,7 +24,7 @@ int64_t position_in(Rank rank) { return static_cast<std::uint32_t>(rank); }
 
 KernelOrReason prepare_top_k(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
-  const int axis = request.axis(-1);
+  const int axis = request.axis();
   const AxisSplit line = split_at(request.shape(0), axis);
   if (line.size > UINT32_MAX) return decline("needs an axis of under 2^32 elements");
   const int64_t lines = line.outer * line.inner;
@@ -32,8 +32,7 @@ KernelOrReason prepare_top_k(const KernelRequest& request) {
       std::clamp<int64_t>(lines * line.size / 4096, 1, std::min<int64_t>(lines, request.threads)));
   Kernel kernel;
   kernel.scratch_bytes = workers * line.size * sizeof(Rank);
-  kernel.run = [=, k = request.output_shape()[axis],
-                largest = request.attrs().flag("largest", true),
+  kernel.run = [=, k = request.output_shape()[axis], largest = request.attrs().flag("largest"),
                 has_indices = request.output_count > 1](const KernelArgs& args) {
     parallel_parts(workers, [&](int worker) {
       Rank* ranks = reinterpret_cast<Rank*>(args.scratch) + worker * line.size;

@@ -84,8 +84,8 @@ KernelOrReason prepare_bottleneck(const KernelRequest& request) {
   for (const KernelRequest& part : parts) {
     if (auto reason = not_plane_window(part)) return *reason;
   }
-  if (parts[0].attrs().integer("group", 1) != 1 || !is_depthwise(parts[1]) ||
-      parts[2].attrs().integer("group", 1) != 1 ||
+  if (parts[0].attrs().integer("group") != 1 || !is_depthwise(parts[1]) ||
+      parts[2].attrs().integer("group") != 1 ||
       !PlaneWindow(parts[2], conv_window(parts[2])).is_pointwise()) {
     return kNotItsKind;
   }

@@ -38,7 +38,7 @@ class Channelwise {
       : w_(w),
         epilogue_(request),
         mode_(mode),
-        counts_padding_(request.attrs().flag("count_include_pad")),
+        counts_padding_(request.attrs().is_set("count_include_pad")),
         down_(stretches(w.y)),
         across_(stretches(w.x)) {
     if (mode != WindowRow::kWeigh) return;

@@ -152,7 +152,7 @@ class GemmConv {
 
 KernelOrReason prepare_gemm_conv(const KernelRequest& request) {
   if (auto reason = not_plane_window(request)) return *reason;
-  if (request.attrs().integer("group", 1) != 1) return decline("needs one group");
+  if (request.attrs().integer("group") != 1) return decline("needs one group");
   const PlaneWindow window(request, conv_window(request));
   const bool planar = reads_planes(request);
   Kernel kernel = window_kernel(request);

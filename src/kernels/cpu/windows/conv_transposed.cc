@@ -33,7 +33,7 @@ std::shared_ptr<const Memory> pack_transposed(const Constant& filters) {
 
 KernelOrReason prepare_transposed(const KernelRequest& request) {
   if (auto reason = not_plane_window(request)) return *reason;
-  if (request.attrs().integer("group", 1) != 1) return decline("needs one group");
+  if (request.attrs().integer("group") != 1) return decline("needs one group");
   const PlaneWindow w(request, transposed_window(request));
   const int64_t columns = w.taps() * w.filters;
   const int64_t image_floats = w.y.output * w.x.output * columns;

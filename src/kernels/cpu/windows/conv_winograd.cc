@@ -144,7 +144,7 @@ KernelOrReason prepare_winograd(const KernelRequest& request, int size) {
   const auto suits = [](const PlaneWindow::Axis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (!suits(w.y) || !suits(w.x) || request.attrs().integer("group", 1) != 1) return kNotItsKind;
+  if (!suits(w.y) || !suits(w.x) || request.attrs().integer("group") != 1) return kNotItsKind;
   if (!request.chosen &&
       estimated_cost(w, size) > std::min(estimated_cost(w, 0), estimated_cost(w, 6 - size))) {
     return decline("another kernel needs less work at this size");
