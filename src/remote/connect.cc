@@ -9,8 +9,8 @@
 
 #include <regex>
 
-#include "remote/process.h"
 #include "runtime/errors.h"
+#include "runtime/process.h"
 #include "runtime/watch.h"
 
 namespace opscope::remote {

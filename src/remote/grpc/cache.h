@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "remote/process.h"
+#include "runtime/process.h"
 
 namespace opscope::remote {
 

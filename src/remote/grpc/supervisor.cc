@@ -11,8 +11,8 @@
 
 #include "remote/grpc/queue.h"
 #include "remote/job.h"
-#include "remote/process.h"
 #include "remote/worker.h"
+#include "runtime/process.h"
 
 namespace opscope::remote {
 namespace {

@@ -1,4 +1,4 @@
-#include "remote/process.h"
+#include "runtime/process.h"
 
 #include <fcntl.h>
 #include <spawn.h>
