@@ -14,10 +14,8 @@ namespace {
 
 template <class T>
 T parse_number(std::string_view name, std::string_view text, T least) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc() && end == text.end() && value >= least && std::isfinite(value))
-    return value;
+  const std::optional<T> value = number_in<T>(text);
+  if (value && *value >= least && std::isfinite(*value)) return *value;
   throw invalid("{}: expected {} or more{}, found '{}'", name, least,
                 std::string(std::is_integral_v<T> ? ", as a whole number" : ""), text);
 }

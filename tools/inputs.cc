@@ -1,6 +1,5 @@
 // The options -i, --shape, --dim, --seed and --save-inputs.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "command.h"
@@ -38,11 +37,8 @@ class DeclaredInputs {
 };
 
 std::int64_t parse_size(std::string_view text) {
-  std::int64_t size = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), size);
-  if (error != std::errc() || end != text.end() || size < 0)
-    throw invalid("expected a size, found '{}'", text);
-  return size;
+  if (const auto size = number_in<std::int64_t>(text); size && *size >= 0) return *size;
+  throw invalid("expected a size, found '{}'", text);
 }
 
 /// Calls `take(name, value)` for each NAME=VALUE.

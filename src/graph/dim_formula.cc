@@ -2,7 +2,6 @@
 #include "graph/dim_formula.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "runtime/text.h"
@@ -83,10 +82,9 @@ class FormulaParser {
     failed_ |= word.empty();
     if (failed_) return NAN;
     if (word[0] < '0' || word[0] > '9') return take("(") ? call(lower_case(word)) : term_(word);
-    double number = 0;
-    const char* end = word.data() + word.size();
-    failed_ |= std::from_chars(word.data(), end, number).ptr != end;
-    return number;
+    const std::optional<double> number = number_in<double>(word);
+    failed_ |= !number;
+    return number.value_or(NAN);
   }
 
   double call(const std::string& name) {

@@ -12,22 +12,15 @@ namespace {
 void check_count(const std::vector<Parameter>& list, const std::vector<std::string>& given,
                  std::string_view noun) {
   const bool open_ended = !list.empty() && list.back().repeated;
-  std::size_t required = 0;
-  std::vector<std::string> names;
-  for (const Parameter& parameter : list) {
-    names.push_back(parameter.name);
-    if (!parameter.optional) required = names.size();
-  }
+  std::size_t required = list.size();
+  while (required > 0 && list[required - 1].optional) --required;
   if (given.size() < required || (!open_ended && given.size() > list.size())) {
     std::string expected = count_of(list.size(), noun);
     if (required != list.size()) expected = strf("{} to {}", required, expected);
     if (open_ended) expected = strf("{} or more {}s", required, noun);
-    throw invalid("expected {} ({}), found {}", expected, join(names, ", "), given.size());
+    throw invalid("expected {} ({}), found {}", expected, join(parameter_names(list), ", "),
+                  given.size());
   }
-}
-
-const Parameter& parameter_at(const std::vector<Parameter>& list, std::size_t index) {
-  return list[std::min(index, list.size() - 1)];
 }
 
 void check_attribute(const AttributeReader& attrs, const Parameter& parameter) {
@@ -61,10 +54,24 @@ DTypeSet allowed_dtypes(const std::string& type, DTypeSet shared) {
 
 }  // namespace
 
+const Parameter& parameter_at(const std::vector<Parameter>& list, std::size_t index) {
+  return list[std::min(index, list.size() - 1)];
+}
+
+std::vector<std::string> parameter_names(const std::vector<Parameter>& list) {
+  std::vector<std::string> names(list.size());
+  std::ranges::transform(list, names.begin(), &Parameter::name);
+  return names;
+}
+
 int64_t Op::flops_of(const OpContext& op, const Shapes& outputs) const {
   if (custom || compiled) return 0;
   if (flops) return flops(op, outputs);
   return std::max(op.has(0) ? element_count(op.shape(0)) : 0, element_count(outputs[0]));
+}
+
+bool Op::takes(std::string_view attribute) const {
+  return std::ranges::count(attr_list, attribute, &Parameter::name) > 0;
 }
 
 void Op::check(const Node& node) const {
@@ -79,10 +86,8 @@ void Op::check(const Node& node) const {
   }
   if (attrs == "*") return;
   for (const auto& entry : node.attrs.entries()) {
-    const auto is_named = [&](const Parameter& known) { return known.name == entry.first; };
-    if (std::any_of(attr_list.begin(), attr_list.end(), is_named)) continue;
-    std::vector<std::string> names(attr_list.size());
-    for (std::size_t i = 0; i < names.size(); ++i) names[i] = attr_list[i].name;
+    if (takes(entry.first)) continue;
+    const std::vector<std::string> names = parameter_names(attr_list);
     throw invalid("unknown attribute '{}'; expected {}{}", entry.first,
                   names.empty() ? "none" : "one of " + quoted_list(names),
                   did_you_mean(entry.first, names));

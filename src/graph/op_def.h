@@ -96,6 +96,10 @@ struct Parameter {
   std::string default_text{};
 };
 
+/// The last one of a list stands for all that follow it.
+const Parameter& parameter_at(const std::vector<Parameter>& list, std::size_t index);
+std::vector<std::string> parameter_names(const std::vector<Parameter>& list);
+
 /// A definition with its signature parsed. A registered one lives as long as the process.
 struct Op : OpDef {
   std::vector<Parameter> input_list;
@@ -103,6 +107,7 @@ struct Op : OpDef {
   std::vector<Parameter> attr_list;
   Attributes defaults;
 
+  bool takes(std::string_view attribute) const;
   AttributeReader attrs_of(const Node& node) const {
     return AttributeReader(node.attrs, &defaults);
   }

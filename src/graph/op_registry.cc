@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <mutex>
 
@@ -29,21 +28,20 @@ std::vector<Parameter> parse_parameters(std::string_view text) {
   return list;
 }
 
-/// Unlike strtod, whatever the program's locale.
 template <class T>
-T parse_number(std::string_view text) {
-  T number{};
-  if (std::from_chars(text.begin(), text.end(), number).ptr == text.end()) return number;
+T default_number(std::string_view text) {
+  if (const std::optional<T> number = number_in<T>(text)) return *number;
   throw internal_error("an attribute has the default '{}', which is no number", text);
 }
 
 Attribute default_of(const Parameter& attribute) {
   const std::string& text = attribute.default_text;
-  if (attribute.type == "int") return parse_number<int64_t>(text);
-  if (attribute.type == "float") return parse_number<float>(text);
+  if (attribute.type == "int") return default_number<int64_t>(text);
+  if (attribute.type == "float") return default_number<float>(text);
   if (attribute.type != "ints") return text;
   Ints list;
-  for (const std::string_view each : split(text, ',')) list.push_back(parse_number<int64_t>(each));
+  for (const std::string_view each : split(text, ','))
+    list.push_back(default_number<int64_t>(each));
   return list;
 }
 

@@ -14,9 +14,7 @@ namespace {
 
 /// Dropout does only if it can be told to train.
 bool draws_numbers(const ResolvedNode& node) {
-  const auto is_seed = [](const Parameter& attribute) { return attribute.name == "seed"; };
-  return std::any_of(node.op->attr_list.begin(), node.op->attr_list.end(), is_seed) &&
-         (node.op->name != "Dropout" || node.source->inputs.size() > 2);
+  return node.op->takes("seed") && (node.op->name != "Dropout" || node.source->inputs.size() > 2);
 }
 
 class Resolver {

@@ -72,12 +72,10 @@ class Surveyor {
   }
 
   static void explain_attributes(const Op& op, const Node& node, UnsupportedNode& entry) {
-    std::vector<std::string> known(op.attr_list.size());
-    for (std::size_t i = 0; i < known.size(); ++i) known[i] = op.attr_list[i].name;
     for (const auto& attribute : node.attrs.entries()) {
-      if (op.attrs == "*" || std::count(known.begin(), known.end(), attribute.first) > 0) continue;
+      if (op.attrs == "*" || op.takes(attribute.first)) continue;
       entry.reason = strf("opscope has no attribute '{}' for it", attribute.first);
-      entry.looks_misspelt = !did_you_mean(attribute.first, known).empty();
+      entry.looks_misspelt = !did_you_mean(attribute.first, parameter_names(op.attr_list)).empty();
       return;
     }
     try {

@@ -1,7 +1,5 @@
 #include "graph/value_kinds.h"
 
-#include <algorithm>
-
 #include "graph/functions.h"
 #include "graph/sequences.h"
 #include "runtime/errors.h"
@@ -12,10 +10,6 @@ namespace {
 std::string kind_name(ValueKind kind) {
   if (kind.optional) return kind.sequence ? "an optional sequence" : "an optional";
   return kind.sequence ? "a sequence" : "a tensor";
-}
-
-const std::string& type_at(const std::vector<Parameter>& list, std::size_t index) {
-  return list[std::min(index, list.size() - 1)].type;
 }
 
 bool is_called(const Op& op, std::string_view name) {
@@ -53,7 +47,7 @@ void check_body_kinds(const Op& op, const ValueKinds& inputs, const ValueKinds& 
 
 void check_input_kinds(const Op& op, const Node& node, const ValueKinds& inputs) {
   for (std::size_t i = 0; i < inputs.size() && !passes_on(op); ++i) {
-    const std::string& type = type_at(op.input_list, i);
+    const std::string& type = parameter_at(op.input_list, i).type;
     const ValueKind expected{.sequence = type == "sequence"};
     if (type == "value" || inputs[i] == expected) continue;
     throw invalid("input '{}' is {}; expected {}", node.inputs[i], kind_name(inputs[i]),
@@ -74,7 +68,7 @@ ValueKinds infer_kinds(const Op& op, const Node& node, const ValueKinds& inputs,
   }
   ValueKinds kinds = passes_on(op) ? inputs : ValueKinds{};
   for (std::size_t i = kinds.size(); i < output_count; ++i)
-    kinds.push_back({.sequence = type_at(op.output_list, i) == "sequence"});
+    kinds.push_back({.sequence = parameter_at(op.output_list, i).type == "sequence"});
   return kinds;
 }
 

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <charconv>
 #include <map>
 
 #include "runtime/errors.h"
@@ -47,9 +46,8 @@ DeviceName DeviceName::parse(const std::string& text) {
   DeviceName name{lower_case(text.substr(0, colon))};
   bool valid = name.is_cpu() || backends().contains(name.kind);
   if (colon < text.size()) {
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, name.index);
-    valid &= error == std::errc() && stop == end && name.index >= 0;
+    name.index = number_in<int>(text.substr(colon + 1)).value_or(-1);
+    valid &= name.index >= 0;
   }
   if (!valid) throw invalid("unknown device '{}'; expected cpu, cuda or cuda:N", text);
   return name;

@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "kernels/backend.h"
 #include "runtime/errors.h"
@@ -14,10 +13,8 @@ namespace opscope::remote {
 HostPort HostPort::parse(std::string_view text) {
   const std::size_t colon = text.rfind(':');
   HostPort parsed{lower_case(text.substr(0, colon)), -1};
-  if (colon != std::string_view::npos &&
-      std::from_chars(text.begin() + colon + 1, text.end(), parsed.port).ptr != text.end()) {
-    parsed.port = -1;
-  }
+  if (colon != std::string_view::npos)
+    parsed.port = number_in<int>(text.substr(colon + 1)).value_or(-1);
   const std::string& host = parsed.host;
   const bool plain =
       host.starts_with('[')

@@ -15,6 +15,7 @@
 #include "runtime/errors.h"
 #include "runtime/file_guard.h"
 #include "runtime/limits.h"
+#include "runtime/process.h"
 #include "runtime/watch.h"
 
 namespace opscope {
@@ -26,10 +27,6 @@ struct Unmap {
   std::uintptr_t start;
   std::size_t bytes;
   void operator()(const void* data) const { munmap(const_cast<void*>(data), bytes); }
-};
-
-struct Close {
-  void operator()(const int* descriptor) const { close(*descriptor); }
 };
 
 void check_size(std::int64_t bytes, const std::filesystem::path& path) {
@@ -65,7 +62,7 @@ Bytes map_file(const std::filesystem::path& path) {
 Bytes map_own_file(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) throw file_error("open", path, errno);
-  const std::unique_ptr<const int, Close> closer(&descriptor);
+  const Descriptor closer(descriptor, "open a file");
   return map_descriptor(descriptor, path);
 }
 
@@ -198,7 +195,7 @@ void sync_to_disk(const std::filesystem::path& path, bool whole_system) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0 && errno == EACCES) return;  // A folder that may be written but not listed.
   if (descriptor < 0) throw file_error("open", path, errno);
-  const std::unique_ptr<const int, Close> closer(&descriptor);
+  const Descriptor closer(descriptor, "open a file");
   if ((whole_system ? syncfs(descriptor) : fsync(descriptor)) != 0 && errno != EINVAL) {
     throw file_error("write", path, errno);
   }
@@ -216,7 +213,7 @@ FolderLock::~FolderLock() { close(descriptor_); }
 bool FolderLock::is_free(const std::filesystem::path& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (descriptor < 0) return false;
-  const std::unique_ptr<const int, Close> closer(&descriptor);
+  const Descriptor closer(descriptor, "open a file");
   return flock(descriptor, LOCK_EX | LOCK_NB) == 0;
 }
 

@@ -12,7 +12,7 @@
 
 #include "runtime/errors.h"
 
-namespace opscope::remote {
+namespace opscope {
 
 Descriptor::Descriptor(int number, const char* action) : number_(number) {
   if (number >= 0) return;
@@ -66,13 +66,18 @@ std::optional<int> Process::status() {
   return status_;
 }
 
+int Process::wait() {
+  int status = status_.value_or(0);
+  while (!status_ && waitpid(id_, &status, 0) < 0 && errno == EINTR) {
+  }
+  status_ = status;
+  return status;
+}
+
 void Process::kill() {
   if (status()) return;
   ::kill(id_, SIGKILL);
-  int status = 0;
-  while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
-  }
-  status_ = status;
+  wait();
 }
 
 std::string last_words(std::string_view log) {
@@ -81,4 +86,4 @@ std::string last_words(std::string_view log) {
   return log.empty() ? "" : ": " + std::string(log.substr(log.rfind('\n') + 1, kLongest));
 }
 
-}  // namespace opscope::remote
+}  // namespace opscope

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace opscope::remote {
+namespace opscope {
 
 /// An open file, which is closed with this.
 class Descriptor {
@@ -42,6 +42,7 @@ class Process {
 
   /// waitpid's status, once it has ended.
   std::optional<int> status();
+  int wait();
 
   void kill();
 
@@ -53,4 +54,4 @@ class Process {
 /// The last line of what a program wrote to standard error, after ": "; or "".
 std::string last_words(std::string_view log);
 
-}  // namespace opscope::remote
+}  // namespace opscope

@@ -1,9 +1,11 @@
-// Building messages.
+// Building messages, and taking text apart.
 #pragma once
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -51,6 +53,14 @@ std::string did_you_mean(std::string_view name, const std::vector<std::string>& 
 
 /// "1 node", "2 nodes".
 std::string count_of(std::size_t count, std::string_view noun);
+
+/// Empty unless all of the text is one number that a T holds. It ignores the locale.
+template <class T>
+std::optional<T> number_in(std::string_view text) {
+  T number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
 
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string lower_case(std::string_view text);

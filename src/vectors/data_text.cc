@@ -1,6 +1,5 @@
 #include "vectors/data_text.h"
 
-#include <charconv>
 #include <cmath>
 #include <utility>
 
@@ -24,9 +23,9 @@ std::string_view take_word(std::string_view& text, std::string_view separators) 
 template <class T>
 bool parse(std::string_view word, T& value) {
   if (word.starts_with('+')) word.remove_prefix(1);
-  const std::from_chars_result result =
-      std::from_chars(word.data(), word.data() + word.size(), value);
-  return result.ec == std::errc() && result.ptr == word.data() + word.size();
+  const std::optional<T> number = number_in<T>(word);
+  if (number) value = *number;
+  return number.has_value();
 }
 
 std::string shown(std::string_view text) { return valid_utf8(std::string(text.substr(0, 40))); }

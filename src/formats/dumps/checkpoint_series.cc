@@ -1,7 +1,5 @@
 #include "formats/dumps/checkpoint_series.h"
 
-#include <charconv>
-
 #include "opscope/checkpoints.h"
 #include "runtime/errors.h"
 
@@ -13,10 +11,8 @@ std::map<std::int64_t, fs::path> serial_folders(const fs::path& series) {
   std::map<std::int64_t, fs::path> folders;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(series, error)) {
-    const std::string name = entry.path().filename().string();
-    std::int64_t serial = -1;
-    const char* end = std::from_chars(name.data(), name.data() + name.size(), serial).ptr;
-    if (serial >= 0 && end == name.data() + name.size()) folders[serial] = entry.path();
+    const auto serial = number_in<std::int64_t>(entry.path().filename().string());
+    if (serial && *serial >= 0) folders[*serial] = entry.path();
   }
   if (error) throw file_error("read the folder", series, error.value());
   return folders;

@@ -210,11 +210,11 @@ class Reader {
 }  // namespace
 
 GraphFile read_graph_json(std::string_view bytes, const ReadOptions& options) {
-  const std::string text = to_utf8(bytes);
+  std::string text = to_utf8(bytes);
   check_node_count(count_ops(text));
   // TVM writes a name's bytes as they are, UTF-8 or not.
-  const bool may_be_raw = text.find("\"arg_nodes\"") != std::string_view::npos;
-  const Json json = may_be_raw ? parse_json(valid_utf8(text)) : parse_json(text);
+  if (text.find("\"arg_nodes\"") != std::string::npos) text = valid_utf8(text);
+  const Json json = parse_utf8_json(std::move(text));
   const JsonField root(json);
   return is_tvm_graph(root) ? read_tvm_graph(root, options.library, options.for_cuda)
                             : Reader().read(root, options);

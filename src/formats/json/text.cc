@@ -182,8 +182,8 @@ std::string to_utf8(std::string_view bytes) {
   return text;
 }
 
-Json parse_json(std::string_view text) {
-  const Tidier tidier(to_utf8(text));
+Json parse_utf8_json(std::string text) {
+  const Tidier tidier(std::move(text));
   try {
     return Json::parse(tidier.strict());
   } catch (const Json::parse_error& error) {
@@ -198,6 +198,8 @@ Json parse_json(std::string_view text) {
     throw invalid("invalid JSON: {}", reason.substr(reason.find("] ") + 2));
   }
 }
+
+Json parse_json(std::string_view bytes) { return parse_utf8_json(to_utf8(bytes)); }
 
 std::string format_json(const OrderedJson& value, int open_levels) {
   std::string text;

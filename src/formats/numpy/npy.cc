@@ -1,7 +1,6 @@
 // NumPy's .npy, versions 1 to 3: a magic string, a header that is a Python dict, then the elements.
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstring>
 
 #include "formats/tensor_formats.h"
@@ -49,10 +48,9 @@ Shape parse_shape(std::string_view text) {
     size.remove_prefix(std::min(size.find_first_not_of(' '), size.size()));
     size = size.substr(0, size.find_last_not_of(" L") + 1);  // Python 2 wrote "3L".
     if (size.empty()) continue;
-    const auto [end, error] = std::from_chars(size.begin(), size.end(), shape.emplace_back());
-    if (error != std::errc() || end != size.end()) {
-      throw invalid("expected a size in the header's shape, found '{}'", size);
-    }
+    const std::optional<int64_t> number = number_in<int64_t>(size);
+    if (!number) throw invalid("expected a size in the header's shape, found '{}'", size);
+    shape.push_back(*number);
   }
   return shape;
 }

@@ -1,6 +1,5 @@
 #include "formats/onnx/tensor.h"
 
-#include <charconv>
 #include <protozero/pbf_writer.hpp>
 
 #include "formats/model_files.h"
@@ -77,12 +76,8 @@ Tensor from_typed_fields(const TensorMessage& message, DType dtype) {
 }
 
 std::size_t parse_size(const std::string& key, const std::string& text) {
-  std::size_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw invalid("expected a number as the external data's {}, found '{}'", key, text);
-  }
-  return value;
+  if (const auto size = number_in<std::size_t>(text)) return *size;
+  throw invalid("expected a number as the external data's {}, found '{}'", key, text);
 }
 
 }  // namespace

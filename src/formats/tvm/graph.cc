@@ -1,7 +1,6 @@
 #include "formats/tvm/graph.h"
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
@@ -13,12 +12,8 @@ namespace {
 
 int64_t decimal(const JsonField& field) {
   if (!field.json().is_string()) return field.integer();
-  const std::string text = field.text();
-  int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size())
-    throw field.expected("a whole number");
-  return value;
+  if (const auto number = number_in<int64_t>(field.text())) return *number;
+  throw field.expected("a whole number");
 }
 
 DType parse_dltype(const JsonField& field) try {

@@ -17,16 +17,11 @@ DTypes save_dtypes(const TypeContext& op) {
   for (const char* name : {"start", "keep_last"}) {
     check_not_negative(strf("attribute '{}'", name), static_cast<double>(op.attrs.integer(name)));
   }
-  DTypes dtypes(op.inputs.size());
-  for (std::size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = op.inputs[i].value_or(DType{});
-  return dtypes;
+  return input_dtypes(op);
 }
 
 Shapes save_shapes(const OpContext& op) {
-  if (op.node->outputs.empty()) return {{0}};
-  Shapes shapes(op.output_count);
-  for (int i = 0; i < op.output_count; ++i) shapes[i] = op.shape(i);
-  return shapes;
+  return op.node->outputs.empty() ? Shapes{{0}} : input_shapes(op);
 }
 
 DTypes load_dtypes(const TypeContext& op) {

@@ -10,12 +10,6 @@ namespace {
 
 DTypes element_dtype(const TypeContext& op) { return {op.dtype(0)}; }
 
-DTypes map_body_inputs(const TypeContext& op) {
-  DTypes dtypes(op.inputs.size());
-  for (std::size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = op.dtype(i);
-  return dtypes;
-}
-
 DTypes inserted_dtype(const TypeContext& op) {
   if (op.dtype(1) == op.dtype(0)) return {op.dtype(0)};
   throw invalid("the tensor is {}; expected {}, like those in the sequence", op.dtype(1),
@@ -30,16 +24,6 @@ DTypes optional_dtype(const TypeContext& op) {
 }
 
 bool holds_a_value(const OpContext& op) { return op.has(0) && op.shape(0) != absent_shape(); }
-
-Shapes shapes_of_inputs(const OpContext& op) {
-  Shapes shapes(op.output_count);
-  for (int i = 0; i < op.output_count; ++i) shapes[i] = op.shape(i);
-  return shapes;
-}
-
-std::optional<View> each_input_as_it_is(const OpContext& op, const Shapes&, int index) {
-  return View{op.strides(index)};
-}
 
 }  // namespace
 
@@ -76,7 +60,7 @@ void define_sequence_ops(OpDefs& ops) {
                  .attrs = "body:graph",
                  .dtypes = [](const TypeContext& op) { return op.subgraph_outputs[0]; },
                  .flops = no_flops,
-                 .subgraph_inputs = map_body_inputs});
+                 .subgraph_inputs = input_dtypes});
 }
 
 void define_optional_ops(OpDefs& ops) {
@@ -85,7 +69,7 @@ void define_optional_ops(OpDefs& ops) {
                  .attrs = "type?:type",
                  .shapes =
                      [](const OpContext& op) {
-                       return op.has(0) ? shapes_of_inputs(op) : Shapes{absent_shape(), {0, 0}};
+                       return op.has(0) ? input_shapes(op) : Shapes{absent_shape(), {0, 0}};
                      },
                  .dtypes = optional_dtype,
                  .view = each_input_as_it_is,
@@ -100,7 +84,7 @@ void define_optional_ops(OpDefs& ops) {
                  .signature = "input:value -> output:value",
                  .shapes =
                      [](const OpContext& op) {
-                       if (holds_a_value(op)) return shapes_of_inputs(op);
+                       if (holds_a_value(op)) return input_shapes(op);
                        throw invalid("expected an optional that holds a value, found an empty one");
                      },
                  .dtypes = element_dtype,

@@ -44,9 +44,7 @@ DTypes scan_body_inputs(const TypeContext& op) {
   const int64_t scanned = op.attrs.integer("num_scan_inputs");
   if (scanned < 1 || scanned > std::ssize(op.inputs))
     throw invalid("num_scan_inputs is {}; expected 1 to {}", scanned, op.inputs.size());
-  DTypes dtypes(op.inputs.size());
-  for (std::size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = op.dtype(i);
-  return dtypes;
+  return input_dtypes(op);
 }
 
 DTypes scan_dtypes(const TypeContext& op) {

@@ -1,7 +1,6 @@
 // Ops that make, pick or join elements.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "graph/ops/definitions.h"
 #include "runtime/elements.h"
@@ -158,9 +157,7 @@ Shapes gather_nd_shapes(const OpContext& op) {
 Ints pad_amounts(const OpContext& op) {
   const std::optional<Ints> given = op.ints("pads", 1);
   if (!given) throw invalid("expected 'pads' as an input or an attribute, found neither");
-  Ints axes(op.rank(0));
-  std::iota(axes.begin(), axes.end(), 0);
-  if (op.has(3)) axes = op.ints(3);
+  const Ints axes = op.has(3) ? op.ints(3) : axes_from(0, op.rank(0));
   if (given->size() != 2 * axes.size()) {
     throw invalid("expected {} pads, found {}", 2 * axes.size(), *given);
   }

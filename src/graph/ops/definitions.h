@@ -37,6 +37,9 @@ inline constexpr const char* kMicrosoftDomain = "com.microsoft";
 inline constexpr const char* kConvAttrs =
     "kernel_shape?:ints group:int=1 auto_pad:string=NOTSET dilations?:ints pads?:ints "
     "strides?:ints";
+inline constexpr const char* kPoolAttrs =
+    "kernel_shape:ints auto_pad:string=NOTSET ceil_mode:int=0 dilations?:ints pads?:ints "
+    "strides?:ints";
 
 /// Adds ops with the same `types` and domain, each by its shape function or as a composite.
 struct Adder {
@@ -56,6 +59,13 @@ inline Adder adder(OpDefs& ops, DTypeSet types, const char* domain = "") {
 /// The attribute `dtype`; else the first input's, or float32.
 DTypes stated_or_first_dtype(const TypeContext& op);
 
+/// Each input's, in order.
+DTypes input_dtypes(const TypeContext& op);
+
+/// Output i has the shape of input i, and as a view its strides.
+Shapes input_shapes(const OpContext& op);
+std::optional<View> each_input_as_it_is(const OpContext& op, const Shapes& outputs, int index);
+
 /// Every output has the first input's shape.
 Shapes same_shape(const OpContext& op);
 
@@ -64,6 +74,12 @@ int64_t no_flops(const OpContext& op, const Shapes& outputs);
 
 /// The same elements in the same order, under the output's shape.
 std::optional<View> reshaped_view(const OpContext& op, const Shapes& outputs, int index);
+
+/// `first` to `rank` - 1.
+Ints axes_from(int first, int rank);
+
+/// Throws unless the last two axes of input 0 have one size.
+void expect_square_matrices(const OpContext& op);
 
 /// Throws unless an input can be broadcast to `target` without changing it.
 void expect_broadcasts_to(const OpContext& op, int input, const Shape& target);

@@ -1,6 +1,5 @@
 // Ops that place, rank or select elements by their values or by given indices.
 #include <cmath>
-#include <numeric>
 
 #include "graph/composite.h"
 #include "graph/ops/definitions.h"
@@ -83,9 +82,7 @@ Parts eye_like(Composite& c) {
 }
 
 Parts center_crop_pad(Composite& c) {
-  Ints axes(c.op.rank(0));
-  std::iota(axes.begin(), axes.end(), 0);
-  axes = c.attrs().integers_or("axes", axes);
+  const Ints axes = c.attrs().integers_or("axes", axes_from(0, c.op.rank(0)));
   c.op.expect_shape(1, {std::ssize(axes)});
   Ints pads(2 * axes.size());
   for (std::size_t i = 0; i < axes.size(); ++i) {

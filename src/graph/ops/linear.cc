@@ -20,6 +20,8 @@ int64_t product_flops(const OpContext& op, const Shapes& outputs) {
   return 2 * matmul_geometry(op).k * element_count(outputs[0]);
 }
 
+Shapes matmul_shapes(const OpContext& op) { return {matmul_geometry(op).output}; }
+
 Shapes gemm_shapes(const OpContext& op) {
   const bool batched = op.opset >= 29;
   op.expect_rank(0, batched ? 1 : 2, batched ? OpContext::kAnyRank : 2);
@@ -41,6 +43,13 @@ Shapes grouped_product_shapes(const OpContext& op) {
 }
 
 }  // namespace
+
+void expect_square_matrices(const OpContext& op) {
+  op.expect_rank(0, 2);
+  Shape shape = op.shape(0);
+  shape.back() = shape[shape.size() - 2];
+  op.expect_shape(0, shape);
+}
 
 MatMulGeometry matmul_geometry(const OpContext& op) {
   op.expect_rank(0, 1);
@@ -76,31 +85,17 @@ Strides MatMulGeometry::matrix_strides(const OpContext& op, int input,
 
 void define_linear_ops(OpDefs& ops) {
   adder(ops, kFloats)("Det", "X:T -> Y:T", "", [](const OpContext& op) {
-    op.expect_rank(0, 2);
-    Shape shape = op.shape(0);
-    shape.back() = shape[shape.size() - 2];
-    op.expect_shape(0, shape);
-    shape.resize(shape.size() - 2);
-    return Shapes{shape};
+    expect_square_matrices(op);
+    return Shapes{Shape(op.shape(0).begin(), op.shape(0).end() - 2)};
   });
-  ops.push_back({
-      .name = "MatMul",
-      .signature = "A:T B:T -> Y:T",
-      .types = kNumbers,
-      .shapes = [](const OpContext& op) { return Shapes{matmul_geometry(op).output}; },
-      .flops = product_flops,
-  });
+  const auto add = adder(ops, kNumbers);
+  add("MatMul", "A:T B:T -> Y:T", "", matmul_shapes).flops = product_flops;
   adder(ops, kFloats)("GroupedMatMul", "input:T weights:T group_indices:index bias?:T -> output:T",
                       "transB:int=0", grouped_product_shapes)
       .flops = product_flops;
-  ops.push_back({
-      .name = "Gemm",
-      .signature = "A:T B:T C?:T -> Y:T",
-      .types = kNumbers,
-      .attrs = "alpha:float=1 beta:float=1 transA:int=0 transB:int=0",
-      .shapes = gemm_shapes,
-      .flops = product_flops,
-  });
+  add("Gemm", "A:T B:T C?:T -> Y:T", "alpha:float=1 beta:float=1 transA:int=0 transB:int=0",
+      gemm_shapes)
+      .flops = product_flops;
 }
 
 }  // namespace opscope

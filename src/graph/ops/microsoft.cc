@@ -3,7 +3,6 @@
 #include "graph/ops/microsoft.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "runtime/errors.h"
 
@@ -85,8 +84,7 @@ Parts bias_split_gelu(Composite& c) {
 
 Ints axes_rotated(const Part& x, int by) {
   if (x.rank() < 3) throw invalid("expected a rank of at least 3, found {}", x.shape);
-  Ints order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = axes_from(0, x.rank());
   std::rotate(order.begin() + 1, order.begin() + 1 + by, order.end());
   return order;
 }

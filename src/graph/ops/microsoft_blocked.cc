@@ -117,11 +117,8 @@ void define_microsoft_blocked_ops(OpDefs& ops) {
     add(name, plain, attrs,
         [name](Composite& c) { return blocked(c, c(name, {unblocked(c, 0)}, c.attrs().all())); });
   };
-  const std::string window =
-      "kernel_shape:ints auto_pad:string=NOTSET ceil_mode:int=0 dilations?:ints pads?:ints "
-      "strides?:ints";
-  pool("MaxPool", window + " storage_order:int=0");
-  pool("AveragePool", window + " count_include_pad:int=0");
+  pool("MaxPool", strf("{} storage_order:int=0", kPoolAttrs));
+  pool("AveragePool", strf("{} count_include_pad:int=0", kPoolAttrs));
   pool("GlobalMaxPool", "");
   pool("GlobalAveragePool", "");
 }

@@ -1,6 +1,5 @@
 // Convolutions and products into which ONNX Runtime's optimisers have folded their neighbours.
 #include <algorithm>
-#include <numeric>
 
 #include "graph/ops/microsoft.h"
 #include "runtime/errors.h"
@@ -20,8 +19,7 @@ Parts fused_matmul(Composite& c) {
     const bool moves_batch = c.attrs().is_set("transBatch" + letter);
     if (moves_batch) c.op.expect_rank(input, 3);
     if (x.rank() < 2) return x;
-    Ints order(x.rank());
-    std::iota(order.begin(), order.end(), 0);
+    Ints order = axes_from(0, x.rank());
     if (moves_batch) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
     if (c.attrs().flag("trans" + letter)) std::swap(order.back(), order[x.rank() - 2]);
     return c.transpose(x, order);
@@ -99,14 +97,10 @@ void define_microsoft_fused_ops(OpDefs& ops) {
     const Part x = to_channels_first(c, c.in(0));
     return {to_channels_last(c, fused_conv(c, x, to_channels_first(c, c.in(1)), {}))};
   });
-  adder(ops, kBytes, kMicrosoftDomain)(
-      "NhwcMaxPool", "x:T -> y:T",
-      "kernel_shape:ints auto_pad:string=NOTSET ceil_mode:int=0 dilations?:ints pads?:ints "
-      "strides?:ints",
-      [](Composite& c) -> Parts {
-        return {
-            to_channels_last(c, c("MaxPool", {to_channels_first(c, c.in(0))}, c.attrs().all()))};
-      });
+  adder(ops, kBytes,
+        kMicrosoftDomain)("NhwcMaxPool", "x:T -> y:T", kPoolAttrs, [](Composite& c) -> Parts {
+    return {to_channels_last(c, c("MaxPool", {to_channels_first(c, c.in(0))}, c.attrs().all()))};
+  });
 }
 
 }  // namespace opscope

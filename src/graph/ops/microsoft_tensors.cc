@@ -73,11 +73,8 @@ Shapes crop_and_resize_shapes(const OpContext& op) {
 }
 
 Shapes inverse_shapes(const OpContext& op) {
-  op.expect_rank(0, 2);
-  Shape shape = op.shape(0);
-  shape.back() = shape[shape.size() - 2];
-  op.expect_shape(0, shape);
-  return {shape};
+  expect_square_matrices(op);
+  return same_shape(op);
 }
 
 }  // namespace

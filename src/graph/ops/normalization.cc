@@ -1,5 +1,4 @@
 // Normalisations and losses that are made of simpler ops.
-#include <numeric>
 
 #include "graph/composite.h"
 #include "graph/ops/definitions.h"
@@ -7,12 +6,6 @@
 
 namespace opscope {
 namespace {
-
-Ints axes_from(int first, int rank) {
-  Ints axes(rank - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
 
 /// Scale and bias are for each channel, or in opset 18 for each group.
 Parts normalize_groups(Composite& c, int64_t groups) {

@@ -1,5 +1,6 @@
 // Ops that reduce or normalise along axes.
 #include <algorithm>
+#include <numeric>
 
 #include "graph/ops/definitions.h"
 #include "runtime/errors.h"
@@ -85,6 +86,12 @@ std::vector<bool> reduced_axes(const OpContext& op) {
     if (op.rank(0) > 0 || (axis != 0 && axis != -1)) all[normalize_axis(axis, op.rank(0))] = true;
   }
   return all;
+}
+
+Ints axes_from(int first, int rank) {
+  Ints axes(rank - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 AxisSplit split_at(const Shape& shape, int axis) {

@@ -2,7 +2,6 @@
 #include "graph/ops/sampling.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "graph/composite.h"
 #include "graph/ops/definitions.h"
@@ -46,9 +45,7 @@ int rounding_of(const OpContext& op) {
 std::vector<Scaling> scalings(const OpContext& op) {
   std::vector<Scaling> all;
   for (const int64_t size : op.shape(0)) all.push_back({size, size});
-  Ints axes(all.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  axes = resize_attrs(op).integers_or("axes", axes);
+  const Ints axes = resize_attrs(op).integers_or("axes", axes_from(0, op.rank(0)));
   axis_mask(axes, op.rank(0));
   const auto listed = [&](std::size_t i) -> Scaling& {
     return all[normalize_axis(axes[i], op.rank(0))];

@@ -1,6 +1,5 @@
 // Ops that only rearrange elements. Each is a rule for strides, and needs no kernel of its own.
 #include <algorithm>
-#include <numeric>
 
 #include "graph/functions.h"
 #include "graph/ops/definitions.h"
@@ -110,9 +109,7 @@ std::vector<SliceAxis> slice_axes(const OpContext& op) {
   const std::optional<Ints> ends = op.ints("ends", 2);
   if (!starts || !ends) throw invalid("expected 'starts' and 'ends' as inputs or attributes");
   const std::size_t count = starts->size();
-  Ints axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  axes = op.ints("axes", 3).value_or(axes);
+  const Ints axes = op.ints("axes", 3).value_or(axes_from(0, rank_of(*starts)));
   const Ints steps = op.has(4) ? op.ints(4) : Ints(count, 1);
   if (ends->size() != count || axes.size() != count || steps.size() != count) {
     throw invalid("expected lists of one length, found starts {}, ends {}, axes {} and steps {}",
@@ -180,6 +177,22 @@ std::optional<View> split_view(const OpContext& op, const Shapes& outputs, int i
 
 int64_t no_flops(const OpContext& /*op*/, const Shapes& /*outputs*/) { return 0; }
 
+DTypes input_dtypes(const TypeContext& op) {
+  DTypes dtypes(op.inputs.size());
+  for (std::size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = op.dtype(i);
+  return dtypes;
+}
+
+Shapes input_shapes(const OpContext& op) {
+  Shapes shapes(op.output_count);
+  for (int i = 0; i < op.output_count; ++i) shapes[i] = op.shape(i);
+  return shapes;
+}
+
+std::optional<View> each_input_as_it_is(const OpContext& op, const Shapes& /*outputs*/, int index) {
+  return View{op.strides(index)};
+}
+
 std::optional<View> reshaped_view(const OpContext& op, const Shapes& outputs, int index) {
   std::optional<Strides> strides = reshape_strides(op.shape(0), op.strides(0), outputs[index]);
   if (!strides) return std::nullopt;
@@ -227,20 +240,9 @@ void define_view_ops(OpDefs& ops) {
       .name = std::string(kFunctionResults),
       .domain = "opscope",
       .signature = "values*:any -> results*:any",
-      .shapes =
-          [](const OpContext& op) {
-            Shapes shapes;
-            for (int i = 0; i < op.output_count; ++i) shapes.push_back(op.shape(i));
-            return shapes;
-          },
-      .dtypes =
-          [](const TypeContext& op) {
-            DTypes dtypes;
-            for (const auto& input : op.inputs) dtypes.push_back(input.value_or(DType{}));
-            return dtypes;
-          },
-      .view = [](const OpContext& op, const Shapes&,
-                 int index) { return std::optional(View{op.strides(index)}); },
+      .shapes = input_shapes,
+      .dtypes = input_dtypes,
+      .view = each_input_as_it_is,
       .views_each_input = true,
       .flops = no_flops,
   });

@@ -231,7 +231,6 @@ Window column_window(const OpContext& op) {
 }
 
 void define_window_ops(OpDefs& ops) {
-  const std::string window = " auto_pad:string=NOTSET dilations?:ints pads?:ints strides?:ints";
   const auto add = adder(ops, kFloats);
   add("Conv", "X:T W:T B?:T -> Y:T", kConvAttrs, [](const OpContext& op) {
     return conv_shapes(op, 2);
@@ -242,25 +241,19 @@ void define_window_ops(OpDefs& ops) {
   add("ConvTranspose", "X:T W:T B?:T -> Y:T",
       strf("{} output_padding?:ints output_shape?:ints", kConvAttrs), transposed_shapes)
       .flops = [](const OpContext& op, const Shapes&) { return conv_flops(op, {op.shape(0)}); };
-  add("LpPool", "X:T -> Y:T", "kernel_shape:ints ceil_mode:int=0 p:int=2" + window, pool_shapes)
-      .flops = pool_flops;
   add("MaxUnpool", "X:T I:int64 output_shape?!:int64 -> output:T",
       "kernel_shape:ints pads?:ints strides?:ints", unpool_shapes);
   add("Col2Im", "input:T image_shape!:int64 block_shape!:int64 -> output:T",
       "dilations?:ints pads?:ints strides?:ints", column_shapes)
       .types = kNumbers;
-  ops.push_back({.name = "MaxPool",
-                 .signature = "X:T -> Y:T Indices?:int64",
-                 .types = kNumbers,
-                 .attrs = "kernel_shape:ints ceil_mode:int=0 storage_order:int=0" + window,
-                 .shapes = pool_shapes,
-                 .flops = pool_flops});
-  ops.push_back({.name = "AveragePool",
-                 .signature = "X:T -> Y:T",
-                 .types = kFloats,
-                 .attrs = "kernel_shape:ints ceil_mode:int=0 count_include_pad:int=0" + window,
-                 .shapes = pool_shapes,
-                 .flops = pool_flops});
+  const auto pool = [&](const char* name, const char* signature, const char* attrs,
+                        DTypeSet types) {
+    adder(ops, types)(name, signature, strf("{} {}", kPoolAttrs, attrs), pool_shapes).flops =
+        pool_flops;
+  };
+  pool("MaxPool", "X:T -> Y:T Indices?:int64", "storage_order:int=0", kNumbers);
+  pool("AveragePool", "X:T -> Y:T", "count_include_pad:int=0", kFloats);
+  pool("LpPool", "X:T -> Y:T", "p:int=2", kFloats);
 }
 
 }  // namespace opscope

@@ -1,11 +1,7 @@
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdlib>
 
 #include "kernels/tvm/library.h"
+#include "runtime/process.h"
 
 namespace opscope {
 namespace {
@@ -13,24 +9,14 @@ namespace {
 namespace fs = std::filesystem;
 
 /// With its output in `log`.
-bool succeeds(std::vector<std::string> words, const fs::path& log) {
-  std::vector<char*> arguments(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
+bool succeeds(const std::vector<std::string>& words, const fs::path& log) {
+  const Descriptor file(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "open a log");
+  try {
+    return Process(words, {{1, file.number()}, {2, file.number()}}).wait() == 0;
+  } catch (const Error&) {
     throw Error(ErrorCode::kSystem,
                 strf("a tar of objects must be linked, and there is no compiler '{}'", words[0]));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
-  return status == 0;
 }
 
 }  // namespace
