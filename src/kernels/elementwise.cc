@@ -9,7 +9,7 @@ namespace {
 
 std::optional<Unary> clip_of(const OpContext& op) {
   const auto most = static_cast<float>(omitted_clip_bound(op.dtype(0)));
-  Unary clip{Unary::kClip, op.attrs().real("min", -most), op.attrs().real("max", most)};
+  Unary clip{Unary::kClip, op.attrs().real_or("min", -most), op.attrs().real_or("max", most)};
   for (const int bound : {1, 2}) {
     if (!op.has(bound)) continue;
     if (!op.inputs[bound].constant) return std::nullopt;
@@ -42,15 +42,14 @@ std::string unary_ops() {
 }
 
 std::optional<Unary> unary_of(const std::string& op, const OpContext& context) {
-  const Attributes& attrs = context.attrs();
+  const AttributeReader attrs = context.attrs();
   if (op == "Relu") return Unary{Unary::kClip, 0, INFINITY};
   if (op == "Clip") return clip_of(context);
   if (op == "Pow") return power_of(context);
   if (op == "Gelu" && attrs.text("approximate") == "tanh") return Unary{Unary::kGeluTanh};
   const auto found = activation_kinds().find(op);
   if (found == activation_kinds().end()) return std::nullopt;
-  const float usual = op == "LeakyRelu" ? 0.01F : op == "HardSigmoid" ? 0.2F : 1;
-  return Unary{found->second, attrs.real("alpha", usual), attrs.real("beta", 0.5F)};
+  return Unary{found->second, attrs.real_or("alpha", 0), attrs.real_or("beta", 0)};
 }
 
 std::optional<Unary> unary_of(const KernelRequest& request) {

@@ -49,9 +49,9 @@ SplitActivation find_swish(const Matcher& m, ValueId x, NodeId start) {
   if (!hard && !m.is(start, "Sigmoid")) return {};
   Chain chain = m.then_with(m.extend({}, start), "Mul", x);
   if (!hard) return {std::move(chain), {Unary::kSwish, 1}, "Swish"};
-  const Attributes& attrs = m.node(start).source->attrs;
-  const float alpha = attrs.real("alpha", 0.2F);
-  const float beta = attrs.real("beta", 0.5F);
+  const AttributeReader attrs = m.node(start).attrs();
+  const float alpha = attrs.real("alpha");
+  const float beta = attrs.real("beta");
   if (alpha != 1.F / 6 || beta != 0.5F)
     chain.block("needs a HardSigmoid with alpha 1/6 and beta 0.5, got {} and {}", alpha, beta);
   return {std::move(chain), {Unary::kHardSwish}, "HardSwish"};

@@ -41,7 +41,7 @@ Quantized quantized_by(const Matcher& m, NodeId id, Role role, Chain& chain) {
   }
   if (element_count(op.shape(0)) == 0) chain.block("needs {} that are not empty", what);
   if (op.attrs().integer("block_size") != 0) chain.block("cannot take {} with block scales", what);
-  if (chain.obstacle.empty() && quantized_axis(op).size > 1) found.axis = op.axis(1);
+  if (chain.obstacle.empty() && quantized_axis(op).size > 1) found.axis = op.axis();
   if (found.axis >= 0 && role == Role::kActivations)
     chain.block("needs one scale for the activations, got one for each index of an axis");
   return found;
@@ -64,14 +64,14 @@ void require_kernel(const Matcher& m, NodeId id, const Quantized& w, Chain& chai
   const int64_t depth = is_conv ? product(op.shape(1), 1, op.rank(1)) : matmul_geometry(op).k;
   if (depth > kMostDepth)
     chain.block("needs sums of at most {} products, got {}", kMostDepth, depth);
-  const int channel_axis = is_conv || op.attrs().flag("transB") ? 0 : op.rank(1) - 1;
+  const int channel_axis = is_conv || op.attrs().is_set("transB") ? 0 : op.rank(1) - 1;
   if (w.axis >= 0 && (w.axis != channel_axis || op.rank(1) == 1))
     chain.block("needs one scale for the weights, or one for each output channel");
   if (!is_conv) {
-    if (op.attrs().real("alpha", 1) != 1) chain.block("needs a Gemm whose alpha is 1");
+    if (op.attrs().real_or("alpha", 1) != 1) chain.block("needs a Gemm whose alpha is 1");
     return require_plain_bias(m, id, chain);
   }
-  const int64_t groups = op.attrs().integer("group", 1);
+  const int64_t groups = op.attrs().integer("group");
   const bool depthwise = groups == op.shape(0)[1] && groups == op.shape(1)[0] &&
                          element_count(op.shape(1)) <= groups * kMostIntegerTaps;
   if (op.rank(0) > 4) chain.block("needs a Conv in one or two dimensions");

@@ -8,7 +8,7 @@ namespace opscope {
 namespace {
 
 bool averages_rows(const Matcher& m, NodeId id) {
-  if (!m.node(id).source->attrs.flag("keepdims", true)) return false;
+  if (!m.node(id).attrs().flag("keepdims")) return false;
   const std::vector<bool> reduced = reduced_axes(m.stage().context(id));
   return std::count(reduced.begin(), reduced.end(), true) == 1 && reduced.back();
 }

@@ -13,9 +13,7 @@ void match_log_softmax(Matcher& m, NodeId id) {
   Chain chain = m.then_from(m.then(summed, "Log"), "Sub", shifted.value);
   if (!chain) return;
   const NodeId sum = summed.nodes.back();
-  const auto keeps_axes = [&](NodeId node) {
-    return m.node(node).source->attrs.flag("keepdims", true);
-  };
+  const auto keeps_axes = [&](NodeId node) { return m.node(node).attrs().flag("keepdims"); };
   if (!keeps_axes(id) || !keeps_axes(sum) ||
       reduced_axes(m.stage().context(id)) != reduced_axes(m.stage().context(sum))) {
     chain.block("needs ReduceMax and ReduceSum over the same axes, with keepdims");

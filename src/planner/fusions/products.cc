@@ -57,7 +57,7 @@ void require_plain_bias(const Matcher& m, NodeId product, Chain& chain) {
   const ResolvedNode& node = m.node(product);
   if (node.op->name != "Gemm") return;
   const ValueId c = node.inputs.size() > fused::kBias ? node.inputs[fused::kBias] : kNone;
-  if (node.source->attrs.real("beta", 1) != 1 ||
+  if (node.attrs().real_or("beta", 1) != 1 ||
       (c != kNone && !is_per_channel(m, product, c, node.outputs[0]))) {
     chain.block("needs a Gemm whose beta is 1 and whose C is one row");
   }
