@@ -41,9 +41,8 @@ void print_cost(DebugExecutor executor) {
 /// Has a step spin for a fifth of its own time after each call.
 void slow_down(DebugExecutor& executor, std::size_t index) {
   executor.run();
-  Step& step = executor.impl()
-                   .call([&]() -> Plan& { return executor.impl().runner().bind(0); })
-                   .steps.at(index);
+  const Plan* plan = executor.impl().call([&] { return &executor.impl().runner().bind(0); });
+  auto& step = const_cast<Step&>(plan->steps.at(index));
   step.run = [run = step.run, &clock = Clock::current()](const KernelArgs& args) {
     const int64_t start = clock.now_ns();
     run(args);

@@ -225,7 +225,7 @@ TEST(Plans, AreCachedByShapeUpToABound) {
   const Target target(model.impl().graph(), {.max_cached_plans = 2});
   Runner runner(model.impl().program, target);
   const auto plan_for = [&](int64_t batch) {
-    runner.set_input(runner.graph().inputs[0], Tensor(DType::kFloat32, {batch, 2}));
+    runner.frame().set_input(runner.graph().inputs[0], Tensor(DType::kFloat32, {batch, 2}));
     return runner.bind(0).id;
   };
   const std::uint64_t one = plan_for(1);
@@ -277,18 +277,6 @@ TEST(GeneratedInputs, AreValidAndSeeded) {
   EXPECT_THAT(values<int64_t>(inputs.at("position_ids")), ElementsAre(0, 1, 2, 0, 1, 2));
   EXPECT_TRUE(same_bits(generate_inputs(model).at("ids"), inputs.at("ids")));
   EXPECT_FALSE(same_bits(generate_inputs(model, {}, {.seed = 1}).at("ids"), inputs.at("ids")));
-}
-
-TEST(WeightCache, SharesEqualValuesOnlyWhenAskedTo) {
-  const auto packed = [](float last) {
-    return cached_weights("test", {make_constant(floats({1, last}))}, [last] { return last; });
-  };
-  const auto by_address = packed(2);
-  EXPECT_NE(packed(2), by_address);
-  const SharingByValue sharing;
-  const auto by_value = packed(2);
-  EXPECT_EQ(packed(2), by_value);
-  EXPECT_EQ(*packed(3), 3);
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ std::vector<std::string> kernels_at_full_size(const LargeCase& test) {
   const Target target(*program.graph, {.threads = 4});
   std::vector<std::string> kernels;
   for (const Step& step : make_plan(program, 0, key, target).steps) {
-    if (step.op != "Copy") kernels.push_back(step.kernel.substr(0, step.kernel.find('/')));
+    if (step.op != "Copy" && step.op != "Convert")
+      kernels.push_back(step.kernel.substr(0, step.kernel.find('/')));
   }
   return kernels;
 }

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "executor/emulation.h"
 #include "executor/executor_impl.h"
+#include "kernels/cpu/cpu_kernels.h"
 #include "runtime/elements.h"
 #include "support/helpers.h"
 #include "support/simulated_gpu.h"
@@ -195,7 +195,7 @@ class Saboteur {
 
   void break_kernel(Planted& planted, float size) {
     GraphExecutor::Impl& session = planted.executor.impl();
-    Plan& plan = session.call([&]() -> Plan& { return session.runner().bind(0); });
+    auto& plan = const_cast<Plan&>(*session.call([&] { return &session.runner().bind(0); }));
     Step* step = nullptr;
     while (!step || step->main == kNone) step = &plan.steps[random_() % plan.steps.size()];
     const Slot& output = plan.slots[step->outputs[0]];

@@ -23,7 +23,7 @@ DebugExecutor::DebugExecutor(const Model& model, const ExecutorOptions& options)
 
 PlanReport DebugExecutor::plan() {
   return with_session(impl(), [](DebugSession& session) {
-    session.stepper().note_run(false);  // Binding may put another plan in the arena.
+    session.partial_run().note_run(false);  // Binding may put another plan in the arena.
     return describe_plan(session);
   });
 }
@@ -56,7 +56,7 @@ TuningReport DebugExecutor::tune(const std::filesystem::path& path, const Progre
 
 void DebugExecutor::execute_node(const NameOrIndex& node) {
   with_session(impl(), [&](DebugSession& session) {
-    session.stepper().execute(find_node(session.graph(), node));
+    session.partial_run().execute(find_node(session.graph(), node));
   });
 }
 
@@ -67,13 +67,13 @@ Tensor DebugExecutor::get_node_output(const NameOrIndex& node, int output) {
       throw invalid("{}: output {} is out of range; it has {}", found.label(), output,
                     count_of(found.outputs.size(), "output"));
     }
-    return session.stepper().fetch(found.outputs[output]).value;
+    return session.partial_run().fetch(found.outputs[output]).value;
   });
 }
 
 Tensor DebugExecutor::get_tensor(const std::string& name) {
   return with_session(impl(), [&](DebugSession& session) {
-    return session.stepper().fetch(find_tensor(session.graph(), name)).value;
+    return session.partial_run().fetch(find_tensor(session.graph(), name)).value;
   });
 }
 

@@ -32,9 +32,10 @@ std::shared_ptr<const ResolvedGraph> with_inputs(const std::shared_ptr<const Res
 Tensor DebugSession::output(int index) {
   // Finding out what is missing takes a walk over the graph, which is too much for each output.
   const ValueId id = graph().outputs[index];
-  const bool ready = ran_whole_ && (runner().is_fresh(id) || runner().program().constants[id]);
-  if (!ready) stepper_.complete(id);
-  return runner().output(index);
+  const bool ready =
+      ran_whole_ && (runner().frame().is_fresh(id) || runner().program().constants[id]);
+  if (!ready) partial_run_.complete(id);
+  return runner().frame().output(index);
 }
 
 void DebugSession::installed() {
@@ -43,7 +44,7 @@ void DebugSession::installed() {
 }
 
 void DebugSession::running(bool done) {
-  stepper_.note_run(done);
+  partial_run_.note_run(done);
   ran_whole_ = done;
 }
 
@@ -61,7 +62,7 @@ void DebugSession::replace(const std::string& name, const Tensor& value) {
   if (!value.defined())
     throw invalid("tensor '{}': expected a value, found an undefined one", name);
   const DType dtype = graph().values[id].dtype;
-  const std::optional<Shape> shape = stepper_.planned_shape(id);
+  const std::optional<Shape> shape = partial_run_.planned_shape(id);
   check_fits(shape ? info_of(name, {dtype, *shape}) : TensorInfo{name, dtype}, value.type(),
              "tensor");
   warn_if_fused(id);
@@ -78,11 +79,11 @@ void DebugSession::use_replacements(std::map<ValueId, Tensor> next) {
   if (affected.empty()) return;
   use_graph(with_inputs(model().impl().program->graph, next), next);
   replaced_ = std::move(next);
-  stepper_.note_changed(affected);
+  partial_run_.note_changed(affected);
 }
 
 void DebugSession::changed(const std::vector<ValueId>& ids) {
-  stepper_.note_changed(ids);
+  partial_run_.note_changed(ids);
   ran_whole_ = false;
   if (replaced_.empty()) return;
   std::map<ValueId, Tensor> next = surviving(ids);
@@ -97,13 +98,13 @@ std::map<ValueId, Tensor> DebugSession::surviving(const std::vector<ValueId>& id
 }
 
 void DebugSession::warn_if_fused(ValueId id) const {
-  const Plan* plan = runner().active_plan();
+  const Plan* plan = runner().frame().plan();
   if (!plan || plan->home.contains(id)) return;
   for (const Step& step : plan->steps) {
     if (std::count(step.nodes.begin(), step.nodes.end(), runner().graph().values[id].producer) == 0)
       continue;
     log_at(LogLevel::kWarn, "replacing '{}' unfuses step '{}', which may change its rounding",
-           graph().values[id].name, plan->name_of(graph(), step));
+           graph().values[id].name, step.name);
   }
 }
 

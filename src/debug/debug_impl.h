@@ -13,7 +13,7 @@ class DebugSession final : public GraphExecutor::Impl {
  public:
   using Impl::Impl;
 
-  Stepper& stepper() { return stepper_; }
+  PartialRun& partial_run() { return partial_run_; }
 
   Tensor output(int index) override;
   void trace(Timeline& timeline);
@@ -31,7 +31,7 @@ class DebugSession final : public GraphExecutor::Impl {
   std::map<ValueId, Tensor> surviving(const std::vector<ValueId>& ids) const;
   void warn_if_fused(ValueId id) const;
 
-  Stepper stepper_{*this};
+  PartialRun partial_run_{*this};
   std::unique_ptr<StepTimer> tracer_;  // Kept, so that only one traced run describes the steps.
   std::map<ValueId, Tensor> replaced_;
   bool ran_whole_ = false;  // With these inputs and weights.

@@ -7,6 +7,7 @@
 #include "executor/input_tools.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
+#include "planner/conversions.h"
 #include "runtime/log.h"
 
 namespace opscope {
@@ -78,10 +79,10 @@ void GraphExecutor::Impl::install(std::shared_ptr<const Program> program) {
   auto next = std::make_unique<Runner>(std::move(program), target_);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const Tensor& value = inputs_[i].value;
-    next->set_input(graph().inputs[i], value.defined() ? value : absent_input(graph(), i));
+    next->frame().set_input(graph().inputs[i], value.defined() ? value : absent_input(graph(), i));
   }
-  for (const auto& [id, value] : extra_inputs_) next->set_input(id, value);
-  if (runner_ && runner_->active_plan()) retired_ = std::move(runner_);
+  for (const auto& [id, value] : extra_inputs_) next->frame().set_input(id, value);
+  if (runner_ && runner_->frame().plan()) retired_ = std::move(runner_);
   runner_ = std::move(next);
   inputs_checked_ = outputs_current_ = false;
 }
@@ -156,11 +157,12 @@ void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy)
     // An output that is fed back in place gives up its memory.
     for (const ValueId id : graph().outputs) {
       const bool computed = runner_->graph().values[id].producer != kNone;
-      if (computed && overlap(value, runner_->boundary(id))) runner_->set_storage(id, {});
+      if (computed && overlap(value, runner_->frame().boundary(id)))
+        runner_->frame().set_storage(id, {});
     }
     input = {value, true};
   }
-  runner_->set_input(graph().inputs[index], input.value);
+  runner_->frame().set_input(graph().inputs[index], input.value);
   inputs_checked_ &= same_type;
   outputs_current_ = false;
   changed({graph().inputs[index]});
@@ -195,7 +197,7 @@ void GraphExecutor::Impl::bind_output(const NameOrIndex& which, const Tensor& de
     destinations_.erase(index);
   }
   const ValueId id = graph().outputs[index];
-  if (runner_->graph().values[id].producer != kNone) runner_->set_storage(id, {});
+  if (runner_->graph().values[id].producer != kNone) runner_->frame().set_storage(id, {});
   outputs_current_ = false;
   running(false);
 }
@@ -266,7 +268,8 @@ void GraphExecutor::Impl::run(RunContext context) {
   running(false);
   for (const auto& [index, destination] : destinations_) {
     const ValueId id = graph().outputs[index];
-    if (runner_->graph().values[id].producer != kNone) runner_->set_storage(id, destination);
+    if (runner_->graph().values[id].producer != kNone)
+      runner_->frame().set_storage(id, destination);
   }
   runner_->run(context);
   retired_.reset();
@@ -279,7 +282,7 @@ void GraphExecutor::Impl::run(RunContext context) {
 // kernel is copied there.
 void GraphExecutor::Impl::deliver_outputs() {
   for (const auto& [index, destination] : destinations_) {
-    const Tensor result = runner_->output(index);
+    const Tensor result = runner_->frame().output(index);
     if (result.type() != destination.type()) {
       throw invalid("output '{}': expected memory for {}, found {}", model_.outputs()[index].name,
                     result.type(), destination.type());
@@ -290,7 +293,7 @@ void GraphExecutor::Impl::deliver_outputs() {
 }
 
 Tensor GraphExecutor::Impl::output(int index) {
-  if (outputs_current_) return runner_->output(index);
+  if (outputs_current_) return runner_->frame().output(index);
   throw stale_output(model_.outputs()[index].name);
 }
 

@@ -55,7 +55,8 @@ class GraphExecutor::Impl {
 
   /// Lets go of the intermediate tensors. The outputs stay.
   void release_memory() {
-    runner_->own_memory();
+    runner_->frame().deactivate();
+    runner_->frame().arena().release();
     running(outputs_current_);
   }
 

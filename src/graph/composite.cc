@@ -25,7 +25,10 @@ Parts Composite::several(int outputs, const std::string& name, const Parts& inpu
                          Attributes attributes) {
   const Op* inner = find_op("", name);
   if (!inner) throw internal_error("there is no op {}", name);
-  Node node{.name = new_name(name), .op = name, .device = "cpu", .attrs = std::move(attributes)};
+  Node node{.name = new_name(name),
+            .op = name,
+            .device = op.node->device,
+            .attrs = std::move(attributes)};
   OpContext context{&node, kPartsOpset, outputs, {inputs.begin(), inputs.end()}, inner};
   TypeContext types{context.attrs(), {}, outputs, {}};
   for (const Part& input : inputs) {

@@ -1,4 +1,5 @@
-// An op that is defined by simpler ones. It stays one node and one step, and needs no kernel.
+// An op that is defined by simpler ones. It needs no kernel: the planner splices those into the
+// plan.
 #pragma once
 
 #include <functional>

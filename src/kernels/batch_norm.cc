@@ -40,8 +40,10 @@ std::optional<ChannelAffine> batch_norm_affine(const OpContext& op, const Consta
 
 Tensor scaled_filters(const KernelRequest& conv) {
   const Strided& stored = *conv.inputs[1].constant;
-  if (!conv.has(fused::kScale)) return stored.dense();
-  Tensor filters = stored.copy();
+  const bool as_stored = stored.dtype == conv.dtype(1);
+  if (!conv.has(fused::kScale) && as_stored) return stored.dense();
+  Tensor filters = as_stored ? stored.copy() : stored.dense().cast(conv.dtype(1));
+  if (!conv.has(fused::kScale)) return filters;
   const auto* scale = reinterpret_cast<const float*>(conv.inputs[fused::kScale].constant->data);
   const int64_t each = filters.size() / stored.shape[0];
   float* next = filters.data<float>().data();

@@ -25,7 +25,7 @@ class KernelHost {
   /// The trip of each loop that is now running, outermost first.
   virtual const std::vector<int64_t>& trips() const = 0;
 
-  /// An input with its owner, if the runner holds it as a tensor of its own. Otherwise undefined.
+  /// An input with its owner, if the frame holds it as a tensor of its own. Otherwise undefined.
   virtual Tensor held_input(int index) const = 0;
 
   /// For an op whose output shapes are known only as it runs.
@@ -106,26 +106,28 @@ struct KernelRequest : OpContext, Fused {
   std::vector<KernelRequest> parts;  ///< A tensor between two of them has no strides.
   Strides copy_strides;
   int threads = 1;
-  bool chosen =
-      false;  ///< This kernel was asked for by name, so it must not decline as being slow.
-  Device* device = nullptr;  ///< Null on the CPU.
+  bool chosen = false;          ///< It was asked for by name, so it must not decline as being slow.
+  bool mostly_widened = false;  ///< Most of its inputs' 16-bit floats now lie in float32.
+  Device* device = nullptr;     ///< Null on the CPU.
 
   const Shape& output_shape() const { return outputs[0].shape; }
 };
 
 /// A kernel prepared for one set of shapes. It says how it wants its inputs, and the planner sees
-/// to that; by default everything is row-major and aligned.
+/// to that; by default everything is row-major, aligned and of the graph's dtype.
 struct Kernel {
   struct Input {
     std::optional<Strides> strides{};
-    bool packed = false;         ///< The kernel keeps its own form of this constant.
-    bool any_alignment = false;  ///< On the CPU, it is read as bytes; on a device, by elements.
-    bool in_place = false;       ///< Output 0 may take its storage if the layouts are the same.
+    bool packed = false;           ///< The kernel keeps its own form of this constant.
+    bool any_alignment = false;    ///< On the CPU, it is read as bytes; on a device, by elements.
+    bool in_place = false;         ///< Output 0 may take its storage if the layouts are the same.
+    std::optional<DType> dtype{};  ///< float32, for an input of 16-bit floats.
   };
 
   std::function<void(const KernelArgs&)> run;
   std::vector<Input> inputs;
   std::optional<Strides> output_strides;  ///< Of output 0; they must be compact.
+  bool widens_outputs = false;            ///< It writes those of 16-bit floats as float32.
   std::size_t scratch_bytes = 0;
   double flop_share = 1;  ///< How much of the nodes' arithmetic it really does.
   std::string variant;    ///< Shown after the kernel's name.

@@ -17,7 +17,8 @@ std::shared_ptr<const void> find_or_make_weights(
 
 /// Something costly made from constants, such as packed weights. All plans and executors that ask
 /// for the same `format` of the same `sources` share one, which lives as long as any holds it.
-/// `format` must tell apart everything else that `make` depends on. A source may be null.
+/// Threads wait only for the one that they ask for. `format` must tell apart everything else that
+/// `make` depends on. A source may be null.
 template <class Make>
 auto cached_weights(std::string format, const std::vector<Constant>& sources, const Make& make) {
   using Made = decltype(make());
@@ -41,5 +42,8 @@ Memory store_as(const Strided& source, const Strides& strides, Device* device, D
 /// The same through the cache. The dtype is the constant's own unless given.
 std::shared_ptr<const void> weights_as(const Constant& constant, const Strides& strides,
                                        Device* device, std::optional<DType> dtype = {});
+
+/// A row-major copy through the cache, as a constant.
+Constant row_major_weights(const Constant& constant);
 
 }  // namespace opscope

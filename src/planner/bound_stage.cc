@@ -41,7 +41,7 @@ const std::vector<NodeId>& BoundStage::readers(ValueId id) const {
 
 OpContext BoundStage::context(NodeId id, const std::vector<ValueId>& inputs) const {
   const ResolvedNode& node = graph().nodes[id];
-  OpContext op{node.source, node.opset, static_cast<int>(node.outputs.size()), {}};
+  OpContext op = node.context();
   op.inputs.reserve(inputs.size());
   for (const ValueId input : inputs)
     op.inputs.push_back(input == kNone ? Operand{} : (*this)[input]);
@@ -51,6 +51,23 @@ OpContext BoundStage::context(NodeId id, const std::vector<ValueId>& inputs) con
 ValueId BoundStage::add_constant(const Constant& constant) {
   facts_[next_id_] = operand_of(constant);
   return next_id_++;
+}
+
+void BoundStage::fold_node(NodeId id, OpContext op, const Shapes& shapes) {
+  const std::vector<Constant> results = fold(graph(), id, std::move(op), shapes);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    facts_[graph().nodes[id].outputs[i]] = operand_of(results[i]);
+  folded_.push_back(id);
+}
+
+bool BoundStage::fold_if_on_weights(NodeId id) {
+  const ResolvedNode& node = graph().nodes[id];
+  const auto is_weight = [&](ValueId v) { return v == kNone || program_.constants[v]; };
+  if (dequantizer_of(graph(), node.outputs[0]) != id ||
+      !std::all_of(node.inputs.begin(), node.inputs.end(), is_weight))
+    return false;
+  fold_node(id, context(id), {(*this)[node.outputs[0]].shape});
+  return true;
 }
 
 bool BoundStage::bind(NodeId id) {
@@ -76,10 +93,7 @@ bool BoundStage::bind(NodeId id) {
   if (node.op->acts_as_view(op) && (is_foldable(node) || node.varies_by_trip))
     folds |= node.op->views_each_input ? constant_inputs : op.inputs[0].constant != nullptr;
   if (folds) {
-    const std::vector<Constant> results = fold(graph(), id, std::move(op), shapes);
-    for (std::size_t i = 0; i < results.size(); ++i)
-      facts_[node.outputs[i]] = operand_of(results[i]);
-    folded_.push_back(id);
+    fold_node(id, std::move(op), shapes);
     return true;
   }
   for (std::size_t i = 0; i < shapes.size(); ++i) {

@@ -37,7 +37,12 @@ class BoundStage {
   /// A value that is in no graph, such as a folded bias.
   ValueId add_constant(const Constant& constant);
 
+  /// Folds a pending node if it dequantizes weights. Compiling leaves such a one for a fusion to
+  /// read past, and this is for when none has.
+  bool fold_if_on_weights(NodeId id);
+
  private:
+  void fold_node(NodeId id, OpContext op, const Shapes& shapes);
   bool bind(NodeId id);
   void drop_dead_nodes(const std::vector<NodeId>& blocked);
 

@@ -1,15 +1,17 @@
-// Running a composite op: its inner graph is planned like any other, and run as one kernel.
 #pragma once
 
+#include <map>
+
 #include "kernels/kernel.h"
-#include "planner/target.h"
 
 namespace opscope {
 
-/// On the CPU. Its variant lists the inner kernels.
-Kernel prepare_composite(const KernelRequest& request, const Target& target);
+/// The graph that a composite node stands for. Its nodes and tensors are named "NODE/Op_3".
+struct Expansion {
+  std::shared_ptr<const ResolvedGraph> graph;
+  std::map<ValueId, int> inputs;  ///< To their positions among the node's.
+};
 
-/// The outputs of a node whose inputs are all constants.
-std::vector<Constant> fold_composite(const KernelRequest& request);
+Expansion expand_composite(const KernelRequest& request);
 
 }  // namespace opscope

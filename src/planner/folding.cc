@@ -1,8 +1,9 @@
 #include "planner/folding.h"
 
-#include "executor/emulation.h"
 #include "kernels/reference/reference.h"
+#include "kernels/weight_cache.h"
 #include "planner/composite.h"
+#include "planner/conversions.h"
 #include "runtime/errors.h"
 #include "runtime/memory.h"
 #include "runtime/watch.h"
@@ -10,16 +11,23 @@
 namespace opscope {
 namespace {
 
-std::vector<Constant> fold_view(const Op& def, OpContext op, const Shapes& shapes) {
+using Constants = std::vector<Constant>;
+
+/// Up to this many elements, a constant costs less to make again than to keep track of.
+constexpr int64_t kSmallConstant = 8192;
+
+Constants evaluate(const ResolvedGraph& graph, NodeId id, OpContext op, const Shapes& shapes);
+
+Constants fold_view(const Op& def, OpContext op, const Shapes& shapes) {
   for (Operand& input : op.inputs) {
     if (input.constant) input.strides = input.constant->strides;
   }
-  std::vector<Constant> results;
+  Constants results;
   for (int i = 0; i < op.output_count;) {
     Operand& source = op.inputs[def.views_each_input ? i : 0];
     const std::optional<View> view = def.view(op, shapes, i);
     if (!view) {
-      source.constant = make_constant(source.constant->copy());
+      source.constant = row_major_weights(source.constant);
       source.strides = source.constant->strides;
       continue;
     }
@@ -31,8 +39,26 @@ std::vector<Constant> fold_view(const Op& def, OpContext op, const Shapes& shape
   return results;
 }
 
-std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedNode& node,
-                                     OpContext op, const Shapes& shapes) {
+Constants fold_composite(const KernelRequest& request) {
+  const Expansion inner = expand_composite(request);
+  const ResolvedGraph& graph = *inner.graph;
+  Constants values(graph.values.size());
+  for (const auto& [id, constant] : graph.constants) values[id] = constant;
+  for (const auto& [id, position] : inner.inputs) values[id] = request.inputs[position].constant;
+  for (const NodeId id : graph.order) {
+    const ResolvedNode& node = graph.nodes[id];
+    const OpContext op = constant_context(node, values);
+    Constants results = evaluate(graph, id, op, infer_shapes(graph, id, op));
+    for (std::size_t i = 0; i < results.size(); ++i)
+      values[node.outputs[i]] = std::move(results[i]);
+  }
+  Constants results;
+  for (const ValueId id : graph.outputs) results.push_back(values[id]);
+  return results;
+}
+
+Constants fold_by_kernel(const ResolvedGraph& graph, const ResolvedNode& node, OpContext op,
+                         const Shapes& shapes) {
   KernelRequest request;
   static_cast<OpContext&>(request) = std::move(op);
   request.op = node.op->qualified_name();
@@ -48,7 +74,7 @@ std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedN
     }
     pointers.push_back(input.present ? const_cast<std::byte*>(input.constant->data) : nullptr);
   }
-  std::vector<Constant> results;
+  Constants results;
   for (const TensorType& type : request.outputs) {
     const Tensor output = uninitialized(type);
     pointers.push_back(output.raw_data());
@@ -61,7 +87,45 @@ std::vector<Constant> fold_by_kernel(const ResolvedGraph& graph, const ResolvedN
   return results;
 }
 
+Constants evaluate(const ResolvedGraph& graph, NodeId id, OpContext op, const Shapes& shapes) {
+  const ResolvedNode& node = graph.nodes[id];
+  if (node.op->acts_as_view(op)) return fold_view(*node.op, std::move(op), shapes);
+  Constants results = node.op->value ? std::vector{tidied(make_constant(node.op->value(op)))}
+                                     : fold_by_kernel(graph, node, std::move(op), shapes);
+  for (Constant& result : results) {
+    if (graph.rounds_to) result = make_constant(rounded(result->dense(), *graph.rounds_to));
+  }
+  return results;
+}
+
+/// What tells a node's work apart, but for its inputs. Empty unless that is worth sharing, as it is
+/// when the node computes on large weights.
+std::string sharing_key(const ResolvedGraph& graph, const ResolvedNode& node, const OpContext& op) {
+  const auto is_large = [](const Operand& x) { return element_count(x.shape) > kSmallConstant; };
+  if (node.op->value || node.op->acts_as_view(op) || node.op->custom || graph.rounds_to ||
+      std::none_of(op.inputs.begin(), op.inputs.end(), is_large))
+    return "";
+  std::string key = strf("{} {} to {}", node.op->qualified_name(), node.opset, op.output_count);
+  for (const auto& [name, value] : node.source->attrs.entries()) {
+    if (const auto* number = std::get_if<int64_t>(&value)) {
+      key += strf(" {}={}", name, *number);
+    } else if (const auto* numbers = std::get_if<Ints>(&value)) {
+      key += strf(" {}={}", name, *numbers);
+    } else {
+      return "";
+    }
+  }
+  return key;
+}
+
 }  // namespace
+
+OpContext constant_context(const ResolvedNode& node, const std::vector<Constant>& values) {
+  OpContext op = node.context();
+  for (const ValueId input : node.inputs)
+    op.inputs.push_back(input == kNone ? Operand{} : operand_of(values[input]));
+  return op;
+}
 
 Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op) {
   const ResolvedNode& node = graph.nodes[id];
@@ -97,12 +161,16 @@ std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
   poll_watcher();
   const Watched watched([&](Watcher& watcher) { watcher.enter(node.name, node.op->name); });
   try {
-    if (node.op->acts_as_view(op)) return fold_view(*node.op, std::move(op), shapes);
-    std::vector<Constant> results = node.op->value
-                                        ? std::vector{tidied(make_constant(node.op->value(op)))}
-                                        : fold_by_kernel(graph, node, std::move(op), shapes);
-    for (Constant& result : results) {
-      if (graph.rounds_to) result = make_constant(rounded(result->dense(), *graph.rounds_to));
+    const std::string key = sharing_key(graph, node, op);
+    if (key.empty()) return evaluate(graph, id, std::move(op), shapes);
+    Constants sources;
+    for (const Operand& input : op.inputs) sources.push_back(input.constant);
+    const auto made = cached_weights(key, sources, [&] { return evaluate(graph, id, op, shapes); });
+    Constants results;  // Each keeps the cache's entry, and so do views of it.
+    for (const Constant& result : *made) {
+      Strided held = *result;
+      held.owner = made;
+      results.push_back(std::make_shared<const Strided>(std::move(held)));
     }
     return results;
   } catch (const std::exception&) {
@@ -111,8 +179,7 @@ std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
 }
 
 Constant tidied(Constant constant) {
-  constexpr int64_t kSmall = 8192;
-  if (element_count(constant->shape) > kSmall ||
+  if (element_count(constant->shape) > kSmallConstant ||
       (constant->aligned() && is_row_major(constant->shape, constant->strides))) {
     return constant;
   }

@@ -24,8 +24,12 @@ Shapes infer_shapes(const ResolvedGraph& graph, NodeId id, const OpContext& op);
 /// Whether a node may be evaluated ahead of the run, given its inputs' values.
 bool is_foldable(const ResolvedNode& node);
 
+/// A node whose inputs are all among `values`, which is by value.
+OpContext constant_context(const ResolvedNode& node, const std::vector<Constant>& values);
+
 /// Evaluates a node whose inputs are constants, or whose op has a `value`. A view of a large
-/// constant stays a view, so that a transposed weight is not copied before it is packed.
+/// constant stays a view, so that a transposed weight is not copied before it is packed. What is
+/// computed from large weights goes through their cache, so that every plan shares it.
 std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
                            const Shapes& shapes);
 

@@ -73,7 +73,8 @@ bool can_overwrite(const Plan& plan, const Step& step, int buffer) {
     if (arena_buffer(plan, step.inputs[i]) != buffer) continue;
     const Slot& input = plan.slots[step.inputs[i]];
     if (std::count(step.may_overwrite.begin(), step.may_overwrite.end(), i) == 0 ||
-        input.offset != 0 || input.type != output.type ||
+        input.offset != 0 || input.type.shape != output.type.shape ||
+        input.stored != output.stored ||
         !same_strides(input.type.shape, input.strides, output.strides)) {
       return false;
     }

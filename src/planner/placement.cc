@@ -4,10 +4,8 @@
 
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
-#include "kernels/reference/reference.h"
-#include "kernels/tvm/library.h"
 #include "kernels/weight_cache.h"
-#include "planner/composite.h"
+#include "planner/kernel_choice.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -17,90 +15,55 @@ Strides compacted(const Shape& shape, const Strides& strides) {
   return strides_in_order(shape, memory_order(shape, strides));
 }
 
-std::string tuning_key(const KernelRequest& request) {
-  std::vector<Shape> inputs(request.inputs.size());
-  for (int i = 0; i < request.input_count(); ++i) inputs[i] = request.shape(i);
-  return step_key(request.resolved->op->name, inputs, request.output_shape());
-}
-
-/// The first that accepts, starting with the one called `chosen`.
-std::optional<Kernel> first_kernel(KernelRequest& request, Side side, const Target& target,
-                                   const std::string& chosen, Step& step) {
-  request.threads = target.options().threads;
-  request.device = side == kDevice ? target.device() : nullptr;
-  step.side = side;
-  if (request.resolved && request.resolved->op->compiled) {
-    step.kernel = "tvm";
-    return prepare_compiled(request);
-  }
-  if (target.options().kernels == Kernels::kFast) {
-    // A program's own op may have the name of a built-in one, but never its kernels. In the
-    // default domain no such name has a device kernel, so one that is found is the op's own.
-    const bool custom = request.resolved && request.resolved->op->custom &&
-                        (side == kHost || !request.resolved->op->domain.empty());
-    const auto& entries =
-        (side == kDevice ? target.device_kernels() : cpu_kernels()).find(custom ? "" : request.op);
-    std::vector<std::reference_wrapper<const KernelRegistry::Entry>> order(entries.begin(),
-                                                                           entries.end());
-    const auto first = std::find_if(order.begin(), order.end(),
-                                    [&](const auto& entry) { return entry.get().name == chosen; });
-    if (first != order.end()) std::rotate(order.begin(), first, first + 1);
-    for (const KernelRegistry::Entry& entry : order) {
-      request.chosen = entry.name == chosen;
-      KernelOrReason answer = entry.prepare(request);
-      if (Kernel* kernel = std::get_if<Kernel>(&answer)) {
-        step.kernel = entry.name + (kernel->variant.empty() ? "" : "/" + kernel->variant);
-        return std::move(*kernel);
-      }
-      const std::string& reason = std::get<std::string>(answer);
-      if (!reason.empty()) step.declined.push_back(entry.name + ": " + reason);
-    }
-    if (std::optional<NamedKernel> widened =
-            side == kHost && !custom ? prepare_widened(request) : std::nullopt) {
-      step.kernel = widened->name;
-      step.declined.clear();
-      return std::move(widened->kernel);
-    }
-    if (side == kDevice && entries.empty()) {
-      step.declined.push_back(strf("{}: no kernel for {}", target.device()->name(), request.op));
-    }
-  }
-  if (side == kDevice || (request.op.starts_with('<') && request.op != fused::kCopy)) {
-    return std::nullopt;
-  }
-  if (request.resolved && request.resolved->op->expand) {
-    Kernel kernel = prepare_composite(request, target);
-    const bool plain = target.options().kernels == Kernels::kReference;
-    step.kernel =
-        plain ? "reference" : "composite/" + (kernel.variant.empty() ? "copy" : kernel.variant);
-    return kernel;
-  }
-  step.kernel = request.resolved && request.resolved->op->custom ? "custom" : "reference";
-  return prepare_reference(request);
-}
-
 }  // namespace
 
-std::optional<Kernel> choose_kernel(KernelRequest& request, Side side, const Target& target,
-                                    Step& step) {
-  Tuning& tuning = target.tuning();
-  if (tuning.empty() || !request.resolved) return first_kernel(request, side, target, "", step);
-  const std::string key = tuning_key(request);
-  std::optional<Kernel> kernel = first_kernel(request, side, target, tuning.kernel_for(key), step);
-  if (kernel) tuning.note_step(key, step.kernel, step.declined);
-  return kernel;
-}
+Placement::Placement(Plan& plan, int splice, const BoundStage& stage, const Target& target)
+    : plan_(plan),
+      splice_(splice),
+      scope_(splice == kNone ? static_cast<Scope&>(plan) : plan.splices[splice]),
+      stage_(stage),
+      target_(target) {}
 
-Placement::Placement(Plan& plan, const BoundStage& stage, const Target& target)
-    : plan_(plan), stage_(stage), target_(target) {
-  for (const ValueId id : stage.stage().inputs) {
-    const Operand* input = stage.find(id);
+void Placement::import_inputs() {
+  for (const ValueId id : stage_.stage().inputs) {
+    const Operand* input = stage_.find(id);
     if (!input || input->constant) continue;
     const TensorType type{input->dtype, input->shape};
     const int buffer =
         add_buffer({.kind = Buffer::kBoundary, .bytes = byte_count(type), .value = id});
     plan_.boundaries.push_back(add_slot({id, buffer, type, row_major(type.shape)}));
   }
+}
+
+void Placement::borrow(ValueId id, const Placement& outer, ValueId outer_id) {
+  slots_of_[id] = outer.slots_of_.at(outer_id);
+  scope_.home[id] = outer.scope_.home.at(outer_id);
+}
+
+int Placement::adopt(ValueId id, Placement& inner, ValueId inner_id, bool anew) {
+  const Strides plain = row_major(stage_[id].shape);
+  int from = inner.stage_[inner_id].constant ? inner.require(inner_id, kHost, plain)
+                                             : inner.scope_.home.at(inner_id);
+  const auto written = [&](int index) -> int* {  // The producer's own slot on the same buffer.
+    const int buffer = plan_.slots[index].buffer;
+    const int producer = plan_.buffers[buffer].producer;
+    if (producer <= plan_.splices[inner.splice_].opener) return nullptr;
+    std::vector<int>& outputs = plan_.steps[producer].outputs;
+    return &*std::find_if(outputs.begin(), outputs.end(),
+                          [&](int slot) { return plan_.slots[slot].buffer == buffer; });
+  };
+  Slot slot = plan_.slots[from];
+  const bool is_unclaimed = written(from) && plan_.slots[*written(from)].splice != splice_;
+  if (anew || !is_unclaimed || !is_compact(slot.type.shape, slot.strides) ||
+      slot.bytes() != plan_.buffers[slot.buffer].bytes) {
+    from = inner.copy(inner_id, from, plain);
+    slot = plan_.slots[from];
+  }
+  int& output = *written(from);
+  if (slot.type != plan_.slots[output].type || slot.strides != plan_.slots[output].strides)
+    plan_.steps[plan_.buffers[slot.buffer].producer].may_overwrite.clear();
+  slot.value = id;
+  return output = add_slot(std::move(slot));
 }
 
 int Placement::add_buffer(Buffer buffer) {
@@ -112,16 +75,18 @@ int Placement::add_slot(Slot slot) {
   const auto index = static_cast<int>(plan_.slots.size());
   if (slot.buffer != kNone && plan_.buffers[slot.buffer].kind != Buffer::kConstant) {
     slots_of_[slot.value].push_back(index);
-    plan_.home.emplace(slot.value, index);
+    scope_.home.emplace(slot.value, index);
   }
+  slot.splice = splice_;
   plan_.slots.push_back(std::move(slot));
   return index;
 }
 
-int Placement::find(ValueId id, Side side, const Strides* strides) const {
+int Placement::find(ValueId id, Side side, std::optional<DType> dtype,
+                    const Strides* strides) const {
   for (const int index : slots_of_.at(id)) {
     const Slot& slot = plan_.slots[index];
-    if (side_of(index) == side &&
+    if (side_of(index) == side && slot.stored == dtype.value_or(slot.stored) &&
         (!strides || same_strides(slot.type.shape, slot.strides, *strides))) {
       return index;
     }
@@ -131,51 +96,64 @@ int Placement::find(ValueId id, Side side, const Strides* strides) const {
 
 Strides Placement::strides_on(ValueId id, Side side) const {
   const Operand& value = stage_[id];
-  if (const Constant& constant = value.constant) {
-    if (side == kHost && constant->aligned()) return constant->strides;
-    return compacted(value.shape, constant->strides);
-  }
-  const int here = find(id, side, nullptr);
-  if (here != kNone) return plan_.slots[here].strides;
-  return compacted(value.shape, plan_.slots[plan_.home.at(id)].strides);
+  const Constant& constant = value.constant;
+  const int here = constant ? kNone : find(id, side, {}, nullptr);
+  const Strides& strides = constant        ? constant->strides
+                           : here == kNone ? home_of(id).strides
+                                           : plan_.slots[here].strides;
+  // A conversion, like a transfer, works on one run of elements.
+  const bool stays = constant ? side == kHost && constant->aligned() : here != kNone;
+  return stays && !is_half(value.dtype) ? strides : compacted(value.shape, strides);
 }
 
-int Placement::require(ValueId id, Side side, const Strides& strides, bool any_alignment) {
-  if (stage_[id].constant) return add_constant(id, side, strides, any_alignment);
-  if (const int ready = find(id, side, &strides); ready != kNone) {
+bool Placement::is_widened(ValueId id) const {
+  return !stage_[id].constant && home_of(id).stored != stage_[id].dtype;
+}
+
+int Placement::require(ValueId id, Side side, const Strides& strides, std::optional<DType> wanted,
+                       bool any_alignment) {
+  const DType dtype = wanted.value_or(stage_[id].dtype);
+  if (stage_[id].constant) return add_constant(id, side, strides, dtype, any_alignment);
+  if (const int ready = find(id, side, dtype, &strides); ready != kNone) {
     const bool aligned =
         side == kHost || plan_.slots[ready].offset % int64_t{kLibraryAlignment} == 0;
-    return aligned || any_alignment ? ready : copy(ready, strides);
+    return aligned || any_alignment ? ready : copy(id, ready, strides);
   }
-  if (const int here = find(id, side, nullptr); here != kNone) return copy(here, strides);
+  if (const int here = find(id, side, dtype, nullptr); here != kNone)
+    return copy(id, here, strides);
+  if (side == kHost && find(id, kDevice, dtype, nullptr) == kNone)
+    return convert(id, require(id, kHost, strides, home_of(id).stored), dtype);
   // From the other side, in one piece. Any change of layout is the device's work.
   const Strides sent = side == kHost ? strides : strides_on(id, side);
-  transfer(require(id, side == kHost ? kDevice : kHost, sent, true));
-  return require(id, side, strides);
+  transfer(id, require(id, side == kHost ? kDevice : kHost, sent, dtype, true));
+  return require(id, side, strides, dtype);
 }
 
-int Placement::add_constant(ValueId id, Side side, const Strides& strides, bool any_alignment) {
+int Placement::add_constant(ValueId id, Side side, const Strides& strides, DType dtype,
+                            bool any_alignment) {
   const Constant& constant = stage_[id].constant;
-  const TensorType type{constant->dtype, constant->shape};
-  Buffer buffer{.kind = Buffer::kConstant, .side = side, .bytes = byte_count(type)};
-  if (side == kHost && (any_alignment || constant->aligned()) &&
-      same_strides(type.shape, constant->strides, strides)) {
+  Slot slot{id, kNone, {constant->dtype, constant->shape}, strides, dtype};
+  Buffer buffer{.kind = Buffer::kConstant, .side = side, .bytes = slot.bytes()};
+  if (side == kHost && dtype == constant->dtype && (any_alignment || constant->aligned()) &&
+      same_strides(constant->shape, constant->strides, strides)) {
     buffer.data = {constant, constant->data};
   } else {
-    buffer.data = weights_as(constant, strides, side == kDevice ? target_.device() : nullptr);
+    buffer.data =
+        weights_as(constant, strides, side == kDevice ? target_.device() : nullptr, dtype);
   }
-  return add_slot({id, add_buffer(std::move(buffer)), type, strides});
+  slot.buffer = add_buffer(std::move(buffer));
+  return add_slot(std::move(slot));
 }
 
 int Placement::add_packed(ValueId id) {
   return add_slot({id, kNone, {stage_[id].dtype, stage_[id].shape}});
 }
 
-int Placement::add_result(ValueId id, Side side, Strides strides) {
-  const TensorType type{stage_[id].dtype, stage_[id].shape};
-  const int buffer = add_buffer(
-      {.side = side, .bytes = byte_count(type), .producer = static_cast<int>(plan_.steps.size())});
-  return add_slot({id, buffer, type, std::move(strides)});
+int Placement::add_result(ValueId id, Side side, Strides strides, DType stored) {
+  Slot slot{id, kNone, {stage_[id].dtype, stage_[id].shape}, std::move(strides), stored};
+  slot.buffer = add_buffer(
+      {.side = side, .bytes = slot.bytes(), .producer = static_cast<int>(plan_.steps.size())});
+  return add_slot(std::move(slot));
 }
 
 int Placement::add_dynamic_result(ValueId id) {
@@ -185,36 +163,56 @@ int Placement::add_dynamic_result(ValueId id) {
       {.value = id, .buffer = buffer, .type = {stage_.graph().values[id].dtype}, .dynamic = true});
 }
 
-int Placement::copy(int from, const Strides& strides) {
-  const Slot source = plan_.slots[from];
-  KernelRequest request;
-  request.op = fused::kCopy;
-  request.inputs = {{true, source.type.dtype, source.type.shape, source.strides, nullptr}};
-  request.outputs = {source.type};
-  request.copy_strides = strides;
-  Step step;
-  std::optional<Kernel> kernel = choose_kernel(request, side_of(from), target_, step);
-  if (!kernel) throw unsupported("cannot copy {}: {}", source.type, join(step.declined, "; "));
-  step.run = std::move(kernel->run);
-  step.op = "Copy";
-  if (const auto view = rearranged_by_.find(from);
-      view != rearranged_by_.end() && copied_views_.insert(view->second).second) {
-    step.main = step.costliest = view->second;
-    step.nodes = {view->second};
-    step.op = stage_.graph().nodes[step.main].op->name;
-  }
+/// Adds a step that makes a further slot of a value, and returns that.
+int Placement::insert(Step step, ValueId id, int from, Side to, const Strides& strides,
+                      DType stored) {
+  if (step.name.empty()) step.name = lower_case(step.op) + ":" + plan_.name_of(plan_.slots[from]);
+  step.splice = splice_;
   step.inputs = {from};
-  step.outputs = {add_result(source.value, step.side, strides)};
+  step.outputs = {add_result(id, to, strides, stored)};
   plan_.steps.push_back(std::move(step));
   return plan_.steps.back().outputs[0];
 }
 
-int Placement::transfer(int from) {
+int Placement::copy(ValueId id, int from, const Strides& strides) {
+  const Slot source = plan_.slots[from];
+  KernelRequest request;
+  request.op = fused::kCopy;
+  request.inputs = {{true, source.stored, source.type.shape, source.strides, nullptr}};
+  request.outputs = {{source.stored, source.type.shape}};
+  request.copy_strides = strides;
+  KernelChoice choice = choose_kernel(std::move(request), side_of(from), target_);
+  if (!choice.kernel)
+    throw unsupported("cannot copy {}: {}", source.type, join(choice.declined, "; "));
+  Step step;
+  step.run = std::move(choice.kernel->run);
+  step.side = side_of(from);
+  step.op = "Copy";
+  step.kernel = std::move(choice.name);
+  if (const auto view = rearranged_by_.find(from);
+      view != rearranged_by_.end() && copied_views_.insert(view->second).second) {
+    step.main = step.costliest = view->second;
+    step.nodes = {view->second};
+    step.name = stage_.graph().nodes[step.main].name;
+    step.op = stage_.graph().nodes[step.main].op->name;
+  }
+  return insert(std::move(step), id, from, side_of(from), strides, source.stored);
+}
+
+int Placement::convert(ValueId id, int from, DType dtype) {
+  const Slot source = plan_.slots[from];
+  Step step;
+  step.run = conversion(source.stored, dtype, element_count(source.type.shape));
+  step.op = "Convert";
+  step.kernel = "highway.cast";
+  return insert(std::move(step), id, from, kHost, source.strides, dtype);
+}
+
+int Placement::transfer(ValueId id, int from) {
   const Slot source = plan_.slots[from];
   const bool uploads = side_of(from) == kHost;
   Step step;
-  step.run = [uploads, device = target_.device(),
-              bytes = byte_count(source.type)](const KernelArgs& args) {
+  step.run = [uploads, device = target_.device(), bytes = source.bytes()](const KernelArgs& args) {
     if (bytes == 0) return;
     uploads ? device->upload(args.outputs[0], args.inputs[0], bytes)
             : device->download(args.outputs[0], args.inputs[0], bytes);
@@ -223,10 +221,15 @@ int Placement::transfer(int from) {
   step.transfers = true;
   step.op = uploads ? "Upload" : "Download";
   step.kernel = "transfer";
-  step.inputs = {from};
-  step.outputs = {add_result(source.value, uploads ? kDevice : kHost, source.strides)};
-  plan_.steps.push_back(std::move(step));
-  return plan_.steps.back().outputs[0];
+  return insert(std::move(step), id, from, uploads ? kDevice : kHost, source.strides,
+                source.stored);
+}
+
+void Placement::add_alias(ValueId id, ValueId widened) {
+  Slot slot = home_of(widened);
+  slot.value = id;
+  slot.type.dtype = slot.stored;
+  add_slot(std::move(slot));
 }
 
 void Placement::add_view(NodeId id) {
@@ -240,23 +243,25 @@ void Placement::add_view(NodeId id) {
     const ValueId source = node.inputs[input];
     // Where the node is meant to run, so that a broadcast is not copied across; but never by
     // bringing a value back from the device.
-    const bool on_device = target_.wants_device(node) || find(source, kHost, nullptr) == kNone;
+    const bool on_device = target_.wants_device(node) || find(source, kHost, {}, nullptr) == kNone;
     const Side side = on_device ? kDevice : kHost;
     Strides& strides = op.inputs[input].strides;
-    strides = strides_on(source, side);
+    const int here = find(source, side, {}, nullptr);
+    const DType stored = here == kNone ? op.dtype(input) : plan_.slots[here].stored;
+    strides = here == kNone ? strides_on(source, side) : plan_.slots[here].strides;
     std::optional<View> view = node.op->view(op, shapes, i);
     if (!view) {
       strides = row_major(op.shape(input));
       view = node.op->view(op, shapes, i);
     }
     if (!view) throw internal_error("{} cannot view a row-major tensor", node.label());
-    const int from = require(source, side, strides, true);
+    const int from = require(source, side, strides, stored, true);
     Slot slot = plan_.slots[from];
     slot.value = node.outputs[i];
     slot.type.shape = shapes[i];
     slot.strides = std::move(view->strides);
     if (element_count(shapes[i]) > 0) {
-      slot.offset += view->offset * static_cast<int64_t>(size_of(slot.type.dtype));
+      slot.offset += view->offset * static_cast<int64_t>(size_of(stored));
     }
     const int index = add_slot(std::move(slot));
 
@@ -278,8 +283,8 @@ void Placement::export_value(ValueId id) {
   const Strides strides = row_major(value->shape);
   int slot = require(id, kHost, strides);
   const Buffer& shared = plan_.buffers[plan_.slots[slot].buffer];
-  if (shared.kind != Buffer::kArena || shared.bytes != byte_count(plan_.slots[slot].type)) {
-    slot = copy(slot, strides);
+  if (shared.kind != Buffer::kArena || shared.bytes != plan_.slots[slot].bytes()) {
+    slot = copy(id, slot, strides);
   }
   Buffer& buffer = plan_.buffers[plan_.slots[slot].buffer];
   buffer.kind = Buffer::kBoundary;

@@ -83,10 +83,7 @@ class Compiler {
                                           [&](ValueId v) { return is_variable(v); })) {
       return false;
     }
-    OpContext op{node.source, node.opset, static_cast<int>(node.outputs.size()), {}};
-    for (const ValueId input : node.inputs) {
-      op.inputs.push_back(input == kNone ? Operand{} : operand_of(program_.constants[input]));
-    }
+    OpContext op = constant_context(node, program_.constants);
     std::vector<Constant> results;
     try {
       const Shapes shapes = node.op->value ? Shapes{} : infer_shapes(graph_, id, op);

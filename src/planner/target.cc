@@ -117,12 +117,13 @@ bool Target::fuses(std::string_view fusion) const {
          std::find(off.begin(), off.end(), fusion) == off.end();
 }
 
-Memory Target::allocate_host(std::size_t bytes) const {
-  return device() ? device()->allocate_pinned(bytes) : allocate(bytes);
+Memory Target::allocate(Side side, std::size_t bytes) const {
+  if (side == kDevice) return device()->allocate(bytes);
+  return device() ? device()->allocate_pinned(bytes) : opscope::allocate(bytes);
 }
 
 Tensor Target::allocate_tensor(const TensorType& type) const {
-  const Memory memory = allocate_host(byte_count(type));
+  const Memory memory = allocate(kHost, byte_count(type));
   return Tensor::borrow(type.dtype, type.shape, memory.get(), memory);
 }
 

@@ -9,6 +9,9 @@
 
 namespace opscope {
 
+/// Whose memory, or whose turn to work.
+enum Side : std::uint8_t { kHost, kDevice };
+
 /// Where and how one executor runs: its options, and the accelerator that they or a node name.
 class Target {
  public:
@@ -28,8 +31,8 @@ class Target {
 
   Tuning& tuning() const { return *tuning_; }
 
-  /// Pinned, if there is a device to copy it to.
-  Memory allocate_host(std::size_t bytes) const;
+  /// The host's is pinned, if there is a device to copy it to.
+  Memory allocate(Side side, std::size_t bytes) const;
   Tensor allocate_tensor(const TensorType& type) const;
 
  private:

@@ -81,7 +81,7 @@ Tensor NodeView::input(int position) const {
 
 bool NodeView::is_constant(ValueId id) const {
   const Runner& runner = executor_.impl().runner();
-  return known_value(runner, runner.active_plan(), id) || runner.program().decides_shape[id];
+  return known_value(runner, runner.frame().plan(), id) || runner.program().decides_shape[id];
 }
 
 std::optional<NodeView> NodeView::producer(int position) const {

@@ -101,15 +101,15 @@ std::vector<VectorCase> write_cases(const std::vector<Golden>& goldens, const fs
 class WithoutEffects {
  public:
   explicit WithoutEffects(DebugExecutor& executor)
-      : stepper_(static_cast<DebugSession&>(executor.impl()).stepper()) {
-    stepper_.allow_effects(false);
+      : partial_run_(static_cast<DebugSession&>(executor.impl()).partial_run()) {
+    partial_run_.allow_effects(false);
   }
   WithoutEffects(const WithoutEffects&) = delete;
   WithoutEffects& operator=(const WithoutEffects&) = delete;
-  ~WithoutEffects() { stepper_.allow_effects(true); }
+  ~WithoutEffects() { partial_run_.allow_effects(true); }
 
  private:
-  Stepper& stepper_;
+  PartialRun& partial_run_;
 };
 
 }  // namespace

@@ -30,7 +30,7 @@ class Capturer final : public Observer {
         receive_(receive),
         positions_(root_.nodes.size()),
         owed_(chosen_values(until)),
-        unused_(runner_, session.stepper(), owed_),
+        unused_(runner_, session.partial_run(), owed_),
         total_(std::count(owed_.begin(), owed_.end(), true)) {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
   }
@@ -73,12 +73,12 @@ class Capturer final : public Observer {
     std::map<ValueId, Tensor> values = recompute(runner, hidden, [&](ValueId id) -> Known {
       if (Constant constant = known_value(runner, &plan, id)) return {constant, {}};
       for (const int slot : step.inputs) {
-        if (slot != kNone && plan.slots[slot].value == id && plan.home.contains(id)) {
-          return {nullptr, runner.read(slot)};
+        if (slot != kNone && plan.value_of(plan.slots[slot]) == id && plan.home.contains(id)) {
+          return {nullptr, runner.frame().read(slot)};
         }
       }
       return {nullptr,
-              runner.boundary(id)};  // It decides shapes, so the plan has it as a constant.
+              runner.frame().boundary(id)};  // It decides shapes, so the plan has it as a constant.
     });
     for (const ValueId id : wanted) hand_over({runner, id, {nullptr, std::move(values[id])}, true});
   }
@@ -90,8 +90,11 @@ class Capturer final : public Observer {
       const Step* step = index == kNone ? nullptr : &plan.steps[index];
       const bool own = step && std::count(step->nodes.begin(), step->nodes.end(),
                                           runner.graph().values[id].producer) > 0;
-      hand_over(
-          {runner, id, {nullptr, runner.read(plan.home.at(id))}, false, own ? step : nullptr});
+      hand_over({runner,
+                 id,
+                 {nullptr, runner.frame().read(plan.home.at(id))},
+                 false,
+                 own ? step : nullptr});
     }
   }
 
@@ -103,7 +106,7 @@ class Capturer final : public Observer {
     unused_.compute(node);
     for (const ValueId id : root_.nodes[node].outputs) {
       if (!owed_[id]) continue;
-      Stepper::Fetched fetched;
+      PartialRun::Fetched fetched;
       try {
         fetched = unused_.fetch(id);
       } catch (const Error& error) {
@@ -220,7 +223,7 @@ void capture_tensors(DebugSession& session, const CaptureOptions& options, bool 
   if (until == kNone) {
     session.run({&capturer, replay});
   } else {
-    session.stepper().execute(until, &capturer);
+    session.partial_run().execute(until, &capturer);
   }
   while (capturer.fetch_more()) {
   }
@@ -238,8 +241,8 @@ struct CaptureCursor::State {
 
 CaptureCursor::CaptureCursor(DebugSession& session, Receiver receive)
     : state_(new State{session, std::move(receive)}) {
-  session.stepper().note_run(false);
-  session.runner().forget_results();
+  session.partial_run().note_run(false);
+  session.runner().frame().forget_results();
 }
 
 CaptureCursor::~CaptureCursor() = default;
@@ -255,13 +258,13 @@ bool CaptureCursor::advance() {
     } else if (at.step == kNone) {
       at.capturer.begin(runner, runner.bind(at.stage));
       at.step = 0;
-    } else if (at.step < std::ssize(runner.active_plan()->steps)) {
+    } else if (at.step < std::ssize(runner.frame().plan()->steps)) {
       runner.run_observed(at.step++, at.context);
     } else {
-      at.capturer.end(runner, *runner.active_plan());
-      for (const ValueId id : stages[at.stage++].outputs) runner.mark(id, true);
+      at.capturer.end(runner, *runner.frame().plan());
+      for (const ValueId id : stages[at.stage++].outputs) runner.frame().mark(id, true);
       at.step = kNone;
-      if (at.stage == std::ssize(stages)) at.session.stepper().note_run(true);
+      if (at.stage == std::ssize(stages)) at.session.partial_run().note_run(true);
     }
   });
   return true;

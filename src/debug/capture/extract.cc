@@ -50,7 +50,7 @@ class Reproducer {
     for (const ValueId id : graph.nodes[nodes.back()].outputs) {
       const std::string& name = graph.values[id].name;
       if (name.empty()) continue;
-      outputs_[name] = session.stepper().fetch(id).value;
+      outputs_[name] = session.partial_run().fetch(id).value;
       if (graph.values[id].holds_shapes) continue;
       part.outputs.push_back(name);
       part.value_info.push_back(declaration_of(graph.values[id], outputs_[name]));
@@ -91,10 +91,10 @@ class Reproducer {
     const Value& operand = session_.graph().values[id];
     const std::string& name = operand.name;
     const bool plain = operand.kind == ValueKind{} && !operand.holds_shapes;
-    Tensor value = session_.stepper().fetch(id).value;
+    Tensor value = session_.partial_run().fetch(id).value;
     const Runner& runner = session_.runner();
     if (plain &&
-        (known_value(runner, runner.active_plan(), id) || runner.program().decides_shape[id])) {
+        (known_value(runner, runner.frame().plan(), id) || runner.program().decides_shape[id])) {
       file_->graph.constants[name] = std::move(value);
     } else {
       if (!operand.holds_shapes) file_->graph.inputs.push_back(declaration_of(operand, value));

@@ -22,7 +22,7 @@ int boundary_of(const Plan& plan, ValueId id) {
 
 }  // namespace
 
-void Stepper::Contents::write(const Plan& plan, const Step& step) {
+void PartialRun::Contents::write(const Plan& plan, const Step& step) {
   for (const int slot : step.outputs) {
     const int id = buffer_of(plan, slot);
     const Buffer& buffer = plan.buffers[id];
@@ -40,28 +40,28 @@ void Stepper::Contents::write(const Plan& plan, const Step& step) {
   }
 }
 
-void Stepper::note_changed(const std::vector<ValueId>& ids) {
+void PartialRun::note_changed(const std::vector<ValueId>& ids) {
   changed_.insert(changed_.end(), ids.begin(), ids.end());
   if (changed_.size() <= 2 * runner().graph().values.size()) return;
   std::sort(changed_.begin(), changed_.end());
   changed_.erase(std::unique(changed_.begin(), changed_.end()), changed_.end());
 }
 
-void Stepper::note_run(bool done) {
+void PartialRun::note_run(bool done) {
   whole_run_ = done;
   plan_id_ = 0;
   if (done) changed_.clear();
 }
 
-void Stepper::track(const Plan& plan) {
+void PartialRun::track(const Plan& plan) {
   if (plan.id == plan_id_) return;
   plan_id_ = plan.id;
   contents_ = {std::vector<bool>(plan.buffers.size()), {}};
 }
 
-void Stepper::catch_up() {
+void PartialRun::catch_up() {
   const ResolvedGraph& graph = runner().graph();
-  const Plan* plan = runner().active_plan();
+  const Plan* plan = runner().frame().plan();
   had_effects_.resize(graph.nodes.size());
   if (plan) track(*plan);
   if (std::exchange(whole_run_, false)) {
@@ -73,22 +73,26 @@ void Stepper::catch_up() {
   const std::vector<bool> stale = graph.descendants(std::exchange(changed_, {}));
   for (ValueId id = 0; id < std::ssize(stale); ++id) {
     if (!stale[id] || graph.values[id].producer == kNone) continue;
-    runner().mark(id, false);
+    runner().frame().mark(id, false);
     had_effects_[graph.values[id].producer] = false;
   }
-  for (int i = 0; plan && i < std::ssize(plan->slots); ++i) {
-    const Slot& slot = plan->slots[i];
-    const bool stored = slot.buffer != kNone && slot.value < std::ssize(stale);
-    if (stored && stale[slot.value]) contents_.valid[slot.buffer] = false;
+  if (!plan) return;
+  for (const Slot& slot : plan->slots) {
+    const ValueId id = plan->value_of(slot);
+    if (slot.buffer != kNone && id != kNone && stale[id]) contents_.valid[slot.buffer] = false;
+  }
+  for (const Step& step : plan->steps) {
+    if (step.splice == kNone || !stale[graph.nodes[plan->node_of(step)].outputs[0]]) continue;
+    for (const int slot : step.outputs) contents_.valid[buffer_of(*plan, slot)] = false;
   }
 }
 
-int Stepper::stage_of(ValueId id) const {
+int PartialRun::stage_of(ValueId id) const {
   const NodeId producer = runner().graph().values[id].producer;
   return producer == kNone ? Program::kFolded : runner().program().stage_of[producer];
 }
 
-const Plan& Stepper::bind(int stage) {
+const Plan& PartialRun::bind(int stage) {
   try {
     const Plan& plan = runner().bind(stage);
     track(plan);
@@ -101,7 +105,7 @@ const Plan& Stepper::bind(int stage) {
 
 // Checks the inputs that these outputs of one node depend on, and completes the earlier stages as
 // far as they need.
-void Stepper::prepare(const std::vector<ValueId>& ids, Observer* observer) {
+void PartialRun::prepare(const std::vector<ValueId>& ids, Observer* observer) {
   catch_up();
   const std::vector<bool> needed = runner().graph().ancestors(ids);
   session_.check_inputs(needed);
@@ -110,7 +114,7 @@ void Stepper::prepare(const std::vector<ValueId>& ids, Observer* observer) {
   for (int stage = 0; stage < (own == Program::kUnused ? std::ssize(stages) : own); ++stage) {
     std::vector<ValueId> missing;
     for (const ValueId id : stages[stage].outputs) {
-      if (needed[id] && !runner().is_fresh(id)) missing.push_back(id);
+      if (needed[id] && !runner().frame().is_fresh(id)) missing.push_back(id);
     }
     if (missing.empty()) continue;
     const Plan& plan = bind(stage);
@@ -119,15 +123,16 @@ void Stepper::prepare(const std::vector<ValueId>& ids, Observer* observer) {
   }
 }
 
-bool Stepper::holds(const Plan& plan, int id) const {
+bool PartialRun::holds(const Plan& plan, int id) const {
   if (id == kNone || plan.buffers[id].producer == kNone) return true;
   const Buffer& buffer = plan.buffers[id];
-  return buffer.kind == Buffer::kBoundary ? runner().is_fresh(buffer.value) : contents_.valid[id];
+  return buffer.kind == Buffer::kBoundary ? runner().frame().is_fresh(buffer.value)
+                                          : contents_.valid[id];
 }
 
 // Any subset of the steps is safe in the plan's order, except that one of them may overwrite a
 // tensor left by an earlier call before another has read it. Such a tensor is then computed anew.
-std::vector<bool> Stepper::steps_for(const Plan& plan, const std::vector<int>& buffers) {
+std::vector<bool> PartialRun::steps_for(const Plan& plan, const std::vector<int>& buffers) {
   std::vector<bool> chosen(plan.steps.size());
   std::vector<int> missing;
   const auto need = [&](int buffer) {
@@ -158,7 +163,7 @@ std::vector<bool> Stepper::steps_for(const Plan& plan, const std::vector<int>& b
   return chosen;
 }
 
-void Stepper::run_for(const Plan& plan, const std::vector<int>& buffers, Observer* observer) {
+void PartialRun::run_for(const Plan& plan, const std::vector<int>& buffers, Observer* observer) {
   const std::vector<bool> chosen = steps_for(plan, buffers);
   RunContext context{observer};
   try {
@@ -176,12 +181,12 @@ void Stepper::run_for(const Plan& plan, const std::vector<int>& buffers, Observe
   }
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.kind == Buffer::kBoundary && buffer.producer != kNone && chosen[buffer.producer]) {
-      runner().mark(buffer.value, true);
+      runner().frame().mark(buffer.value, true);
     }
   }
 }
 
-void Stepper::execute(NodeId node, Observer* observer) {
+void PartialRun::execute(NodeId node, Observer* observer) {
   const std::vector<ValueId>& outputs = runner().graph().nodes[node].outputs;
   if (observer) {  // It must see every step, so nothing is resumed.
     note_changed(runner().graph().inputs);
@@ -198,7 +203,7 @@ void Stepper::execute(NodeId node, Observer* observer) {
       if (std::find(step.nodes.begin(), step.nodes.end(), node) == step.nodes.end()) continue;
       for (const int slot : step.outputs) buffers.push_back(buffer_of(plan, slot));
     }
-    if (buffers.empty() && plan.home.contains(outputs[0])) {  // A view.
+    if (buffers.empty() && plan.home.contains(outputs[0])) {  // A view or a composite.
       for (const ValueId id : outputs) buffers.push_back(buffer_of(plan, plan.home.at(id)));
     }
     if (!buffers.empty()) run_for(plan, buffers, observer);
@@ -206,18 +211,18 @@ void Stepper::execute(NodeId node, Observer* observer) {
   if (buffers.empty()) fetch(outputs[0]);
 }
 
-std::optional<Tensor> Stepper::read_if_stored(ValueId id) {
+std::optional<Tensor> PartialRun::read_if_stored(ValueId id) {
   if (const Constant constant = known_value(runner(), nullptr, id)) return constant->copy();
-  if (runner().is_fresh(id)) return runner().boundary(id).clone();
+  if (runner().frame().is_fresh(id)) return runner().frame().boundary(id).clone();
   if (stage_of(id) < 0) return std::nullopt;
   const Plan& plan = bind(stage_of(id));
   if (const Constant constant = known_value(runner(), &plan, id)) return constant->copy();
   if (!plan.home.contains(id)) return std::nullopt;
   run_for(plan, {buffer_of(plan, plan.home.at(id))}, nullptr);
-  return runner().read(plan.home.at(id));
+  return runner().frame().read(plan.home.at(id));
 }
 
-Stepper::Fetched Stepper::fetch(ValueId id) {
+PartialRun::Fetched PartialRun::fetch(ValueId id) {
   prepare({id}, nullptr);
   if (std::optional<Tensor> stored = read_if_stored(id)) return {std::move(*stored)};
 
@@ -247,22 +252,24 @@ Stepper::Fetched Stepper::fetch(ValueId id) {
   return {recompute(runner(), nodes, [&](ValueId input) { return known.at(input); }).at(id), true};
 }
 
-void Stepper::complete(ValueId id) {
+void PartialRun::complete(ValueId id) {
   prepare({id}, nullptr);
-  if (stage_of(id) < 0 || runner().is_fresh(id)) return;
+  if (stage_of(id) < 0 || runner().frame().is_fresh(id)) return;
   const Plan& plan = bind(stage_of(id));
   run_for(plan, {boundary_of(plan, id)}, nullptr);
 }
 
-int Stepper::step_of(const Plan& plan, NodeId node) const {
+int PartialRun::step_of(const Plan& plan, NodeId node) const {
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    if (std::count(plan.steps[i].nodes.begin(), plan.steps[i].nodes.end(), node) > 0) return i;
+    const Step& step = plan.steps[i];
+    if (std::count(step.nodes.begin(), step.nodes.end(), node) == 0) continue;
+    return step.opens == kNone ? i : plan.splices[step.opens].end - 1;
   }
   const auto view = plan.home.find(runner().graph().nodes[node].outputs[0]);
   return view == plan.home.end() ? kNone : plan.buffers[buffer_of(plan, view->second)].producer;
 }
 
-std::vector<ValueId> Stepper::run_through(NodeId node) {
+std::vector<ValueId> PartialRun::run_through(NodeId node) {
   const int stage = runner().program().stage_of[node];
   if (stage < 0)
     throw invalid("{} is constant or unused; expected a node that runs",
@@ -284,15 +291,15 @@ std::vector<ValueId> Stepper::run_through(NodeId node) {
       const int id = buffer_of(plan, slot);
       if (i < last && uses[id] <= last && plan.buffers[id].kind != Buffer::kBoundary) continue;
       buffers.push_back(id);
-      if (runner().graph().values[plan.slots[slot].value].producer != kNone)
-        live.insert(plan.slots[slot].value);
+      const ValueId value = plan.value_of(plan.slots[slot]);
+      if (value != kNone && runner().graph().values[value].producer != kNone) live.insert(value);
     }
   }
   run_for(plan, buffers, nullptr);
   return {live.begin(), live.end()};
 }
 
-void Stepper::restore(const std::map<ValueId, Tensor>& values) {
+void PartialRun::restore(const std::map<ValueId, Tensor>& values) {
   catch_up();
   int last_stage = 0;
   for (const auto& entry : values) last_stage = std::max(last_stage, stage_of(entry.first));
@@ -304,7 +311,7 @@ void Stepper::restore(const std::map<ValueId, Tensor>& values) {
         last = std::max(last, plan.buffers[buffer_of(plan, plan.home.at(entry.first))].producer);
     }
     for (const Step& step : std::span(plan.steps).first(last + 1)) {
-      const auto saved = [&](int slot) { return values.contains(plan.slots[slot].value); };
+      const auto saved = [&](int slot) { return values.contains(plan.value_of(plan.slots[slot])); };
       if (std::none_of(step.outputs.begin(), step.outputs.end(), saved)) continue;
       contents_.write(plan, step);
       if (step.main != kNone) had_effects_[step.main] = true;
@@ -317,25 +324,25 @@ void Stepper::restore(const std::map<ValueId, Tensor>& values) {
           throw invalid("tensor '{}': expected {}, found {}",
                         runner().graph().values[slot.value].name, slot.type, value.type());
         }
-        runner().write(index, value);
+        runner().frame().write(index, value);
         contents_.valid[slot.buffer] = true;
         if (plan.buffers[slot.buffer].kind == Buffer::kBoundary)
-          runner().mark(plan.buffers[slot.buffer].value, true);
+          runner().frame().mark(plan.buffers[slot.buffer].value, true);
       }
     }
     // An earlier stage's result may be a view of what a step writes, under another name.
     for (const ValueId id : runner().program().stages[stage].outputs) {
-      if (values.contains(id) && !runner().is_fresh(id))
-        runner().set_input(id, values.at(id).clone());
+      if (values.contains(id) && !runner().frame().is_fresh(id))
+        runner().frame().set_input(id, values.at(id).clone());
     }
   }
   bind(last_stage);  // Its results may have moved.
 }
 
-std::optional<Shape> Stepper::planned_shape(ValueId id) {
+std::optional<Shape> PartialRun::planned_shape(ValueId id) {
   catch_up();
   if (const Constant constant = known_value(runner(), nullptr, id)) return constant->shape;
-  if (runner().is_fresh(id)) return runner().boundary(id).shape();
+  if (runner().frame().is_fresh(id)) return runner().frame().boundary(id).shape();
   if (stage_of(id) < 0) return std::nullopt;
   const Plan& plan = bind(stage_of(id));
   const BoundStage stage(runner().program(), plan.stage, plan.key);

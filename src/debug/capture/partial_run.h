@@ -10,9 +10,9 @@ namespace opscope {
 
 /// Partial execution. It runs chosen steps of the real plan in the real arena, keeps track of which
 /// tensor each range of the arena holds, and recomputes one that has been overwritten.
-class Stepper {
+class PartialRun {
  public:
-  explicit Stepper(GraphExecutor::Impl& session) : session_(session) {}
+  explicit PartialRun(GraphExecutor::Impl& session) : session_(session) {}
 
   // What happens to the executor is only noted here, so that plain runs cost no more for it.
   void note_changed(const std::vector<ValueId>& ids);

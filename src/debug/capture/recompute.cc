@@ -48,11 +48,12 @@ std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<Node
   }
 
   Runner aside(compile(part), runner.target());
-  for (std::size_t i = 0; i < inputs.size(); ++i) aside.set_input(part->inputs[i], inputs[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    aside.frame().set_input(part->inputs[i], inputs[i]);
   RunContext context{.replay = true};
   aside.run(context);
   std::map<ValueId, Tensor> values;
-  for (int i = 0; i < std::ssize(results); ++i) values[results[i]] = aside.output(i);
+  for (int i = 0; i < std::ssize(results); ++i) values[results[i]] = aside.frame().output(i);
   return values;
 }
 

@@ -55,14 +55,15 @@ void save_live_tensors(DebugSession& session, const std::filesystem::path& folde
   FolderWriter writer(folder, kCheckpoint);
   const ResolvedGraph& graph = session.runner().graph();
   for (const ValueId id : graph.inputs) {
-    if (!session.runner().is_fresh(id)) continue;
+    if (!session.runner().frame().is_fresh(id)) continue;
     writer.add({.name = graph.values[id].name, .replaced = session.replacements().contains(id)},
-               session.runner().boundary(id));
+               session.runner().frame().boundary(id));
   }
-  for (const ValueId id : session.stepper().run_through(node)) {
+  for (const ValueId id : session.partial_run().run_through(node)) {
     const Value& value = graph.values[id];
     if (!value.name.empty())
-      writer.add({value.name, graph.nodes[value.producer].name}, session.stepper().fetch(id).value);
+      writer.add({value.name, graph.nodes[value.producer].name},
+                 session.partial_run().fetch(id).value);
   }
   writer.finish();
 }
@@ -86,7 +87,7 @@ void restore_live_tensors(DebugSession& session, const std::filesystem::path& fo
   session.use_replacements({});
   for (const auto& [name, tensor] : given) session.replace(name, tensor);
   session.check_inputs();
-  within(folder.string(), [&] { session.stepper().restore(live); });
+  within(folder.string(), [&] { session.partial_run().restore(live); });
 }
 
 }  // namespace opscope

@@ -4,9 +4,10 @@
 
 namespace opscope {
 
-UnusedNodes::UnusedNodes(const Runner& runner, Stepper& stepper, const std::vector<bool>& wanted)
+UnusedNodes::UnusedNodes(const Runner& runner, PartialRun& partial_run,
+                         const std::vector<bool>& wanted)
     : runner_(runner),
-      stepper_(stepper),
+      partial_run_(partial_run),
       needed_(runner.graph().nodes.size()),
       readers_(runner.graph().values.size()) {
   const ResolvedGraph& graph = runner.graph();
@@ -37,7 +38,7 @@ void UnusedNodes::offer(ValueId id, const Known& known) {
 
 Known UnusedNodes::input(ValueId id) {
   if (Constant constant = known_value(runner_, nullptr, id)) return {std::move(constant), {}};
-  if (!kept_.contains(id)) kept_[id] = {{nullptr, stepper_.fetch(id).value}, nullptr};
+  if (!kept_.contains(id)) kept_[id] = {{nullptr, partial_run_.fetch(id).value}, nullptr};
   const Result& result = kept_.at(id);
   if (result.failure) std::rethrow_exception(result.failure);
   return result.known;
@@ -61,8 +62,8 @@ void UnusedNodes::compute(NodeId node) {
   }
 }
 
-Stepper::Fetched UnusedNodes::fetch(ValueId id) {
-  if (!is_unused(runner_.graph().values[id].producer)) return stepper_.fetch(id);
+PartialRun::Fetched UnusedNodes::fetch(ValueId id) {
+  if (!is_unused(runner_.graph().values[id].producer)) return partial_run_.fetch(id);
   if (latest_failure_) std::rethrow_exception(latest_failure_);
   return {latest_.at(id).clone(), true};  // Its receiver may write to it.
 }

@@ -14,7 +14,7 @@ namespace opscope {
 class UnusedNodes {
  public:
   /// `wanted` is by value, and may also name tensors that the run does compute.
-  UnusedNodes(const Runner& runner, Stepper& stepper, const std::vector<bool>& wanted);
+  UnusedNodes(const Runner& runner, PartialRun& partial_run, const std::vector<bool>& wanted);
 
   /// Keeps a copy of a tensor of the run, if one of these nodes reads it and there is room. Any
   /// other is fetched afterwards, which may take much of the run again.
@@ -27,7 +27,7 @@ class UnusedNodes {
   void compute(NodeId node);
 
   /// An output of the latest node. Throws what computing it, or anything before it, threw.
-  Stepper::Fetched fetch(ValueId id);
+  PartialRun::Fetched fetch(ValueId id);
 
  private:
   struct Result {
@@ -39,7 +39,7 @@ class UnusedNodes {
   Known input(ValueId id);
 
   const Runner& runner_;
-  Stepper& stepper_;
+  PartialRun& partial_run_;
   std::vector<bool> needed_;
   std::vector<int> readers_;  // By value: how many reads are still to come.
   std::map<ValueId, Result> kept_;

@@ -186,7 +186,7 @@ class Checker {
     const int64_t index = candidate.end.index;
     const ResolvedGraph& graph = session_.runner().graph();
     if (index < 0 || index == finding.index || candidate.graph != &graph) return finding;
-    const auto fetch = [&](ValueId id) { return session_.stepper().fetch(id).value; };
+    const auto fetch = [&](ValueId id) { return session_.partial_run().fetch(id).value; };
     finding.index = index;
     finding.position = position_of(index, shape);
     finding.value = value_at(fetch(candidate.id), index);

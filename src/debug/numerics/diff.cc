@@ -113,7 +113,7 @@ class Differ {
   void compare_inputs() {
     const Runner& runner = session_.runner();
     for (const ValueId id : session_.graph().inputs) {
-      const Tensor& ours = runner.boundary(id);
+      const Tensor& ours = runner.frame().boundary(id);
       if (!ours.defined()) continue;
       if (is_float(ours.dtype())) input_sizes_[id] = root_mean_square(ours);
       const std::string& name = runner.graph().values[id].name;

@@ -64,7 +64,7 @@ class LiveValues {
 /// A weight, or an input of the runner's graph. Empty for anything else.
 inline Known given_value(const Runner& runner, ValueId id) {
   if (runner.graph().values[id].producer != kNone) return {};
-  return {runner.program().constants[id], runner.boundary(id)};
+  return {runner.program().constants[id], runner.frame().boundary(id)};
 }
 
 inline std::vector<std::string> emulation_notice(const DebugSession& session) {

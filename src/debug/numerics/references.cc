@@ -59,7 +59,7 @@ class RunningReference final : public Reference {
     const auto found = session_.graph().by_name.find(name);
     const bool is_input = found != session_.graph().by_name.end() &&
                           session_.graph().values[found->second].producer == kNone;
-    return is_input ? session_.runner().boundary(found->second) : Tensor();
+    return is_input ? session_.runner().frame().boundary(found->second) : Tensor();
   }
 
   const Program* program() const override { return session_.model().impl().program.get(); }

@@ -48,7 +48,7 @@ class Trials {
  public:
   explicit Trials(DebugSession& session) : trial_(session.model(), session.target().options()) {
     session.check_inputs();
-    trial_.stepper().allow_effects(false);
+    trial_.partial_run().allow_effects(false);
     trial_.take_weights(session);
     trial_.take_inputs(session, [](const std::string& name) { return name; });
     expected_ = outputs();
@@ -57,7 +57,7 @@ class Trials {
   TensorSensitivity measure(ValueId id, const Rounding& how) {
     const ResolvedGraph& graph = trial_.graph();
     const Value& value = graph.values[id];
-    const Tensor exact = trial_.stepper().fetch(id).value.clone();
+    const Tensor exact = trial_.partial_run().fetch(id).value.clone();
     const bool is_weight = is_constant(id);
     TensorSensitivity row{value.name, "", "", is_weight ? "weight" : "activation"};
     if (how.bias || !how.factors.empty()) row.kind = "bias";
@@ -112,7 +112,7 @@ class Trials {
     Coding coding{DType::kInt32};
     for (const ValueId id : factors)
       coding.scales[0] *=
-          Coding::spanning(trial_.stepper().fetch(id).value, is_constant(id)).scales[0];
+          Coding::spanning(trial_.partial_run().fetch(id).value, is_constant(id)).scales[0];
     return coding;
   }
 

@@ -148,7 +148,7 @@ std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& afte
 class SharedMemory {
  public:
   SharedMemory(GraphExecutor::Impl& a, GraphExecutor::Impl& b) : sides_{&a, &b} {
-    a.runner().share_memory(b.runner());
+    a.runner().frame().arena().share_with(b.runner().frame().arena());
   }
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;

@@ -12,17 +12,17 @@ constexpr int kBatch = 511;
 
 void EventTimer::run_marked(Runner& runner, int first, int last, int64_t count,
                             const std::function<void()>& queue) {
-  const Plan& plan = *runner.active_plan();
+  const Plan& plan = *runner.frame().plan();
   Device& device = *runner.target().device();
   device.reserve_events(last - first + 2);
   if (plan.steps[first].transfers) {
     queue();
   } else {
-    Recording& recording = recordings_[{plan.id, plan.moves, first, count}];
+    Recording& recording = recordings_[{plan.id, runner.frame().binding().moves, first, count}];
     if (!recording) recording = device.record(queue);
-    runner.replay(recording, first, last);
+    runner.queue().launch(recording, plan.steps[first], plan.steps[last]);
   }
-  runner.synchronize();
+  runner.queue().drain();
 }
 
 void EventTimer::time_each(Runner& runner, int first, int end, RunContext& context,

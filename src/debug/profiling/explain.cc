@@ -59,11 +59,11 @@ class SubnormalScan final : public ProfileRows {
     for (const int input : plan.steps[index].inputs) {
       if (input == kNone || plan.slots[input].type.dtype != DType::kFloat32) continue;
       const Slot& slot = plan.slots[input];
-      const bool named = slot.value < std::ssize(runner.graph().values);
-      const Constant constant = named ? known_value(runner, &plan, slot.value) : nullptr;
+      const ValueId id = plan.value_of(slot);
+      const Constant constant = id == kNone ? nullptr : known_value(runner, &plan, id);
       if (!constant && slot.buffer == kNone) continue;
       const int64_t count =
-          count_subnormals(constant ? *constant : Strided::of(runner.read(input)));
+          count_subnormals(constant ? *constant : Strided::of(runner.frame().read(input)));
       row.subnormal_inputs += count;
       if (count > 0 && count * kOneIn >= element_count(slot.type.shape) && row.note != kNoWork) {
         row.note = "has subnormal inputs, which many CPUs compute slowly";

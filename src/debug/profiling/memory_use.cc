@@ -9,7 +9,7 @@ namespace opscope {
 namespace {
 
 struct Lifetime {
-  ValueId value = kNone;
+  const Slot* slot = nullptr;
   int first = 0;
   int last = kNone;
 };
@@ -19,10 +19,10 @@ std::vector<Lifetime> lifetimes(const Plan& plan) {
   const std::vector<int> last = last_uses(plan);
   std::vector<Lifetime> lives(plan.buffers.size());
   for (const Slot& slot : plan.slots) {
-    if (slot.buffer == kNone || lives[slot.buffer].value != kNone) continue;
+    if (slot.buffer == kNone || lives[slot.buffer].slot) continue;
     const Buffer& buffer = plan.buffers[slot.buffer];
     const bool to_the_end = buffer.kind == Buffer::kBoundary;
-    lives[slot.buffer] = {slot.value, std::max(buffer.producer, 0),
+    lives[slot.buffer] = {&slot, std::max(buffer.producer, 0),
                           to_the_end ? static_cast<int>(plan.steps.size()) - 1 : last[slot.buffer]};
   }
   // Storage that a step takes over counts once.
@@ -63,13 +63,11 @@ void MemoryTracker::add(const Runner& runner, const Plan& plan) {
 
   const auto step = std::max_element(live.begin(), live.end()) - live.begin();
   if (live[step] <= peak_.peak_bytes) return;
-  const ResolvedGraph& graph = runner.graph();
-  peak_ = {.peak_bytes = live[step], .peak_step = plan.name_of(graph, plan.steps[step])};
+  peak_ = {.peak_bytes = live[step], .peak_step = plan.steps[step].name};
   for (std::size_t id = 0; id < lives.size(); ++id) {
-    const auto [value, first, last] = lives[id];
+    const auto [slot, first, last] = lives[id];
     if (step < first || step > last || bytes_of(id) == 0) continue;
-    peak_.peak_tensors.push_back(
-        {value < std::ssize(graph.values) ? graph.values[value].name : "", bytes_of(id)});
+    peak_.peak_tensors.push_back({plan.name_of(*slot), bytes_of(id)});
   }
   std::stable_sort(peak_.peak_tensors.begin(), peak_.peak_tensors.end(),
                    [](const auto& a, const auto& b) { return a.bytes > b.bytes; });

@@ -8,14 +8,12 @@
 namespace opscope {
 namespace {
 
-std::vector<StepTensor> describe_slots(const ResolvedGraph& graph, const Plan& plan,
-                                       const std::vector<int>& slots) {
+std::vector<StepTensor> describe_slots(const Plan& plan, const std::vector<int>& slots) {
   std::vector<StepTensor> tensors;
   for (const int index : slots) {
     if (index == kNone) continue;
     const Slot& slot = plan.slots[index];
-    tensors.push_back({slot.value < std::ssize(graph.values) ? graph.values[slot.value].name : "",
-                       slot.type,
+    tensors.push_back({plan.name_of(slot), slot.type,
                        slot.buffer == kNone ? "packed"
                        : slot.dynamic       ? "dynamic"
                                             : describe_layout(slot.type.shape, slot.strides)});
@@ -28,7 +26,7 @@ std::vector<StepTensor> describe_slots(const ResolvedGraph& graph, const Plan& p
 void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
   const auto bytes = [&](int index) -> int64_t {
     if (index == kNone || plan.slots[index].dynamic) return 0;
-    TensorType type = plan.slots[index].type;
+    TensorType type{plan.slots[index].stored, plan.slots[index].type.shape};
     const Strides& strides = plan.slots[index].strides;
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
       if (strides[axis] == 0) type.shape[axis] = std::min<int64_t>(type.shape[axis], 1);
@@ -50,7 +48,7 @@ void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
 StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step) {
   const ResolvedGraph& graph = runner.graph();
   StepInfo info;
-  info.name = plan.name_of(graph, step);
+  info.name = step.name;
   for (const NodeId id : step.nodes) {
     info.nodes.push_back(graph.nodes[id].name);
     info.ops.push_back(graph.nodes[id].op->name);
@@ -59,8 +57,14 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   info.kernel = step.kernel;
   info.device = step.side == kDevice ? runner.target().device()->name() : "cpu";
   if (runner.parent()) info.parent = runner.parent()->name;
-  info.inputs = describe_slots(graph, plan, step.inputs);
-  info.outputs = describe_slots(graph, plan, step.outputs);
+  if (step.splice != kNone) {
+    const Splice& around = plan.splices[step.splice];
+    info.parent = plan.steps[around.opener].name;
+    for (const NodeId id : step.parts) info.ops.push_back(around.graph->nodes[id].op->name);
+  }
+  const Splice* opened = step.opens == kNone ? nullptr : &plan.splices[step.opens];
+  info.inputs = describe_slots(plan, opened ? opened->inputs : step.inputs);
+  info.outputs = describe_slots(plan, opened ? opened->outputs : step.outputs);
   info.flops = step.flops;
   info.kernel_flops = step.kernel_flops;
   count_traffic(plan, step, info);
@@ -100,7 +104,7 @@ int StepTable::find_row(const Runner& runner, const Plan& plan, int step) {
   for (const int row : namesakes) {
     if (std::exchange(last_plan_of_row_[row], plan.id) != plan.id) return row;
   }
-  const NodeId main = plan.steps[step].main;
+  const NodeId main = plan.node_of(plan.steps[step]);
   if (info.device == "cpu" && !info.declined.empty() && main != kNone &&
       runner.target().wants_device(runner.graph().nodes[main])) {
     fallbacks_[info.declined[0]].push_back(info.name);
@@ -108,7 +112,7 @@ int StepTable::find_row(const Runner& runner, const Plan& plan, int step) {
   if (main != kNone) {
     std::vector<std::string>& modules = modules_[&runner.graph()];
     if (modules.empty()) modules = modules_of(runner.graph());
-    info.module = modules[plan.steps[step].costliest];
+    info.module = modules[plan.steps[step].splice == kNone ? plan.steps[step].costliest : main];
   }
   info.live_bytes = memory_.live_bytes(plan, step);
   if (!namesakes.empty()) info.name += strf("#{}", namesakes.size() + 1);
@@ -142,9 +146,9 @@ void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& heade
   header.threads = session.target().options().threads;
   header.options = describe_options(session.target().options());
   for (const ValueId id : runner.graph().inputs) {
-    if (!runner.is_fresh(id)) continue;
+    if (!runner.frame().is_fresh(id)) continue;
     header.inputs.push_back(
-        {runner.graph().values[id].name, runner.boundary(id).type(), "row-major"});
+        {runner.graph().values[id].name, runner.frame().boundary(id).type(), "row-major"});
   }
   list_elided(runner.program(), header.elided);
   for (const auto& [reason, steps] : fallbacks_) {

@@ -39,7 +39,7 @@ void StepTimer::after(Runner& /*runner*/, const Plan& /*plan*/, int /*step*/) {
 }
 
 bool StepTimer::run_stretch(Runner& runner, int first, int end, RunContext& context) {
-  const Plan& plan = *runner.active_plan();
+  const Plan& plan = *runner.frame().plan();
   const double cost_us = plan.steps[first].transfers ? 0 : runner.target().device()->mark_cost_us();
   double start_us = static_cast<double>(watch_.now()) / 1000;
   events_.time_each(runner, first, end, context, [&](int step, double marked_us) {

@@ -113,6 +113,10 @@ class Timing final : public StepTimer {
     const NodeId main = plan.steps[step].main;
     if (main != kNone && !runner.graph().nodes[main].subgraphs.empty()) {
       result.note = kHasBody;
+    } else if (plan.steps[step].opens != kNone) {
+      result.note = kHasBody;
+      result.number = options_.number;
+      result.samples_us.assign(options_.repeat, 0);
     } else if (plan.steps[step].kernel != "none") {
       time_alone(runner, plan, step, result);
     }

@@ -24,7 +24,7 @@ std::unique_ptr<GraphExecutor::Impl> preferring(const GraphExecutor::Impl& origi
       original.model(), original.target().options(), KernelChoices{{"", kernel}});
   const std::vector<ValueId>& inputs = original.graph().inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor& value = original.runner().boundary(inputs[i]);
+    const Tensor& value = original.runner().frame().boundary(inputs[i]);
     if (value.defined()) session->set_input(i, value, false);
   }
   return session;

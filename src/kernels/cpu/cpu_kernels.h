@@ -41,13 +41,11 @@ Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strid
 /// Converts `count` elements on the calling thread.
 void convert_run(DType from, const void* x, DType to, void* y, int64_t count);
 
-struct NamedKernel {
-  std::string name;
-  Kernel kernel;
-};
+/// The same from input 0 to output 0, on as many threads as it deserves.
+std::function<void(const KernelArgs&)> conversion(DType from, DType to, int64_t count);
 
-/// For an op on 16-bit floats: a float32 kernel between conversions, if one takes it.
-std::optional<NamedKernel> prepare_widened(const KernelRequest& request);
+/// In place, and likewise on threads. `to` is float16 or bfloat16.
+void round_floats(float* values, int64_t count, DType to);
 
 /// Elements that a thread must have, in a pass bound by memory, to be worth its start.
 inline constexpr int64_t kElementsPerThread = 16384;

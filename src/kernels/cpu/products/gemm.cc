@@ -1,6 +1,8 @@
 #include "kernels/cpu/products/gemm.h"
 
+#include <array>
 #include <cstring>
+#include <vector>
 
 #include "runtime/threads.h"
 
@@ -10,6 +12,7 @@ namespace {
 /// A panel's share of the level-1 cache, and a left-hand block's share of the level-2 cache.
 constexpr int64_t kDeepestBlock = 384;
 constexpr int64_t kBlockFloats = 80 * 1024;
+constexpr int64_t kWidestPanel = 64;  // AVX-512's.
 
 /// Multiply-adds below which another thread costs more than it saves.
 constexpr int64_t kLeastWorkPerThread = 1 << 16;
@@ -17,6 +20,53 @@ constexpr int64_t kLeastWorkPerThread = 1 << 16;
 /// The even block size, a multiple of `unit`, that covers `total` in blocks of about `most`.
 int64_t even_block(int64_t total, int64_t most, int64_t unit) {
   return round_up(ceil_div(total, ceil_div(total, most)), unit);
+}
+
+/// Along whichever axis lies closer together, a short aligned run at a time.
+void decode_matrix(const MatrixView& from, float* to, int64_t stride) {
+  constexpr int64_t kRun = 256;
+  const bool by_rows = from.column_stride <= from.row_stride;
+  const int64_t length = by_rows ? from.columns : from.rows;
+  const auto size = static_cast<int64_t>(size_of(from.dtype));
+  const int64_t step = (by_rows ? from.column_stride : from.row_stride) * size;
+  const auto decode = weight_format(from.dtype).decode;
+  alignas(float) std::array<char, kRun * sizeof(float)> stored;
+  std::array<float, kRun> values;
+  for (int64_t line = 0; line < (by_rows ? from.rows : from.columns); ++line) {
+    for (int64_t at = 0; at < length; at += kRun) {
+      const int64_t count = std::min(kRun, length - at);
+      const int64_t i = by_rows ? line : at;
+      const int64_t j = by_rows ? at : line;
+      const auto* first = static_cast<const char*>(from.part({i, i}, {j, j}).data);
+      for (int64_t n = 0; n < (step == size ? 1 : count); ++n)
+        std::memcpy(&stored[n * size], first + n * step, step == size ? count * size : size);
+      decode(stored.data(), by_rows ? to + i * stride + j : values.data(), count);
+      for (int64_t n = 0; !by_rows && n < count; ++n) to[(i + n) * stride + j] = values[n];
+    }
+  }
+}
+
+/// Decodes a few panels at a time, which then stay in the cache for all the block's rows.
+void multiply_decoded(const GemmKernels& kernels, const GemmBlock& block, const Panels& panels) {
+  alignas(kHostAlignment) std::array<float, kDeepestBlock * kWidestPanel> floats;
+  const int64_t panel = block.k * kernels.panel_width;
+  const int64_t count =
+      std::max<int64_t>(block.m > kernels.tile_rows ? floats.size() / panel : 0, 1);
+  GemmBlock part = block;
+  part.b = floats.data();
+  part.b_next = nullptr;
+  part.panel_stride = panel;
+  for (int64_t j = 0; j < block.n; j += part.n) {
+    part.n = std::min(count * kernels.panel_width, block.n - j);
+    for (int64_t i = 0; i * kernels.panel_width < part.n; ++i) {
+      panels.format->decode(panels.from((j / kernels.panel_width + i) * block.panel_stride).data,
+                            floats.data() + i * panel, panel);
+    }
+    part.c = block.c + j;
+    part.bias = block.bias ? block.bias + j : nullptr;
+    part.addend = block.addend ? block.addend + j : nullptr;
+    kernels.multiply(part);
+  }
 }
 
 }  // namespace
@@ -29,11 +79,17 @@ Range piece(int64_t total, int64_t unit, int64_t index, int64_t count) {
 
 MatrixView MatrixView::part(Range row_range, Range column_range) const {
   const int64_t offset = row_range.begin * row_stride + column_range.begin * column_stride;
-  return {static_cast<const char*>(data) + offset * 4, row_range.size(), column_range.size(),
-          row_stride, column_stride};
+  const auto size = static_cast<int64_t>(dtype == DType::kFloat32 ? 4 : size_of(dtype));
+  return {static_cast<const char*>(data) + offset * size,
+          row_range.size(),
+          column_range.size(),
+          row_stride,
+          column_stride,
+          dtype};
 }
 
 void MatrixView::copy_to(float* to, int64_t stride) const {
+  if (dtype != DType::kFloat32) return decode_matrix(*this, to, stride);
   if (row_stride == 1 && column_stride != 1) {
     return row_kernels().transpose(data, column_stride, to, stride, columns, rows);
   }
@@ -66,14 +122,24 @@ void pack_panels(const MatrixView& b, float scale, float* panels) {
   row_kernels().binary(Binary::kMul, panels, 1, &scale, 0, panels, packed_size(b.rows, b.columns));
 }
 
-Memory pack_weights(const MatrixView& b, float scale) {
+PackedWeights pack_weights(const MatrixView& b, float scale) {
   const int64_t width = gemm_kernels().panel_width;
-  Memory memory = allocate(packed_size(b.rows, b.columns) * sizeof(float));
+  const WeightFormat& format = weight_format(scale == 1 ? b.dtype : DType::kFloat32);
+  const Memory memory = allocate(packed_size(b.rows, b.columns) * size_of(format.dtype));
   parallel_for(ceil_div(b.columns, width), 4, [&](int64_t begin, int64_t end) {
-    pack_panels(b.part({0, b.rows}, {begin * width, std::min(end * width, b.columns)}), scale,
-                reinterpret_cast<float*>(memory.get()) + begin * width * b.rows);
+    // What has to be encoded goes through floats, 64 columns at a time.
+    const int64_t together = format.encode ? kWidestPanel / width : end - begin;
+    std::vector<float> floats(format.encode ? kWidestPanel * b.rows : 0);
+    for (int64_t panel = begin; panel < end; panel += together) {
+      const Range columns{panel * width,
+                          std::min(std::min(panel + together, end) * width, b.columns)};
+      std::byte* to = memory.get() + columns.begin * b.rows * size_of(format.dtype);
+      pack_panels(b.part({0, b.rows}, columns), scale,
+                  format.encode ? floats.data() : reinterpret_cast<float*>(to));
+      if (format.encode) format.encode(floats.data(), to, packed_size(b.rows, columns.size()));
+    }
   });
-  return memory;
+  return {{memory.get(), format.decode ? &format : nullptr}, memory};
 }
 
 GemmPlan::GemmPlan(int64_t m, int64_t k, int64_t n, int threads)
@@ -126,7 +192,7 @@ Rows GemmPlan::fetch(const MatrixView& block, float* buffer) const {
 void PackedProduct::operator()(const float* a, const GemmOperands& operands, float* scratch) const {
   parallel_parts(plan_.parts(), [&](int part) {
     GemmOperands own = operands;
-    own.panels += plan_.columns(part).begin * k_;
+    own.panels = own.panels.from(plan_.columns(part).begin * k_);
     plan_.run(plan_.rows(part), plan_.columns(part), own, [&](Range rows, Range depths) {
       return plan_.fetch(MatrixView{a, 0, 0, k_, 1}.part(rows, depths),
                          scratch + part * plan_.buffer_size());
@@ -141,21 +207,26 @@ void GemmPlan::multiply(const GemmOperands& operands, Rows a, Range rows, Range 
   const bool first = depths.begin == 0;
   const bool last = depths.end == k_;
   const float* addend = first ? operands.residual : operands.c;
-  kernels_->multiply({
+  const auto floats_at = [&](int64_t depth) {
+    return static_cast<const float*>(operands.panels.from(depth * width).data);
+  };
+  const GemmBlock block{
       .m = rows.size(),
       .n = columns.size(),
       .k = depths.size(),
       .a = a.data,
       .a_stride = a.stride,
-      .b = operands.panels + depths.begin * width,
+      .b = floats_at(depths.begin),
       .panel_stride = k_ * width,
-      .b_next = last ? nullptr : operands.panels + depths.end * width,
+      .b_next = last ? nullptr : floats_at(depths.end),
       .c = operands.c + corner,
       .c_stride = operands.c_stride,
       .bias = first && operands.bias ? operands.bias + columns.begin : nullptr,
       .addend = addend ? addend + corner : nullptr,
       .activation = last ? operands.activation : Unary{},
-  });
+  };
+  if (!operands.panels.format) return kernels_->multiply(block);
+  multiply_decoded(*kernels_, block, operands.panels.from(depths.begin * width));
 }
 
 }  // namespace opscope

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/weight_formats.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
 
@@ -20,17 +21,18 @@ struct Range {
 /// Piece `index` of `total` cut into `count` pieces, each a multiple of `unit` but for the last.
 Range piece(int64_t total, int64_t unit, int64_t index, int64_t count);
 
-/// A float matrix with any strides, at any alignment.
+/// A matrix of floats, or of weights in 16 bits, with any strides, at any alignment.
 struct MatrixView {
   const void* data = nullptr;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+  DType dtype = DType::kFloat32;
 
   MatrixView part(Range row_range, Range column_range) const;
 
-  /// Copies it to row-major storage whose rows are `stride` apart.
+  /// Copies it to row-major float32 storage whose rows are `stride` apart.
   void copy_to(float* to, int64_t stride) const;
 };
 
@@ -42,8 +44,23 @@ inline int64_t packed_size(int64_t rows, int64_t columns) {
 /// Rewrites the right-hand matrix as the micro-kernel's panels, each value times `scale`.
 void pack_panels(const MatrixView& b, float scale, float* panels);
 
-/// The same into new memory, on all threads.
-Memory pack_weights(const MatrixView& b, float scale);
+/// A product's right-hand matrix, from one of its panels on.
+struct Panels {
+  const void* data = nullptr;
+  const WeightFormat* format = nullptr;  ///< Null for float32.
+
+  Panels from(int64_t element) const {
+    return {static_cast<const char*>(data) + element * (format ? size_of(format->dtype) : 4),
+            format};
+  }
+};
+
+struct PackedWeights : Panels {
+  Memory memory;
+};
+
+/// The same into new memory, on all threads. Weights keep their format unless they are scaled.
+PackedWeights pack_weights(const MatrixView& b, float scale);
 
 /// Rows of the left-hand matrix, ready for the micro-kernel.
 struct Rows {
@@ -53,7 +70,7 @@ struct Rows {
 
 /// c = activation(a * b + bias + residual).
 struct GemmOperands {
-  const float* panels = nullptr;  ///< Of the columns being computed, from the first of them.
+  Panels panels{};  ///< Of the columns being computed, from the first of them.
   float* c = nullptr;
   int64_t c_stride = 0;
   const float* bias = nullptr;

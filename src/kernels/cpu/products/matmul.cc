@@ -19,7 +19,7 @@ MatrixView right_matrix(const MatMulBatch& batch, const void* data) {
 class MatMul {
  public:
   MatMul(const KernelRequest& request, const MatMulBatch& problem,
-         std::shared_ptr<const Memory> packed)
+         std::shared_ptr<const PackedWeights> packed)
       : problem_(problem),
         batch_(problem.geometry.batch, {problem.a, problem.b}),
         plan_(problem.geometry.m, problem.geometry.k, problem.geometry.n,
@@ -62,12 +62,12 @@ class MatMul {
                           .activation = activation_};
     batch_.for_rows(index, index + 1, [&](const auto& at, int64_t) {
       if (packed_) {
-        operands.panels = reinterpret_cast<const float*>(packed_->get()) + columns.begin * g.k;
+        operands.panels = packed_->from(columns.begin * g.k);
       } else {
         float* panels = buffer + plan_.buffer_size();
         pack_panels(right_matrix(problem_, args.in(1) + at[1]).part({0, g.k}, columns), g.alpha,
                     panels);
-        operands.panels = panels;
+        operands.panels = {panels};
       }
       const MatrixView a = left_matrix(problem_, args.in(0) + at[0]);
       plan_.run(plan_.rows(part), columns, operands, [&](Range rows, Range depths) {
@@ -79,7 +79,7 @@ class MatMul {
   MatMulBatch problem_;
   StridedLoop<2> batch_;
   GemmPlan plan_;
-  std::shared_ptr<const Memory> packed_;
+  std::shared_ptr<const PackedWeights> packed_;
   Unary activation_;
   bool has_bias_;
   bool has_residual_;
@@ -87,12 +87,13 @@ class MatMul {
   int64_t worker_floats_ = 0;
 };
 
-std::shared_ptr<const Memory> packed_weights(const KernelRequest& request) {
+std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request) {
   const Constant& weights = request.inputs[1].constant;
   if (!weights) return nullptr;
   const MatMulBatch stored(request, request.strides(0), weights->strides);
   if (!stored.shares_b()) return nullptr;
-  const MatrixView b = right_matrix(stored, weights->data);
+  MatrixView b = right_matrix(stored, weights->data);
+  b.dtype = weights->dtype;
   const float alpha = stored.geometry.alpha;
   return cached_weights(strf("panels of {}: {} {} {} {}", gemm_kernels().panel_width, b.rows,
                              b.row_stride, b.column_stride, alpha),
@@ -103,7 +104,7 @@ KernelOrReason prepare_matmul(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const MatMulBatch problem(request, request.strides(0), request.strides(1));
   const MatMulGeometry& g = problem.geometry;
-  std::shared_ptr<const Memory> packed = packed_weights(request);
+  std::shared_ptr<const PackedWeights> packed = packed_weights(request);
 
   Kernel kernel;
   kernel.variant = simd_target();

@@ -13,8 +13,8 @@ namespace {
 using R = Recurrence;
 
 /// One direction of DynamicQuantizeLSTM's weights, in float32.
-std::shared_ptr<const Memory> pack_dequantized(const KernelRequest& request, int input,
-                                               int64_t direction) {
+std::shared_ptr<const PackedWeights> pack_dequantized(const KernelRequest& request, int input,
+                                                      int64_t direction) {
   const std::vector<Constant> sources{request.inputs[input].constant,
                                       request.inputs[R::scale_of(input)].constant,
                                       request.inputs[R::scale_of(input) + 1].constant};
@@ -51,16 +51,17 @@ void round_floats_to_bytes(float* values, int64_t count) {
 }
 
 /// Rows [first, first + count) of one direction's weights, as the columns of a product.
-std::shared_ptr<const Memory> pack_rows(const KernelRequest& request, int input, int64_t direction,
-                                        int64_t first, int64_t count) {
+std::shared_ptr<const PackedWeights> pack_rows(const KernelRequest& request, int input,
+                                               int64_t direction, int64_t first, int64_t count) {
   if (only(request.dtype(input)) & kBytes) return pack_dequantized(request, input, direction);
   const Constant& weights = request.inputs[input].constant;
   return cached_weights(
       strf("rows {} {} {} in panels of {}", direction, first, count, gemm_kernels().panel_width),
       {weights}, [&] {
         const Strides& s = weights->strides;
-        return pack_weights({weights->data + 4 * (direction * s[0] + first * s[1]),
-                             weights->shape[2], count, s[2], s[1]},
+        return pack_weights({weights->data + static_cast<int64_t>(size_of(weights->dtype)) *
+                                                 (direction * s[0] + first * s[1]),
+                             weights->shape[2], count, s[2], s[1], weights->dtype},
                             1);
       });
 }
@@ -105,19 +106,17 @@ class Direction {
     };
     start(args, R::kHidden, h);
     start(args, R::kCell, c);
-    inputs_product_(inputs_to_multiply(args, rounded), {panels(w_), seen, columns_, bias(0)},
-                    buffer);
+    inputs_product_(inputs_to_multiply(args, rounded), {*w_, seen, columns_, bias(0)}, buffer);
     for (int64_t i = 0; i < r_.steps; ++i) {
       state_product_(state_to_multiply(args, i, h, rounded),
-                     {panels(r_early_), sums, columns_, bias(columns_)}, buffer);
+                     {*r_early_, sums, columns_, bias(columns_)}, buffer);
       for_each_item(args, i, [&](int64_t item, int64_t step) {
         open_gates(sums + item * columns_, seen + r_.input_row(step, item) * columns_);
         if (resets_state_)
           combine(Binary::kMul, sums + item * columns_ + n, h + item * n, damped + item * n, n);
       });
       if (resets_state_)
-        late_product_(damped, {panels(r_late_), sums + early_, columns_, bias(columns_ + early_)},
-                      buffer);
+        late_product_(damped, {*r_late_, sums + early_, columns_, bias(columns_ + early_)}, buffer);
       for_each_item(args, i, [&](int64_t item, int64_t step) {
         update(sums + item * columns_, seen + r_.input_row(step, item) * columns_, h + item * n,
                c + item * n);
@@ -142,10 +141,6 @@ class Direction {
   }
 
  private:
-  static const float* panels(const std::shared_ptr<const Memory>& packed) {
-    return reinterpret_cast<const float*>(packed->get());
-  }
-
   int64_t rounded_floats() const {
     return r_.quantized ? r_.batch * std::max(r_.steps * r_.width, r_.hidden) : 0;
   }
@@ -224,9 +219,9 @@ class Direction {
   PackedProduct inputs_product_;
   PackedProduct state_product_;
   PackedProduct late_product_;
-  std::shared_ptr<const Memory> w_;
-  std::shared_ptr<const Memory> r_early_;
-  std::shared_ptr<const Memory> r_late_;
+  std::shared_ptr<const PackedWeights> w_;
+  std::shared_ptr<const PackedWeights> r_early_;
+  std::shared_ptr<const PackedWeights> r_late_;
   const RowKernels* rows_ = &row_kernels();
 };
 

@@ -336,13 +336,38 @@ void narrow_float16(const float* x, std::uint16_t* y, int64_t count) {
 }
 #undef OPSCOPE_HAS_FLOAT16
 
+void widen_bfloat16(const std::uint16_t* x, float* y, int64_t count) {
+  const hn::RebindToSigned<D> words;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto bits = hn::PromoteTo(words, hn::LoadU(hn::Rebind<std::uint16_t, D>(), x + i));
+    store(hn::BitCast(D(), hn::ShiftLeft<16>(bits)), y + i);
+  }
+  for (; i < count; ++i) y[i] = bfloat16_to_float(x[i]);
+}
+
+void narrow_bfloat16(const float* x, std::uint16_t* y, int64_t count) {
+  const hn::RebindToUnsigned<D> words;
+  const hn::Rebind<std::uint16_t, D> halves;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const V value = load(x + i);
+    const auto bits = hn::BitCast(
+        words, hn::IfThenElse(hn::IsNaN(value), hn::CopySign(splat(NAN), value), value));
+    const auto tie = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));  // To even.
+    const auto high = hn::ShiftRight<16>(hn::Add(hn::Add(bits, tie), hn::Set(words, 0x7FFF)));
+    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), high)), halves, y + i);
+  }
+  for (; i < count; ++i) y[i] = to_bfloat16(x[i]);
+}
+
 }  // namespace
 
 const IntegerKernels* integers_table() {
   static constexpr IntegerKernels kTable{
-      kTileRows, kWidth,       multiply,      widen,         weigh_taps, largest_of_taps,
-      to_points, from_points,  scale_sums,    round_sums,    quantize,   dequantize,
-      add,       extend_range, widen_float16, narrow_float16};
+      kTileRows, kWidth,       multiply,      widen,          weigh_taps,     largest_of_taps,
+      to_points, from_points,  scale_sums,    round_sums,     quantize,       dequantize,
+      add,       extend_range, widen_float16, narrow_float16, widen_bfloat16, narrow_bfloat16};
   return &kTable;
 }
 

@@ -78,6 +78,8 @@ struct IntegerKernels {
 
   void (*from_float16)(const std::uint16_t* x, float* y, std::int64_t count);
   void (*to_float16)(const float* x, std::uint16_t* y, std::int64_t count);
+  void (*from_bfloat16)(const std::uint16_t* x, float* y, std::int64_t count);
+  void (*to_bfloat16)(const float* x, std::uint16_t* y, std::int64_t count);
 };
 const IntegerKernels& integer_kernels();
 

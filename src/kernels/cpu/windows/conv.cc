@@ -46,7 +46,7 @@ std::shared_ptr<const Memory> pack_filters(
     if (!is_row_major(stored.shape, stored.strides)) stored = Strided::of(stored.copy());
     const int64_t filters = stored.shape[0];
     const int64_t depth = element_count(stored.shape) / filters;
-    const MatrixView all{stored.data, depth, filters, 1, depth};
+    const MatrixView all{stored.data, depth, filters, 1, depth, stored.dtype};
     Memory packed = allocate(floats * sizeof(float));
     const int64_t panels = ceil_div(filters, width);
     const auto workers = static_cast<int>(std::min<int64_t>(thread_count(), panels));

@@ -80,13 +80,12 @@ class GemmConv {
   void compute(const KernelArgs& args, const float* x, int64_t x_first, Range pixels, Range filters,
                float* y, float* buffer) const {
     const float* residual = epilogue_.residual(args);
-    const GemmOperands operands{
-        reinterpret_cast<const float*>(packed_->get()) + filters.begin * depth_,
-        y,
-        w_.filters,
-        epilogue_.bias(args),
-        residual ? residual + pixels.begin * w_.filters : nullptr,
-        epilogue_.activation};
+    const GemmOperands operands{Panels{packed_->get()}.from(filters.begin * depth_),
+                                y,
+                                w_.filters,
+                                epilogue_.bias(args),
+                                residual ? residual + pixels.begin * w_.filters : nullptr,
+                                epilogue_.activation};
     plan_.run({0, pixels.size()}, filters, operands, [&](Range rows, Range depths) {
       const int64_t first = pixels.begin - x_first;
       rows = {first + rows.begin, first + rows.end};

@@ -21,13 +21,14 @@ std::vector<Ints> arrivals(const PlaneWindow::Axis& undone, int64_t pixel_step, 
 }
 
 /// As a matrix with a row for each channel, and columns by tap and then by filter.
-std::shared_ptr<const Memory> pack_transposed(const Constant& filters) {
+std::shared_ptr<const PackedWeights> pack_transposed(const Constant& filters) {
   return cached_weights(
       strf("transposed filters in panels of {}", gemm_kernels().panel_width), {filters}, [&] {
         const Memory by_tap =
-            store_as(*filters, channels_last(filters->shape), nullptr, DType::kFloat32);
+            store_as(*filters, channels_last(filters->shape), nullptr, filters->dtype);
         const int64_t columns = element_count(filters->shape) / filters->shape[0];
-        return pack_weights({by_tap.get(), filters->shape[0], columns, columns, 1}, 1);
+        return pack_weights({by_tap.get(), filters->shape[0], columns, columns, 1, filters->dtype},
+                            1);
       });
 }
 
@@ -47,8 +48,8 @@ KernelOrReason prepare_transposed(const KernelRequest& request) {
     auto* sent = reinterpret_cast<float*>(args.scratch);
     const int64_t pixels = w.y.input * w.x.input;
     for (int64_t image = 0; image < w.batch; ++image) {
-      product(args.in(0) + image * w.y.output * w.x.output * w.channels,
-              {reinterpret_cast<const float*>(panels->get()), sent, columns}, sent + image_floats);
+      product(args.in(0) + image * w.y.output * w.x.output * w.channels, {*panels, sent, columns},
+              sent + image_floats);
       parallel_for(pixels, ceil_div(kElementsPerThread, w.filters),
                    [&](int64_t begin, int64_t end) {
                      const float zero = 0;
