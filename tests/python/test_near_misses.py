@@ -128,11 +128,11 @@ NEAR = [
     (
         layer_norm(ending="y = Neg(n)"),
         "y",
-        "layer_norm: needs a Mul by a vector of scales after 'n'",
+        "layer_norm: needs a Mul by a vector of scales after the Div",
     ),
     (LOG_SOFTMAX.format("first"), "y", "log_softmax: needs ReduceMax and ReduceSum over the same"),
     (gelu("rough"), "y", "gelu: needs the constant 1.414214, got 1.414"),
-    (gelu(ending="y = Neg(p)"), "y", "gelu: needs a Mul by the input and one by 0.5 after 'a'"),
+    (gelu(ending="y = Neg(p)"), "y", "gelu: needs a Mul by the input and one by 0.5 after the Add"),
     ("s = HardSigmoid(x); y = Mul(x, s)", "y", "swish: needs a HardSigmoid with alpha 1/6"),
     (int8(x="DequantizeLinear(words, p5)"), "y", "int8: needs 8-bit activations, got int16"),
     (int8(x="DequantizeLinear(bytes, row)"), "y", "int8: needs one scale for the activations"),

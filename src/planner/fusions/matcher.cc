@@ -235,7 +235,7 @@ void Matcher::expect(Chain& chain, Chain longer, std::string_view what) const {
   if (longer) {
     chain = std::move(longer);
   } else {
-    chain.block("needs {} after '{}'", what, name(chain.value));
+    chain.block("needs {} after the {}", what, node(chain.nodes.back()).op->name);
   }
 }
 
