@@ -11,9 +11,12 @@ target_link_libraries(opscope_python PRIVATE opscope opscope_internal)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/opscope)
 set_target_properties(opscope_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
+add_custom_command(TARGET opscope_python POST_BUILD COMMAND
+  ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/write_stub.py $<TARGET_FILE:opscope_python>)
 
 if(SKBUILD)
   install(TARGETS opscope_python LIBRARY DESTINATION .)
+  install(FILES ${package}/_core.pyi DESTINATION .)
 else()
   # So that the package works from the build folder, with PYTHONPATH=build/release/python.
   file(MAKE_DIRECTORY ${package})

@@ -26,6 +26,8 @@ struct TensorStats {
   std::int64_t float16_overflows = 0;  ///< Finite, but too large for it. Masks are left out.
 
   static TensorStats of(const Tensor& tensor);
+
+  OPSCOPE_FIELDS(min, max, mean, deviation, zeros, subnormals, infs, nans, float16_overflows)
 };
 
 /// One of a node's outputs.
@@ -37,6 +39,8 @@ struct NodeOutput {
   Shape shape{};
   bool recomputed = false;            ///< See `CapturedTensor`.
   std::vector<std::int64_t> trips{};  ///< Likewise.
+
+  OPSCOPE_FIELDS(name, node, op, dtype, shape, recomputed, (trips))
 };
 
 struct DiffOptions {
@@ -67,6 +71,8 @@ struct TensorError {
   double rel_l2 = 0;
   double cosine = 1;
   double sqnr_db = std::numeric_limits<double>::infinity();
+
+  OPSCOPE_FIELDS(max_abs, max_rel, index, ours, theirs, rel_l2, cosine, sqnr_db)
 };
 
 struct TensorDiff : NodeOutput {
@@ -86,6 +92,8 @@ struct TensorDiff : NodeOutput {
   /// for a gap in the reference, or "excused", which is no divergence.
   std::string verdict{};
   std::string note{};
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(NodeOutput), reference, error, own, inherited, rtol, verdict, note)
 };
 
 struct DiffReport {
@@ -97,6 +105,8 @@ struct DiffReport {
 
     /// If the source is unknown, the nodes that it may be, in order. `node` is where it shows.
     std::vector<std::string> suspects{};
+
+    OPSCOPE_FIELDS(node, tensor, row, reason, suspects)
   };
 
   /// One of the model's outputs.
@@ -104,6 +114,8 @@ struct DiffReport {
     std::string name{};
     std::optional<TensorError> error{};  ///< Empty if it was not compared.
     std::string verdict{};               ///< Likewise.
+
+    OPSCOPE_FIELDS(name, error, verdict)
   };
 
   /// A node that is right by itself, and makes much more of the error that it is given.
@@ -114,6 +126,8 @@ struct DiffReport {
     std::int64_t row = 0;
     double input_sqnr_db = 0;  ///< Of its worst input.
     double sqnr_db = 0;
+
+    OPSCOPE_FIELDS(node, op, tensor, row, input_sqnr_db, sqnr_db)
   };
 
   std::string model{};
@@ -135,6 +149,9 @@ struct DiffReport {
   std::string to_csv() const;
   std::string to_html() const;
   static DiffReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(model, against, outputs, first_divergence, amplifier, warnings, unmatched,
+                 only_reference, tensors)
 };
 
 struct SensitivityOptions {
@@ -153,6 +170,8 @@ struct TensorSensitivity {
   double sqnr_db = 0;    ///< Of the tensor itself.
   std::string output{};  ///< The model's output that suffers most,
   TensorError harm{};    ///< and by how much.
+
+  OPSCOPE_FIELDS(name, node, op, kind, scale, sqnr_db, output, harm)
 };
 
 struct SensitivityReport {
@@ -164,6 +183,8 @@ struct SensitivityReport {
   std::string to_json() const;
   std::string to_csv() const;
   static SensitivityReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(model, quantized, tensors)
 };
 
 struct CheckOptions {
@@ -178,6 +199,8 @@ struct TensorCheck : NodeOutput {
   /// Of its Infs or NaNs, if it has any: "created" here, "inherited" from such a node, "supplied"
   /// by a mask or an input, "guarded" by IsNaN and Where, or created here and later "discarded".
   std::string origin{};
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(NodeOutput), stats, origin)
 };
 
 struct CheckReport {
@@ -185,6 +208,8 @@ struct CheckReport {
     std::string name{};
     double value = kNotMeasured;  ///< At the same position, if the op is element-wise.
     TensorStats stats{};
+
+    OPSCOPE_FIELDS(name, value, stats)
   };
 
   struct Finding {
@@ -201,6 +226,8 @@ struct CheckReport {
     /// Of an Inf or a NaN: it shows in an "output", is "hidden" in finite values that do, or is
     /// "discarded". Findings rank in that order, and then in the graph's.
     std::string fate{};
+
+    OPSCOPE_FIELDS(node, op, tensor, index, position, (trips), value, inputs, note, fate)
   };
 
   std::string model{};
@@ -219,6 +246,8 @@ struct CheckReport {
   std::string to_csv() const;
   std::string to_html() const;
   static CheckReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(model, first_inf, first_nan, first_nonfinite, first_bad_scale, warnings, tensors)
 };
 
 }  // namespace opscope

@@ -27,6 +27,8 @@ struct ProfileOptions {
 struct DeviceKernel {
   std::string name{};
   double us = kNotMeasured;
+
+  OPSCOPE_FIELDS(name, us)
 };
 
 /// A step's time within one run: summed over a loop's trips, and without that of nested steps.
@@ -44,6 +46,10 @@ struct StepProfile : StepInfo, Statistics {
 
   Metrics metrics{};
   std::vector<DeviceKernel> device_kernels{};  ///< If asked for; from one further run.
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(StepInfo), OPSCOPE_BASE(Statistics), (samples_us), first_us, calls,
+                 flops_per_s, bytes_per_s, bound, winnable_us, subnormal_inputs, note, (metrics),
+                 (device_kernels))
 };
 
 /// The most that a device was measured to do.
@@ -51,11 +57,15 @@ struct Ceiling {
   struct Bandwidth {
     std::int64_t working_set_bytes = 0;
     double bytes_per_s = kNotMeasured;
+
+    OPSCOPE_FIELDS(working_set_bytes, bytes_per_s)
   };
 
   std::string device{};
   double flops_per_s = kNotMeasured;
   std::vector<Bandwidth> bandwidths{};  ///< From the smallest working set to the largest.
+
+  OPSCOPE_FIELDS(device, flops_per_s, bandwidths)
 };
 
 enum class GroupBy {
@@ -90,6 +100,10 @@ struct Profile : ReportHeader {
     // What ended the sampling, unless the number of runs was given.
     double target_noise = kNotMeasured;
     double budget_ms = kNotMeasured;
+
+    OPSCOPE_FIELDS(runs, warmup_runs, first_us, plain_us, plain_ci95_us, profiled_us, steps_us,
+                   timer_us, other_us, observer_us, observer_ci95_us, noise, target_noise,
+                   budget_ms, (plain_samples_us), (profiled_samples_us))
   };
 
   std::vector<StepProfile> steps{};
@@ -108,6 +122,8 @@ struct Profile : ReportHeader {
   std::string to_trace() const;  ///< For Perfetto.
   std::string to_html() const;   ///< One page that needs no other file.
   static Profile from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(ReportHeader), (grouped_by), run, ceilings, steps, timeline)
 };
 
 struct CompareOptions {
@@ -129,6 +145,8 @@ struct Change {
   double ratio = kNotMeasured;  ///< After over before.
   std::array<double, 2> ratio_ci95{kNotMeasured, kNotMeasured};
   std::string note{};  ///< What else differs, such as the kernel.
+
+  OPSCOPE_FIELDS(name, op, verdict, before_us, after_us, ratio, ratio_ci95, note)
 };
 
 struct Comparison {
@@ -145,6 +163,8 @@ struct Comparison {
   std::string to_json() const;
   std::string to_csv() const;
   static Comparison from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(threshold, runs, warnings, run, steps)
 };
 
 /// Matches steps by name. One has changed if its median has, and its intervals do not overlap.

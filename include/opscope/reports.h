@@ -23,6 +23,8 @@ struct StepTensor {
   std::string name{};
   TensorType type{};
   std::string layout{};  ///< "row-major", "channels-last", "packed" or "strides[...]".
+
+  OPSCOPE_FIELDS(name, type, layout)
 };
 
 /// One kernel launch.
@@ -31,9 +33,9 @@ struct StepInfo {
   std::string op{};  ///< When fused, the main node's, or the one that the nodes spell out.
   std::string kernel{};
   std::string device{};
-  std::vector<std::string> nodes{};  ///< None for an inserted copy or layout change.
-  std::vector<std::string> ops{};    ///< Each of those nodes' op.
-  std::string parent{};              ///< The If or Loop whose body holds the step, if any.
+  std::vector<std::string> nodes{};  ///< None for an inserted copy, or for a part of a composite.
+  std::vector<std::string> ops{};    ///< Each of those nodes' op, or those that the part computes.
+  std::string parent{};              ///< The If, Loop or composite that holds the step, if any.
   std::string module{};              ///< The PyTorch module of its costliest node, if known.
   std::vector<StepTensor> inputs{};
   std::vector<StepTensor> outputs{};
@@ -44,7 +46,11 @@ struct StepInfo {
   std::int64_t live_bytes = 0;    ///< All the tensors alive while it runs, weights aside.
   std::map<std::string, std::string>
       attributes{};                     ///< Of a compiled function: its hash and layouts.
-  std::vector<std::string> declined{};  ///< Why each kernel tried before this one was not used.
+  std::vector<std::string> declined{};  ///< Why not another kernel, or a fusion that nearly fits.
+  std::string part_of{};  ///< The composite node, such as an Einsum, whose work the step does.
+
+  OPSCOPE_FIELDS(name, op, kernel, device, nodes, ops, (parent), (module), inputs, outputs, flops,
+                 kernel_flops, bytes, weight_bytes, live_bytes, (attributes), declined, (part_of))
 };
 
 /// A node that is in no step.
@@ -52,6 +58,8 @@ struct ElidedNode {
   std::string name{};
   std::string op{};
   std::string reason{};  ///< "constant", "view", "unused" or "not run".
+
+  OPSCOPE_FIELDS(name, op, reason)
 };
 
 struct Machine {
@@ -65,6 +73,8 @@ struct Machine {
 
   /// Whether the calling thread treats subnormal floats as zero. Unknown in an older report.
   std::optional<bool> flush_to_zero{};
+
+  OPSCOPE_FIELDS(cpu, simd, cores, (accelerator), system, compiler, opscope, flush_to_zero)
 };
 
 /// The executor's options in force, as the command spells them.
@@ -75,12 +85,16 @@ struct RunOptions {
   std::string precision{};
   std::string emulate{};  ///< Empty for none, as is the next.
   std::string tuning{};
+
+  OPSCOPE_FIELDS(kernels, fuse, disabled_fusions, precision, emulate, tuning)
 };
 
 struct MemoryUse {
   struct Live {
     std::string name{};
     std::int64_t bytes = 0;
+
+    OPSCOPE_FIELDS(name, bytes)
   };
 
   std::int64_t weight_bytes = 0;   ///< As stored in the model.
@@ -89,6 +103,8 @@ struct MemoryUse {
   std::int64_t peak_bytes = 0;     ///< The largest `live_bytes`.
   std::string peak_step{};
   std::vector<Live> peak_tensors{};  ///< Those alive there, the largest first.
+
+  OPSCOPE_FIELDS(weight_bytes, arena_bytes, scratch_bytes, peak_bytes, peak_step, peak_tensors)
 };
 
 /// What every report says about the run that it describes.
@@ -103,6 +119,8 @@ struct ReportHeader {
   std::vector<std::string> warnings{};
   std::optional<RunOptions> options{};  ///< Unknown in an older report.
   std::optional<std::uint64_t> seed{};  ///< Of generated inputs; for whoever generates them to set.
+
+  OPSCOPE_FIELDS(model, device, threads, options, machine, inputs, seed, warnings, memory, elided)
 };
 
 struct TableOptions {
@@ -117,6 +135,8 @@ struct PlanReport : ReportHeader {
   std::string to_json() const;
   std::string to_csv() const;
   static PlanReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(ReportHeader), steps)
 };
 
 /// The result of `bench`.
@@ -136,6 +156,9 @@ struct BenchReport {
   std::string to_json() const;
   std::string to_csv() const;
   static BenchReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(model, device, threads, options, machine, seed, median_us, ci95_us, first_us,
+                 samples_us)
 };
 
 struct StepTiming : StepInfo {
@@ -145,6 +168,8 @@ struct StepTiming : StepInfo {
   double first_us = kNotMeasured;  ///< The warm-up call.
   std::int64_t calls = 1;          ///< In one run: more than 1 inside a loop.
   std::string note{};
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(StepInfo), number, samples_us, median_us, first_us, calls, note)
 };
 
 /// The result of `run_individual`, in execution order.
@@ -160,6 +185,8 @@ struct TimingReport : ReportHeader {
   std::string to_json() const;
   std::string to_csv() const;
   static TimingReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(ReportHeader), steps)
 };
 
 /// The result of `tune`.
@@ -170,6 +197,8 @@ struct TuningReport {
     double default_us = kNotMeasured;
     std::string kernel{};
     double us = kNotMeasured;
+
+    OPSCOPE_FIELDS(step, default_kernel, default_us, kernel, us)
   };
 
   std::vector<Choice> choices{};
@@ -178,6 +207,8 @@ struct TuningReport {
   std::string to_json() const;
   std::string to_csv() const;
   static TuningReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(choices)
 };
 
 }  // namespace opscope

@@ -5,6 +5,8 @@
 #include <limits>
 #include <vector>
 
+#include "opscope/fields.h"
+
 namespace opscope {
 
 /// A figure that could not be measured. JSON has null for it.
@@ -27,6 +29,9 @@ struct Statistics {
   double trimmed_variance_us2 = kNotMeasured;
 
   static Statistics of(std::vector<double> samples_us);
+
+  OPSCOPE_FIELDS(count, median_us, ci95_us, mean_us, min_us, max_us, variance_us2, p90_us, outliers,
+                 trimmed_mean_us, trimmed_variance_us2)
 };
 
 }  // namespace opscope

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "opscope/fields.h"
+
 namespace opscope {
 
 /// A stretch of time that something took.
@@ -13,6 +15,8 @@ struct Span {
   std::string track{};     ///< The thread or device.
   double start_us = 0;
   double duration_us = 0;
+
+  OPSCOPE_FIELDS(name, category, track, start_us, duration_us)
 };
 
 /// Collects spans from timers and executors, on any number of threads.

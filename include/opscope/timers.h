@@ -29,6 +29,8 @@ struct TimerSummary : Statistics {
   std::int64_t calls = 0;  ///< Since the warm-up, whether or not the window still holds them.
   double total_us = 0;     ///< Of all those calls.
   std::vector<double> samples_us{};
+
+  OPSCOPE_FIELDS(name, calls, total_us, OPSCOPE_BASE(Statistics), samples_us)
 };
 
 struct TimerReport {
@@ -38,6 +40,8 @@ struct TimerReport {
   std::string to_json() const;  ///< With the samples.
   std::string to_csv() const;
   static TimerReport from_json(std::string_view text);
+
+  OPSCOPE_FIELDS(timers)
 };
 
 /// Each thread's starts and stops pair up on their own, and may nest.

@@ -3,6 +3,7 @@
 
 #include "casters.h"
 #include "parts.h"
+#include "runtime/fields.h"
 
 namespace opscope::python {
 
@@ -11,9 +12,27 @@ inline nb::object display(const char* function) {
   return nb::module_::import_("opscope._display").attr(function);
 }
 
+/// With a read-only property for each member that the struct lists and `Base` does not.
+template <class T, class... Base>
+nb::class_<T, Base...> with_fields(nb::handle scope, const char* name, const char* doc) {
+  nb::class_<T, Base...> it(scope, name, doc);
+  if constexpr (ListsFields<T>) {
+    T sample;
+    for_each_field(sample, [&]<class Member>(const FieldName& field, const Member& member) {
+      if (nb::hasattr(it, field.name.c_str())) return;
+      const std::ptrdiff_t offset =
+          reinterpret_cast<const char*>(&member) - reinterpret_cast<const char*>(&sample);
+      it.def_prop_ro(field.name.c_str(), [offset](const T& self) -> const Member& {
+        return *reinterpret_cast<const Member*>(reinterpret_cast<const char*>(&self) + offset);
+      });
+    });
+  }
+  return it;
+}
+
 template <class T, class... Base>
 nb::class_<T, Base...> record(nb::handle scope, const char* name, const char* doc) {
-  nb::class_<T, Base...> it(scope, name, doc);
+  auto it = with_fields<T, Base...>(scope, name, doc);
   it.def("__repr__", [](nb::handle self) { return nb::str(display("describe")(self)); });
   return it;
 }
@@ -22,7 +41,7 @@ nb::class_<T, Base...> record(nb::handle scope, const char* name, const char* do
 template <class Report, class... Base>
 nb::class_<Report, Base...> report(nb::handle scope, const char* name, const char* rows,
                                    const char* doc) {
-  nb::class_<Report, Base...> it(scope, name, doc);
+  auto it = with_fields<Report, Base...>(scope, name, doc);
   it.def(
         "to_table",
         [](const Report& self, int width, int max_rows) {
@@ -44,13 +63,6 @@ nb::class_<Report, Base...> report(nb::handle scope, const char* name, const cha
       });
   if constexpr (requires { &Report::to_html; }) it.def("to_html", &Report::to_html);
   return it;
-}
-
-template <class Class>
-void add_statistics(Class& it) {
-  MEMBER(count), MEMBER(median_us), MEMBER(ci95_us), MEMBER(mean_us), MEMBER(min_us);
-  MEMBER(max_us), MEMBER(variance_us2), MEMBER(p90_us), MEMBER(outliers);
-  MEMBER(trimmed_mean_us), MEMBER(trimmed_variance_us2);
 }
 
 }  // namespace opscope::python

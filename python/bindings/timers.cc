@@ -44,16 +44,8 @@ void bind_timers(nb::module_& module) {
       .def("add", &Timeline::add, "span"_a)
       .def_prop_ro("spans", &Timeline::spans, nb::rv_policy::move)
       .def("to_trace", &Timeline::to_trace, "JSON that Perfetto opens.");
-  {
-    auto it = record<TimerSummary>(module, "TimerSummary", "One timer's samples.");
-    MEMBER(name), MEMBER(calls), MEMBER(total_us);
-    add_statistics(it);
-    MEMBER(samples_us);
-  }
-  {
-    auto it = report<TimerReport>(module, "TimerReport", "timers", "The largest total first.");
-    MEMBER(timers);
-  }
+  record<TimerSummary>(module, "TimerSummary", "One timer's samples.");
+  report<TimerReport>(module, "TimerReport", "timers", "The largest total first.");
   bind_timer(module);
 
   nb::class_<Timers> it(module, "Timers", "Named timers for the code around a model.");

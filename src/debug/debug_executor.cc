@@ -4,76 +4,78 @@
 #include "debug/capture/saving.h"
 #include "debug/numerics/check.h"
 #include "debug/numerics/diff.h"
+#include "debug/numerics/renames.h"
 #include "debug/numerics/sensitivity.h"
-#include "debug/profiling/bench.h"
+#include "debug/profiling/executor_steps.h"
 #include "debug/profiling/timing.h"
 
 namespace opscope {
 namespace {
 
 template <class Work>
-decltype(auto) with_session(GraphExecutor::Impl& impl, const Work& work) {
-  return impl.call([&] { return work(static_cast<DebugSession&>(impl)); });
+decltype(auto) with_impl(const DebugExecutor& self, const Work& work) {
+  return self.impl().call([&] { return work(DebugImpl::of(self)); });
 }
 
 }  // namespace
 
 DebugExecutor::DebugExecutor(const Model& model, const ExecutorOptions& options)
-    : GraphExecutor(guarded([&] { return std::make_unique<DebugSession>(model, options); })) {}
+    : GraphExecutor(guarded([&] { return std::make_unique<DebugImpl>(model, options); })) {}
 
 PlanReport DebugExecutor::plan() {
-  return with_session(impl(), [](DebugSession& session) {
-    session.partial_run().note_run(false);  // Binding may put another plan in the arena.
-    return describe_plan(session);
+  return with_impl(*this, [](DebugImpl& executor) {
+    executor.partial_run().note_run(false);  // Binding may put another plan in the arena.
+    return describe_plan(executor);
   });
 }
 
 BenchReport DebugExecutor::bench(const BenchOptions& options) {
-  return impl().call([&] { return time_whole_runs(impl(), options); });
+  ExecutorSteps steps(impl());
+  return impl().call([&] { return time_whole_runs(steps, options); });
 }
 
 TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
-  return with_session(impl(), [&](DebugSession& session) {
-    const ResolvedGraph& graph = session.graph();
-    return time_steps(session, options,
+  return with_impl(*this, [&](DebugImpl& executor) {
+    const ResolvedGraph& graph = executor.graph();
+    return time_steps(executor, options,
                       options.node ? &graph.nodes[find_node(graph, *options.node)] : nullptr);
   });
 }
 
 Profile DebugExecutor::profile(const ProfileOptions& options) {
-  return with_session(impl(),
-                      [&](DebugSession& session) { return profile_steps(session, options); });
+  ExecutorSteps steps(impl());
+  return impl().call([&] { return profile_steps(steps, options); });
 }
 
 void DebugExecutor::trace(Timeline& timeline) {
-  with_session(impl(), [&](DebugSession& session) { session.trace(timeline); });
+  with_impl(*this, [&](DebugImpl& executor) { executor.trace(timeline); });
 }
 
 TuningReport DebugExecutor::tune(const std::filesystem::path& path, const Progress& progress) {
-  return with_session(impl(),
-                      [&](DebugSession& session) { return tune_kernels(session, path, progress); });
+  return with_impl(*this,
+                   [&](DebugImpl& executor) { return tune_kernels(executor, path, progress); });
 }
 
 void DebugExecutor::execute_node(const NameOrIndex& node) {
-  with_session(impl(), [&](DebugSession& session) {
-    session.partial_run().execute(find_node(session.graph(), node));
+  with_impl(*this, [&](DebugImpl& executor) {
+    executor.partial_run().execute(find_node(executor.graph(), node));
   });
 }
 
 Tensor DebugExecutor::get_node_output(const NameOrIndex& node, int output) {
-  return with_session(impl(), [&](DebugSession& session) {
-    const ResolvedNode& found = session.graph().nodes[find_node(session.graph(), node)];
+  return with_impl(*this, [&](DebugImpl& executor) {
+    const ResolvedNode& found = executor.graph().nodes[find_node(executor.graph(), node)];
     if (output < 0 || output >= std::ssize(found.outputs)) {
       throw invalid("{}: output {} is out of range; it has {}", found.label(), output,
                     count_of(found.outputs.size(), "output"));
     }
-    return session.partial_run().fetch(found.outputs[output]).value;
+    return executor.partial_run().fetch(found.outputs[output]).value;
   });
 }
 
 Tensor DebugExecutor::get_tensor(const std::string& name) {
-  return with_session(impl(), [&](DebugSession& session) {
-    return session.partial_run().fetch(find_tensor(session.graph(), name)).value;
+  return with_impl(*this, [&](DebugImpl& executor) {
+    return executor.partial_run().fetch(find_tensor(executor.graph(), name)).value;
   });
 }
 
@@ -84,17 +86,17 @@ Tensor DebugExecutor::debug_get_output(const NameOrIndex& tensor_or_node) {
 }
 
 void DebugExecutor::set_tensor(const std::string& name, const Tensor& value) {
-  with_session(impl(), [&](DebugSession& session) { session.replace(name, value); });
+  with_impl(*this, [&](DebugImpl& executor) { executor.replace(name, value); });
 }
 
 void DebugExecutor::clear_replacements() {
-  with_session(impl(), [](DebugSession& session) { session.use_replacements({}); });
+  with_impl(*this, [](DebugImpl& executor) { executor.use_replacements({}); });
 }
 
 void DebugExecutor::capture(const std::function<void(CapturedTensor)>& receive,
                             const CaptureOptions& options) {
-  with_session(impl(), [&](DebugSession& session) {
-    capture_tensors(session, options, false, [&](const Seen& seen) {
+  with_impl(*this, [&](DebugImpl& executor) {
+    capture_tensors(executor, options, false, [&](const ObservedTensor& seen) {
       receive({seen.name(), seen.node().name,
                seen.known.constant ? seen.known.constant->copy() : seen.known.tensor,
                seen.recomputed, seen.trips});
@@ -103,30 +105,34 @@ void DebugExecutor::capture(const std::function<void(CapturedTensor)>& receive,
 }
 
 int64_t DebugExecutor::dump(const std::filesystem::path& path, const CaptureOptions& options) {
-  return with_session(impl(),
-                      [&](DebugSession& session) { return dump_tensors(session, path, options); });
+  return with_impl(*this,
+                   [&](DebugImpl& executor) { return dump_tensors(executor, path, options); });
 }
 
 DiffReport DebugExecutor::diff(DebugExecutor& reference, const DiffOptions& options) {
-  return with_session(impl(), [&](DebugSession& session) {
+  return with_impl(*this, [&](DebugImpl& executor) {
     if (&reference == this)
       throw invalid("expected another executor as the reference, found the same one");
-    return diff_with(
-        session, *running_reference(session, static_cast<DebugSession&>(reference.impl()), options),
-        options);
+    DebugImpl& theirs = DebugImpl::of(reference);
+    within("the reference", [&] {
+      theirs.take_inputs(executor, [&](const std::string& name) { return renamed(name, options); });
+      theirs.take_inputs(executor, [](const std::string& name) { return name; });
+      theirs.check_inputs();
+    });
+    return diff_with(executor, *running_source(theirs), options);
   });
 }
 
 DiffReport DebugExecutor::diff(const TensorMap& reference, const DiffOptions& options) {
-  return with_session(impl(), [&](DebugSession& session) {
-    return diff_with(session, *stored_reference(reference, "the given tensors"), options);
+  return with_impl(*this, [&](DebugImpl& executor) {
+    return diff_with(executor, *stored_source(reference, "the given tensors"), options);
   });
 }
 
 DiffReport DebugExecutor::diff(const std::filesystem::path& dump_or_tensor_file,
                                const DiffOptions& options) {
-  return with_session(impl(), [&](DebugSession& session) {
-    return diff_with(session, *stored_reference(dump_or_tensor_file), options);
+  return with_impl(*this, [&](DebugImpl& executor) {
+    return diff_with(executor, *stored_source(dump_or_tensor_file), options);
   });
 }
 
@@ -139,29 +145,27 @@ DiffReport DebugExecutor::diff_reference_kernels(const DiffOptions& options) {
 }
 
 SensitivityReport DebugExecutor::sensitivity(const SensitivityOptions& options) {
-  return with_session(impl(),
-                      [&](DebugSession& session) { return rank_by_harm(session, options); });
+  return with_impl(*this, [&](DebugImpl& executor) { return rank_by_harm(executor, options); });
 }
 
 CheckReport DebugExecutor::check(const CheckOptions& options) {
-  return with_session(impl(),
-                      [&](DebugSession& session) { return check_tensors(session, options); });
+  return with_impl(*this, [&](DebugImpl& executor) { return check_tensors(executor, options); });
 }
 
 std::vector<std::filesystem::path> DebugExecutor::extract(const std::filesystem::path& path,
                                                           const ExtractOptions& options) {
-  return with_session(impl(),
-                      [&](DebugSession& session) { return extract_nodes(session, path, options); });
+  return with_impl(*this,
+                   [&](DebugImpl& executor) { return extract_nodes(executor, path, options); });
 }
 
 void DebugExecutor::save_state(const std::filesystem::path& folder, const NameOrIndex& node) {
-  with_session(impl(), [&](DebugSession& session) {
-    save_live_tensors(session, folder, find_node(session.graph(), node));
+  with_impl(*this, [&](DebugImpl& executor) {
+    save_live_tensors(executor, folder, find_node(executor.graph(), node));
   });
 }
 
 void DebugExecutor::resume(const std::filesystem::path& folder) {
-  with_session(impl(), [&](DebugSession& session) { restore_live_tensors(session, folder); });
+  with_impl(*this, [&](DebugImpl& executor) { restore_live_tensors(executor, folder); });
 }
 
 }  // namespace opscope

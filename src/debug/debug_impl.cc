@@ -29,7 +29,14 @@ std::shared_ptr<const ResolvedGraph> with_inputs(const std::shared_ptr<const Res
 
 }  // namespace
 
-Tensor DebugSession::output(int index) {
+DebugImpl& DebugImpl::of(const DebugExecutor& executor) {
+  if (auto* own = dynamic_cast<DebugImpl*>(&executor.impl())) return *own;
+  throw invalid(
+      "this DebugExecutor has been assigned a plain GraphExecutor, which can run but cannot be "
+      "inspected; expected another DebugExecutor");
+}
+
+Tensor DebugImpl::output(int index) {
   // Finding out what is missing takes a walk over the graph, which is too much for each output.
   const ValueId id = graph().outputs[index];
   const bool ready =
@@ -38,24 +45,24 @@ Tensor DebugSession::output(int index) {
   return runner().frame().output(index);
 }
 
-void DebugSession::installed() {
+void DebugImpl::installed() {
   tracer_.reset();
   ran_whole_ = false;
 }
 
-void DebugSession::running(bool done) {
+void DebugImpl::running(bool done) {
   partial_run_.note_run(done);
   ran_whole_ = done;
 }
 
-void DebugSession::trace(Timeline& timeline) {
+void DebugImpl::trace(Timeline& timeline) {
   std::unique_ptr<StepTimer> timer = std::move(tracer_);
   if (!timer) timer = std::make_unique<StepTimer>();
   timer->trace(*this, false, timeline);
   tracer_ = std::move(timer);
 }
 
-void DebugSession::replace(const std::string& name, const Tensor& value) {
+void DebugImpl::replace(const std::string& name, const Tensor& value) {
   const ValueId id = find_tensor(graph(), name);
   if (std::count(graph().inputs.begin(), graph().inputs.end(), id) > 0)
     return set_input(name, value, true);
@@ -71,7 +78,7 @@ void DebugSession::replace(const std::string& name, const Tensor& value) {
   use_replacements(std::move(next));
 }
 
-void DebugSession::use_replacements(std::map<ValueId, Tensor> next) {
+void DebugImpl::use_replacements(std::map<ValueId, Tensor> next) {
   std::vector<ValueId> affected;
   for (const auto* map : {&replaced_, &next}) {
     for (const auto& entry : *map) affected.push_back(entry.first);
@@ -82,7 +89,7 @@ void DebugSession::use_replacements(std::map<ValueId, Tensor> next) {
   partial_run_.note_changed(affected);
 }
 
-void DebugSession::changed(const std::vector<ValueId>& ids) {
+void DebugImpl::changed(const std::vector<ValueId>& ids) {
   partial_run_.note_changed(ids);
   ran_whole_ = false;
   if (replaced_.empty()) return;
@@ -90,14 +97,14 @@ void DebugSession::changed(const std::vector<ValueId>& ids) {
   if (next.size() != replaced_.size()) use_replacements(std::move(next));
 }
 
-std::map<ValueId, Tensor> DebugSession::surviving(const std::vector<ValueId>& ids) const {
+std::map<ValueId, Tensor> DebugImpl::surviving(const std::vector<ValueId>& ids) const {
   const std::vector<bool> stale = graph().descendants(ids);
   std::map<ValueId, Tensor> kept = replaced_;
   std::erase_if(kept, [&](const auto& entry) { return stale[entry.first]; });
   return kept;
 }
 
-void DebugSession::warn_if_fused(ValueId id) const {
+void DebugImpl::warn_if_fused(ValueId id) const {
   const Plan* plan = runner().frame().plan();
   if (!plan || plan->home.contains(id)) return;
   for (const Step& step : plan->steps) {

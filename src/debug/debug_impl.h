@@ -8,10 +8,13 @@
 
 namespace opscope {
 
-/// A DebugExecutor's state: a session that can run in part, and have tensors replaced.
-class DebugSession final : public GraphExecutor::Impl {
+/// A DebugExecutor's state: an executor that can run in part, and have tensors replaced.
+class DebugImpl final : public GraphExecutor::Impl {
  public:
   using Impl::Impl;
+
+  /// Throws if a plain executor has been assigned to this one through its base class.
+  static DebugImpl& of(const DebugExecutor& executor);
 
   PartialRun& partial_run() { return partial_run_; }
 

@@ -33,7 +33,7 @@ std::vector<double> OpContext::reals(int input) const { return values_of<double>
 
 double OpContext::scalar(int input) const {
   expect_one_element(input);
-  return load_element<double>(dtype(input), inputs[input].constant->data, 0);
+  return load_element<double>(inputs[input].constant->dtype, inputs[input].constant->data, 0);
 }
 
 std::optional<Ints> OpContext::ints(std::string_view attribute, int input) const {

@@ -4,6 +4,7 @@
 
 #include "graph/ops/quantized.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/elementwise.h"
 #include "runtime/tensor_stats.h"
 
 namespace opscope {
@@ -26,6 +27,11 @@ std::optional<KernelRequest> in_float32(const KernelRequest& request) {
     return std::nullopt;
   KernelRequest wide = request;
   widen_operands(wide);
+  // The bounds that a Clip omits are those of its own dtype.
+  if (const std::optional<Unary> clip = request.op == "Clip" ? unary_of(request) : std::nullopt) {
+    wide.op = fused::kUnary;
+    wide.activation = *clip;
+  }
   return wide;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -89,7 +90,8 @@ struct Splice : Scope {
   NodeId node = kNone;  ///< In the plan's graph: the composite, or the outermost one around it.
   int opener = 0;       ///< The step that stands for the composite. Its parts come next.
   int end = 0;
-  std::vector<int> inputs;  ///< The slots of the composite's own.
+  std::map<ValueId, int> positions;  ///< Of its graph's inputs, among the composite's.
+  std::vector<int> inputs;           ///< The slots of the composite's own.
   std::vector<int> outputs;
 };
 

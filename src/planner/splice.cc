@@ -18,6 +18,7 @@ void Planner::splice(const Group& group, Reasons declined) {
   const auto index = static_cast<int>(plan_.splices.size());
   Splice& splice = plan_.splices.emplace_back();
   splice.graph = expansion.graph;
+  splice.positions = expansion.inputs;
   splice.program = compile(expansion.graph, constants);
   splice.node = splice_ == kNone ? group.main : plan_.splices[splice_].node;
   splice.opener = static_cast<int>(plan_.steps.size());

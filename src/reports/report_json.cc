@@ -1,11 +1,12 @@
-// The reports on plans and times, to and from JSON.
-#include "reports/report_json.h"
-
+// Every report, to and from JSON.
+#include "formats/json/io.h"
 #include "opscope/profile.h"
 #include "opscope/timers.h"
+#include "runtime/layout.h"
 
 namespace opscope {
 
+/// Its type lies flat, and a dynamic one has no shape.
 template <class Io>
 void fields(Io& io, StepTensor& it) {
   FIELD(name);
@@ -17,164 +18,11 @@ void fields(Io& io, StepTensor& it) {
   FIELD(layout);
 }
 
-template <class Io>
-void fields(Io& io, StepInfo& it) {
-  FIELD(name), FIELD(op), FIELD(kernel), FIELD(device), FIELD(nodes), FIELD(ops);
-  io.if_any("parent", it.parent);
-  io.if_any("module", it.module);
-  io.if_any("attributes", it.attributes);
-  FIELD(flops), FIELD(kernel_flops), FIELD(bytes), FIELD(weight_bytes), FIELD(live_bytes);
-  FIELD(inputs), FIELD(outputs), FIELD(declined);
-}
+namespace {
 
-template <class Io>
-void fields(Io& io, ElidedNode& it) {
-  FIELD(name), FIELD(op), FIELD(reason);
-}
+constexpr int kReportVersion = 1;
 
-template <class Io>
-void fields(Io& io, Machine& it) {
-  FIELD(cpu), FIELD(simd), FIELD(cores);
-  io.if_any("accelerator", it.accelerator);
-  FIELD(system), FIELD(compiler), FIELD(opscope), FIELD(flush_to_zero);
-}
-
-template <class Io>
-void fields(Io& io, RunOptions& it) {
-  FIELD(kernels), FIELD(fuse), FIELD(disabled_fusions), FIELD(precision), FIELD(emulate);
-  FIELD(tuning);
-}
-
-/// A seed may be too large for the signed integers that are read elsewhere.
-template <class Io>
-void seed_field(Io& io, std::optional<std::uint64_t>& seed) {
-  if constexpr (std::is_same_v<Io, JsonReader>) {
-    const std::optional<JsonField> given = io.object.find("seed");
-    if (given && given->json().is_number_unsigned()) {
-      seed = given->json().get<std::uint64_t>();
-      return;
-    }
-  }
-  io("seed", seed);
-}
-
-template <class Io>
-void fields(Io& io, MemoryUse::Live& it) {
-  FIELD(name), FIELD(bytes);
-}
-
-template <class Io>
-void fields(Io& io, MemoryUse& it) {
-  FIELD(weight_bytes), FIELD(arena_bytes), FIELD(scratch_bytes);
-  FIELD(peak_bytes), FIELD(peak_step), FIELD(peak_tensors);
-}
-
-template <class Io, std::derived_from<ReportHeader> Report>
-void fields(Io& io, Report& it) {
-  FIELD(model), FIELD(device), FIELD(threads), FIELD(options), FIELD(machine), FIELD(inputs);
-  seed_field(io, it.seed);
-  FIELD(warnings);
-  if constexpr (std::is_same_v<Report, Profile>) {
-    io.if_any("grouped_by", it.grouped_by);
-    FIELD(run), FIELD(ceilings);
-  }
-  FIELD(memory), FIELD(steps), FIELD(elided);
-  if constexpr (std::is_same_v<Report, Profile>) FIELD(timeline);
-}
-
-template <class Io>
-void fields(Io& io, BenchReport& it) {
-  FIELD(model), FIELD(device), FIELD(threads), FIELD(options), FIELD(machine);
-  seed_field(io, it.seed);
-  FIELD(median_us), FIELD(ci95_us), FIELD(first_us), FIELD(samples_us);
-}
-
-template <class Io>
-void fields(Io& io, StepTiming& it) {
-  fields(io, static_cast<StepInfo&>(it));
-  FIELD(number), FIELD(samples_us), FIELD(median_us), FIELD(first_us), FIELD(calls), FIELD(note);
-}
-
-template <class Io>
-void fields(Io& io, Statistics& it) {
-  FIELD(count), FIELD(median_us), FIELD(ci95_us), FIELD(mean_us), FIELD(min_us), FIELD(max_us);
-  FIELD(variance_us2), FIELD(p90_us), FIELD(outliers);
-  FIELD(trimmed_mean_us), FIELD(trimmed_variance_us2);
-}
-
-template <class Io>
-void fields(Io& io, DeviceKernel& it) {
-  FIELD(name), FIELD(us);
-}
-
-template <class Io>
-void fields(Io& io, StepProfile& it) {
-  fields(io, static_cast<StepInfo&>(it));
-  fields(io, static_cast<Statistics&>(it));
-  FIELD(first_us), FIELD(calls), FIELD(flops_per_s), FIELD(bytes_per_s), FIELD(bound);
-  FIELD(winnable_us), FIELD(subnormal_inputs), FIELD(note);
-  io.if_any("metrics", it.metrics);
-  io.if_any("device_kernels", it.device_kernels);
-  io.if_any("samples_us", it.samples_us);
-}
-
-template <class Io>
-void fields(Io& io, Profile::Run& it) {
-  FIELD(runs), FIELD(warmup_runs), FIELD(first_us), FIELD(plain_us), FIELD(plain_ci95_us);
-  FIELD(profiled_us), FIELD(steps_us), FIELD(timer_us), FIELD(other_us);
-  FIELD(observer_us), FIELD(observer_ci95_us), FIELD(noise), FIELD(target_noise), FIELD(budget_ms);
-  io.if_any("plain_samples_us", it.plain_samples_us);
-  io.if_any("profiled_samples_us", it.profiled_samples_us);
-}
-
-template <class Io>
-void fields(Io& io, Ceiling::Bandwidth& it) {
-  FIELD(working_set_bytes), FIELD(bytes_per_s);
-}
-
-template <class Io>
-void fields(Io& io, Ceiling& it) {
-  FIELD(device), FIELD(flops_per_s), FIELD(bandwidths);
-}
-
-template <class Io>
-void fields(Io& io, Span& it) {
-  FIELD(name), FIELD(category), FIELD(track), FIELD(start_us), FIELD(duration_us);
-}
-
-template <class Io>
-void fields(Io& io, Change& it) {
-  FIELD(name), FIELD(op), FIELD(verdict), FIELD(before_us), FIELD(after_us);
-  FIELD(ratio), FIELD(ratio_ci95), FIELD(note);
-}
-
-template <class Io>
-void fields(Io& io, Comparison& it) {
-  FIELD(threshold), FIELD(runs), FIELD(warnings), FIELD(run), FIELD(steps);
-}
-
-template <class Io>
-void fields(Io& io, TimerSummary& it) {
-  FIELD(name), FIELD(calls), FIELD(total_us);
-  fields(io, static_cast<Statistics&>(it));
-  FIELD(samples_us);
-}
-
-template <class Io>
-void fields(Io& io, TimerReport& it) {
-  FIELD(timers);
-}
-
-template <class Io>
-void fields(Io& io, TuningReport::Choice& it) {
-  FIELD(step), FIELD(default_kernel), FIELD(default_us), FIELD(kernel), FIELD(us);
-}
-
-template <class Io>
-void fields(Io& io, TuningReport& it) {
-  FIELD(choices);
-}
-
+/// Throws unless this is a report of that kind, and has the list `required`.
 void check_report_json(const JsonField& root, const std::string& kind, const char* required) {
   const std::optional<JsonField> format = root.find("format");
   if (format && format->text() != "opscope-" + kind)
@@ -186,6 +34,45 @@ void check_report_json(const JsonField& root, const std::string& kind, const cha
   root.at(required).elements();
 }
 
+void check_positions(const DiffReport& report) {
+  for (const TensorDiff& row : report.tensors) {
+    if (std::max(row.error.index, row.own ? row.own->index : -1) >= element_count(row.shape))
+      throw invalid("tensor '{}': expected its error's index within {}", row.name, row.shape);
+  }
+  const auto check_row = [&](const char* key, const auto& finding) {
+    if (finding && (finding->row < 0 || finding->row >= std::ssize(report.tensors)))
+      throw invalid("{}.row: expected a position in 'tensors', found {}", key, finding->row);
+  };
+  check_row("first_divergence", report.first_divergence);
+  check_row("amplifier", report.amplifier);
+}
+
+template <class Report>
+std::string write_report_json(const std::string& kind, const Report& report) {
+  JsonWriter writer{{{"format", "opscope-" + kind}, {"version", kReportVersion}}};
+  fields(writer, const_cast<Report&>(report));
+  return format_json(writer.object);
+}
+
+template <class Report>
+Report read_report_json(const std::string& kind, const char* required, std::string_view text) {
+  const Json json = parse_json(text);
+  const JsonField root(json);
+  check_report_json(root, kind, required);
+  Report report;
+  JsonReader::read(root, report);
+  if constexpr (std::is_same_v<Report, DiffReport>) check_positions(report);
+  return report;
+}
+
+}  // namespace
+
+#define OPSCOPE_JSON_REPORT(Report, kind, required)                                 \
+  std::string Report::to_json() const { return write_report_json(kind, *this); }    \
+  Report Report::from_json(std::string_view text) {                                 \
+    return guarded([&] { return read_report_json<Report>(kind, required, text); }); \
+  }
+
 OPSCOPE_JSON_REPORT(PlanReport, "plan", "steps")
 OPSCOPE_JSON_REPORT(BenchReport, "bench", "samples_us")
 OPSCOPE_JSON_REPORT(TimingReport, "timing", "steps")
@@ -193,5 +80,8 @@ OPSCOPE_JSON_REPORT(Profile, "profile", "steps")
 OPSCOPE_JSON_REPORT(Comparison, "comparison", "steps")
 OPSCOPE_JSON_REPORT(TimerReport, "timers", "timers")
 OPSCOPE_JSON_REPORT(TuningReport, "tune", "choices")
+OPSCOPE_JSON_REPORT(DiffReport, "diff", "tensors")
+OPSCOPE_JSON_REPORT(SensitivityReport, "sensitivity", "tensors")
+OPSCOPE_JSON_REPORT(CheckReport, "check", "tensors")
 
 }  // namespace opscope

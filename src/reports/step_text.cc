@@ -29,6 +29,24 @@ std::string counted_if_long(const std::string& list, std::string_view noun) {
   return count > 1 && list.size() > kLongest ? count_of(count, noun) : list;
 }
 
+/// What the slowest composites take, each with its parts.
+std::string composite_totals(const std::vector<TimedRow>& rows, int width) {
+  constexpr std::size_t kMostNamed = 3;
+  std::map<std::string, double> by_node;
+  for (const TimedRow& row : rows) {
+    if (!row.step->part_of.empty() && row.us > 0) by_node[row.step->part_of] += row.us;
+  }
+  std::multimap<double, std::string, std::greater<>> by_time;
+  for (const auto& [node, us] : by_node) by_time.emplace(us, node);
+  Cells named;
+  for (const auto& [us, node] : by_time) {
+    if (named.size() == kMostNamed) break;
+    named.push_back(strf("'{}' {} ({:.1f}%)", node, format_time(us), 100 * us / total_us(rows)));
+  }
+  if (by_time.size() > kMostNamed) named.push_back(strf("{} more", by_time.size() - kMostNamed));
+  return named.empty() ? "" : wrapped("With their parts: " + join(named, ", "), width);
+}
+
 }  // namespace
 
 std::string output_cell(const StepInfo& step) {
@@ -134,7 +152,8 @@ std::string slowest_first(std::vector<TimedRow> rows, const TableOptions& option
     table.add_row(std::move(cells));
     if (!row.note.empty()) noted[row.note].push_back(step.name);
   }
-  std::string text = table.to_text(options.width, options.max_rows) + "\n";
+  std::string text =
+      table.to_text(options.width, options.max_rows) + "\n" + composite_totals(rows, options.width);
   for (const auto& [note, steps] : noted)
     text += wrapped(strf("{}: {}", quoted_list(steps, 2), note), options.width);
   return text;

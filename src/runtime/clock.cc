@@ -4,6 +4,7 @@
 
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -50,6 +51,16 @@ void Clock::use(Clock* clock) { substitute = clock; }
 
 std::string thread_track() {
   return gettid() == getpid() ? "main thread" : "thread " + std::to_string(gettid());
+}
+
+Stopwatch::Stopwatch() : cost_ns_(INFINITY) {
+  constexpr int kReads = 64;
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    const int64_t start = now();
+    int64_t end = start;
+    for (int i = 0; i < kReads; ++i) end = now();
+    cost_ns_ = std::min(cost_ns_, static_cast<double>(end - start) / kReads);
+  }
 }
 
 }  // namespace opscope

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -25,5 +26,23 @@ class Clock {
 
 /// The calling thread's name as a track of a timeline.
 std::string thread_track();
+
+/// The calling thread's clock, and what it costs to read.
+class Stopwatch {
+ public:
+  Stopwatch();
+
+  std::int64_t now() const { return clock_.now_ns(); }
+  double cost_ns() const { return cost_ns_; }
+
+  /// Microseconds from `start`, without the cost of reading the clock.
+  double since_us(std::int64_t start) const {
+    return std::max(static_cast<double>(now() - start) - cost_ns_, 0.0) / 1000;
+  }
+
+ private:
+  Clock& clock_ = Clock::current();
+  double cost_ns_ = 0;
+};
 
 }  // namespace opscope

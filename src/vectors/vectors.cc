@@ -101,7 +101,7 @@ std::vector<VectorCase> write_cases(const std::vector<Golden>& goldens, const fs
 class WithoutEffects {
  public:
   explicit WithoutEffects(DebugExecutor& executor)
-      : partial_run_(static_cast<DebugSession&>(executor.impl()).partial_run()) {
+      : partial_run_(DebugImpl::of(executor).partial_run()) {
     partial_run_.allow_effects(false);
   }
   WithoutEffects(const WithoutEffects&) = delete;

@@ -88,7 +88,8 @@ def test_float16_is_divided_in_float16_from_opset_23(opscope, opset, expected):
     b.QuantizeLinear(Input(np.float16([0.45, 1.05, 1.35])), np.float16(0.1))
     assert session(b.model()).run(None, b.inputs)[0].tolist() == expected
     assert_gives(opscope, b, [np.uint8(expected)])
-    assert planned_kernels(opscope, b.model()) == ["highway.quantize"]
+    widening = ["highway.cast"] if opset < 23 else []
+    assert planned_kernels(opscope, b.model()) == [*widening, "highway.quantize"]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16, np.float32])

@@ -22,22 +22,23 @@ bool is_op(const std::string& name, const ResolvedGraph& graph, ValueId id) {
 
 class Capturer final : public Observer {
  public:
-  Capturer(DebugSession& session, NodeId until, const CaptureOptions& options,
-           const Receiver& receive)
-      : runner_(session.runner()),
+  Capturer(DebugImpl& executor, NodeId until, const CaptureOptions& options,
+           const Receiver& receive, bool with_parts = false)
+      : runner_(executor.runner()),
         root_(runner_.graph()),
         options_(options),
         receive_(receive),
+        with_parts_(with_parts),
         positions_(root_.nodes.size()),
         owed_(chosen_values(until)),
-        unused_(runner_, session.partial_run(), owed_),
+        unused_(runner_, executor.partial_run(), owed_),
         total_(std::count(owed_.begin(), owed_.end(), true)) {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
   }
 
   void begin(Runner& runner, const Plan& plan) override {
     const ResolvedGraph& graph = runner.graph();
-    std::map<int, std::vector<ValueId>>& born = born_.emplace_back();
+    std::map<int, std::vector<ValueId>>& born = stages_.emplace_back().born;
     const auto visit = [&](NodeId node) {
       for (const ValueId id : graph.nodes[node].outputs) {
         if (!wants(runner, id)) continue;
@@ -55,7 +56,10 @@ class Capturer final : public Observer {
     after(runner, plan, kNone);  // Views of the stage's inputs.
   }
 
-  void end(Runner& /*runner*/, const Plan& /*plan*/) override { born_.pop_back(); }
+  void end(Runner& /*runner*/, const Plan& /*plan*/) override {
+    hand_over_held();  // A partial run may stop short of a composite's end.
+    stages_.pop_back();
+  }
 
   // Before the step, because it may overwrite one of its inputs.
   void before(Runner& runner, const Plan& plan, int index) override {
@@ -70,7 +74,7 @@ class Capturer final : public Observer {
       if (wants(runner, id)) wanted.push_back(id);
     }
     if (wanted.empty()) return;
-    std::map<ValueId, Tensor> values = recompute(runner, hidden, [&](ValueId id) -> Known {
+    std::map<ValueId, Tensor> values = recompute(runner, hidden, [&](ValueId id) -> HeldValue {
       if (Constant constant = known_value(runner, &plan, id)) return {constant, {}};
       for (const int slot : step.inputs) {
         if (slot != kNone && plan.value_of(plan.slots[slot]) == id && plan.home.contains(id)) {
@@ -84,18 +88,23 @@ class Capturer final : public Observer {
   }
 
   void after(Runner& runner, const Plan& plan, int index) override {
-    const auto born = born_.back().find(index);
-    if (born == born_.back().end()) return;
-    for (const ValueId id : born->second) {
-      const Step* step = index == kNone ? nullptr : &plan.steps[index];
-      const bool own = step && std::count(step->nodes.begin(), step->nodes.end(),
-                                          runner.graph().values[id].producer) > 0;
-      hand_over({runner,
-                 id,
-                 {nullptr, runner.frame().read(plan.home.at(id))},
-                 false,
-                 own ? step : nullptr});
+    RunningStage& stage = stages_.back();
+    const Step* step = index == kNone ? nullptr : &plan.steps[index];
+    if (step && step->opens != kNone && step->splice == kNone)
+      stage.open = &plan.splices[step->opens];
+    if (stage.open && with_parts_) keep_parts(runner, plan, *step);
+    for (const ValueId id : stage.born[index]) {
+      const NodeId node = runner.graph().values[id].producer;
+      const Step* maker = stage.open ? &plan.steps[stage.open->opener] : step;
+      const bool own = maker && std::count(maker->nodes.begin(), maker->nodes.end(), node) > 0;
+      ObservedTensor seen{runner,
+                          id,
+                          {nullptr, runner.frame().read(plan.home.at(id))},
+                          false,
+                          own ? maker : nullptr};
+      stage.open ? stage.held.push_back(std::move(seen)) : hand_over(std::move(seen));
     }
+    if (stage.open && index + 1 == stage.open->end) hand_over_held();
   }
 
   /// Hands over the outputs of one more node that the run had no need of. False once none is left.
@@ -121,6 +130,45 @@ class Capturer final : public Observer {
   }
 
  private:
+  struct RunningStage {
+    std::map<int, std::vector<ValueId>> born;  ///< By the step that writes them.
+    const Splice* open = nullptr;              ///< The outermost composite that is running,
+    std::vector<ObservedTensor> held;          ///< what it has given so far,
+    TensorMap parts;                           ///< and what it has stored inside.
+  };
+
+  void keep_parts(const Runner& runner, const Plan& plan, const Step& step) {
+    for (const int index : step.outputs) {
+      const Slot& slot = plan.slots[index];
+      if (slot.splice == kNone) continue;
+      const auto& homes = plan.splices[slot.splice].home;
+      if (const auto home = homes.find(slot.value); home != homes.end() && home->second == index)
+        stages_.back().parts[plan.name_of(slot)] = runner.frame().read(index);
+    }
+  }
+
+  /// A composite's outputs go in their own order, whichever its parts wrote first, and then views.
+  void hand_over_held() {
+    RunningStage& stage = stages_.back();
+    const Splice* splice = std::exchange(stage.open, nullptr);
+    std::vector<ObservedTensor> held = std::exchange(stage.held, {});
+    if (held.empty()) return;
+    bool is_first = true;
+    for (const ValueId id : held[0].graph().nodes[splice->node].outputs) {
+      for (ObservedTensor& seen : held) {
+        if (seen.id != id) continue;
+        if (std::exchange(is_first, false)) {
+          seen.splice = splice;
+          seen.parts = std::exchange(stage.parts, {});
+        }
+        hand_over(seen);
+      }
+    }
+    for (const ObservedTensor& seen : held) {
+      if (seen.node_id() != splice->node) hand_over(seen);
+    }
+  }
+
   bool is_chosen(const ResolvedGraph& graph, ValueId id) const {
     const auto allows = [&](const std::vector<std::string>& list, const auto& test) {
       return list.empty() || std::any_of(list.begin(), list.end(),
@@ -141,7 +189,7 @@ class Capturer final : public Observer {
     return runner.parent() ? is_chosen(runner.graph(), id) : owed_[id];
   }
 
-  void hand_over(Seen seen) {
+  void hand_over(ObservedTensor seen) {
     const bool nested = seen.runner.parent() != nullptr;
     seen.outer = nested ? outer_node_ : seen.node_id();
     seen.position = positions_[seen.outer];
@@ -156,9 +204,10 @@ class Capturer final : public Observer {
   const ResolvedGraph& root_;
   const CaptureOptions& options_;
   const Receiver& receive_;
+  bool with_parts_;
   std::vector<int> positions_;
   std::vector<bool> owed_;  // The root graph's values that are still to be handed over.
-  std::vector<std::map<int, std::vector<ValueId>>> born_;  // By step, for each running stage.
+  std::vector<RunningStage> stages_;
   NodeId outer_node_ = kNone;
   UnusedNodes unused_;
   std::size_t next_ = 0;  // In the graph's order, for `fetch_more`.
@@ -168,12 +217,12 @@ class Capturer final : public Observer {
 
 }  // namespace
 
-bool Seen::is_named_by(const std::vector<std::string>& patterns) const {
+bool ObservedTensor::is_named_by(const std::vector<std::string>& patterns) const {
   return std::any_of(patterns.begin(), patterns.end(),
                      [&](const std::string& pattern) { return matches(pattern, graph(), id); });
 }
 
-NodeOutput Seen::describe() const {
+NodeOutput ObservedTensor::describe() const {
   return {name(),     node().name, node().op->name, graph().values[id].dtype, known.shape(),
           recomputed, trips};
 }
@@ -215,44 +264,44 @@ void check_capture(const ResolvedGraph& graph, const CaptureOptions& options) {
   if (options.until) find_node(graph, *options.until);
 }
 
-void capture_tensors(DebugSession& session, const CaptureOptions& options, bool replay,
-                     const Receiver& receive) {
-  check_capture(session.graph(), options);
-  const NodeId until = options.until ? find_node(session.graph(), *options.until) : kNone;
-  Capturer capturer(session, until, options, receive);
+void capture_tensors(DebugImpl& executor, const CaptureOptions& options, bool replay,
+                     const Receiver& receive, bool with_parts) {
+  check_capture(executor.graph(), options);
+  const NodeId until = options.until ? find_node(executor.graph(), *options.until) : kNone;
+  Capturer capturer(executor, until, options, receive, with_parts);
   if (until == kNone) {
-    session.run({&capturer, replay});
+    executor.run({&capturer, replay});
   } else {
-    session.partial_run().execute(until, &capturer);
+    executor.partial_run().execute(until, &capturer);
   }
   while (capturer.fetch_more()) {
   }
 }
 
 struct CaptureCursor::State {
-  DebugSession& session;
+  DebugImpl& executor;
   Receiver receive;
   CaptureOptions options{};
-  Capturer capturer{session, kNone, options, receive};
+  Capturer capturer{executor, kNone, options, receive};
   RunContext context{&capturer, true};
   int stage = 0;
   int step = kNone;
 };
 
-CaptureCursor::CaptureCursor(DebugSession& session, Receiver receive)
-    : state_(new State{session, std::move(receive)}) {
-  session.partial_run().note_run(false);
-  session.runner().frame().forget_results();
+CaptureCursor::CaptureCursor(DebugImpl& executor, Receiver receive)
+    : state_(new State{executor, std::move(receive)}) {
+  executor.partial_run().note_run(false);
+  executor.runner().frame().forget_results();
 }
 
 CaptureCursor::~CaptureCursor() = default;
 
 bool CaptureCursor::advance() {
   State& at = *state_;
-  Runner& runner = at.session.runner();
+  Runner& runner = at.executor.runner();
   const std::vector<Stage>& stages = runner.program().stages;
   if (at.stage > std::ssize(stages)) return false;
-  at.session.call([&] {
+  at.executor.call([&] {
     if (at.stage == std::ssize(stages)) {
       if (!at.capturer.fetch_more()) ++at.stage;
     } else if (at.step == kNone) {
@@ -264,7 +313,7 @@ bool CaptureCursor::advance() {
       at.capturer.end(runner, *runner.frame().plan());
       for (const ValueId id : stages[at.stage++].outputs) runner.frame().mark(id, true);
       at.step = kNone;
-      if (at.stage == std::ssize(stages)) at.session.partial_run().note_run(true);
+      if (at.stage == std::ssize(stages)) at.executor.partial_run().note_run(true);
     }
   });
   return true;

@@ -4,21 +4,25 @@
 #include <memory>
 
 #include "debug/capture/recompute.h"
-#include "debug/debug_impl.h"
+#include "debug/capture/tensor_source.h"
 #include "opscope/debug_executor.h"
 
 namespace opscope {
 
 /// A node's output, as a run comes upon it: after that node's inputs, unless they are only shapes.
-struct Seen {
+struct ObservedTensor {
   const Runner& runner;
   ValueId id;
-  Known known;
+  HeldValue known;
   bool recomputed = false;
   const Step* step = nullptr;  ///< The one that has just written it, if any.
   NodeId outer = kNone;        ///< Its node, or the outermost one around that.
   int64_t position = 0;        ///< Of `outer`, in the graph's order.
   std::vector<int64_t> trips{};
+
+  /// With a composite's first output: its inner graph, and those of its tensors that were stored.
+  const Splice* splice = nullptr;
+  TensorMap parts{};
 
   const ResolvedGraph& graph() const { return runner.graph(); }
   const std::string& name() const { return graph().values[id].name; }
@@ -33,19 +37,23 @@ struct Seen {
   NodeOutput describe() const;
 };
 
-using Receiver = std::function<void(const Seen&)>;
+using Receiver = std::function<void(const ObservedTensor&)>;
 
 /// Throws for a pattern, an op or a node that the graph and its subgraphs lack.
 void check_capture(const ResolvedGraph& graph, const CaptureOptions& options);
 
 /// Runs the graph, or what `until` needs, and hands over the chosen tensors.
-void capture_tensors(DebugSession& session, const CaptureOptions& options, bool replay,
-                     const Receiver& receive);
+void capture_tensors(DebugImpl& executor, const CaptureOptions& options, bool replay,
+                     const Receiver& receive, bool with_parts = false);
+
+/// Hands over a source's tensors in the order of the runner's graph, with no run. One that the
+/// source lacks is recomputed from its node's inputs.
+void walk_tensors(const Runner& runner, TensorSource& source, const Receiver& receive);
 
 /// The same for a whole graph as a replay, a step at a time.
 class CaptureCursor {
  public:
-  CaptureCursor(DebugSession& session, Receiver receive);
+  CaptureCursor(DebugImpl& executor, Receiver receive);
   ~CaptureCursor();
 
   /// False once there is no more.

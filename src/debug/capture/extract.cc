@@ -32,8 +32,8 @@ std::vector<NodeId> nodes_between(const ResolvedGraph& graph, NodeId from, NodeI
 
 class Reproducer {
  public:
-  Reproducer(DebugSession& session, const std::vector<NodeId>& nodes) : session_(session) {
-    const ResolvedGraph& graph = session.graph();
+  Reproducer(DebugImpl& executor, const std::vector<NodeId>& nodes) : executor_(executor) {
+    const ResolvedGraph& graph = executor.graph();
     Graph& part = file_->graph;
     std::set<ValueId> defined{kNone};
     for (const NodeId id : nodes) {
@@ -50,7 +50,7 @@ class Reproducer {
     for (const ValueId id : graph.nodes[nodes.back()].outputs) {
       const std::string& name = graph.values[id].name;
       if (name.empty()) continue;
-      outputs_[name] = session.partial_run().fetch(id).value;
+      outputs_[name] = executor.partial_run().fetch(id).value;
       if (graph.values[id].holds_shapes) continue;
       part.outputs.push_back(name);
       part.value_info.push_back(declaration_of(graph.values[id], outputs_[name]));
@@ -88,11 +88,11 @@ class Reproducer {
   /// As a weight if the run knows it beforehand, so that the same kernels are chosen. Only a plain
   /// tensor can be one.
   void add_operand(ValueId id) {
-    const Value& operand = session_.graph().values[id];
+    const Value& operand = executor_.graph().values[id];
     const std::string& name = operand.name;
     const bool plain = operand.kind == ValueKind{} && !operand.holds_shapes;
-    Tensor value = session_.partial_run().fetch(id).value;
-    const Runner& runner = session_.runner();
+    Tensor value = executor_.partial_run().fetch(id).value;
+    const Runner& runner = executor_.runner();
     if (plain &&
         (known_value(runner, runner.frame().plan(), id) || runner.program().decides_shape[id])) {
       file_->graph.constants[name] = std::move(value);
@@ -102,7 +102,7 @@ class Reproducer {
     }
   }
 
-  DebugSession& session_;
+  DebugImpl& executor_;
   std::shared_ptr<GraphFile> file_ = std::make_shared<GraphFile>();
   TensorMap inputs_;
   TensorMap outputs_;
@@ -110,10 +110,10 @@ class Reproducer {
 
 }  // namespace
 
-std::vector<fs::path> extract_nodes(DebugSession& session, const fs::path& path,
+std::vector<fs::path> extract_nodes(DebugImpl& executor, const fs::path& path,
                                     const ExtractOptions& options) {
-  const ResolvedGraph& graph = session.graph();
-  if (session.model().impl().file->tvm)
+  const ResolvedGraph& graph = executor.graph();
+  if (executor.model().impl().file->tvm)
     throw unsupported(
         "a compiled function cannot be extracted from its library; dump saves its inputs and "
         "outputs");
@@ -121,14 +121,14 @@ std::vector<fs::path> extract_nodes(DebugSession& session, const fs::path& path,
   const std::vector<NodeId> nodes =
       nodes_between(graph, options.from ? find_node(graph, *options.from) : to, to);
   const auto reproduce = [&] {
-    session.run({nullptr, true});
-    return Reproducer(session, nodes);
+    executor.run({nullptr, true});
+    return Reproducer(executor, nodes);
   };
 
   const std::string extension = lower_case(path.extension().string());
   if (extension == ".onnx" || extension == ".json") {
     std::error_code absent;
-    if (fs::equivalent(path, session.model().impl().source, absent)) {
+    if (fs::equivalent(path, executor.model().impl().source, absent)) {
       throw invalid("expected a new file for the reproducer, found the model's own, '{}'", path);
     }
     const std::string prefix = path.stem().string() + ".";

@@ -108,7 +108,7 @@ const Plan& PartialRun::bind(int stage) {
 void PartialRun::prepare(const std::vector<ValueId>& ids, Observer* observer) {
   catch_up();
   const std::vector<bool> needed = runner().graph().ancestors(ids);
-  session_.check_inputs(needed);
+  executor_.check_inputs(needed);
   const std::vector<Stage>& stages = runner().program().stages;
   const int own = stage_of(ids[0]);
   for (int stage = 0; stage < (own == Program::kUnused ? std::ssize(stages) : own); ++stage) {
@@ -229,7 +229,7 @@ PartialRun::Fetched PartialRun::fetch(ValueId id) {
   // Back from it to what the run does store.
   const ResolvedGraph& graph = runner().graph();
   std::set<NodeId> found{graph.values[id].producer};
-  std::map<ValueId, Known> known;
+  std::map<ValueId, HeldValue> known;
   for (std::vector<NodeId> pending(found.begin(), found.end()); !pending.empty();) {
     const ResolvedNode& node = graph.nodes[pending.back()];
     pending.pop_back();

@@ -12,7 +12,7 @@ namespace opscope {
 /// tensor each range of the arena holds, and recomputes one that has been overwritten.
 class PartialRun {
  public:
-  explicit PartialRun(GraphExecutor::Impl& session) : session_(session) {}
+  explicit PartialRun(GraphExecutor::Impl& executor) : executor_(executor) {}
 
   // What happens to the executor is only noted here, so that plain runs cost no more for it.
   void note_changed(const std::vector<ValueId>& ids);
@@ -46,7 +46,7 @@ class PartialRun {
   std::optional<Shape> planned_shape(ValueId id);
 
  private:
-  Runner& runner() const { return session_.runner(); }
+  Runner& runner() const { return executor_.runner(); }
   int stage_of(ValueId id) const;
 
   void catch_up();
@@ -67,7 +67,7 @@ class PartialRun {
     void write(const Plan& plan, const Step& step);
   };
 
-  GraphExecutor::Impl& session_;
+  GraphExecutor::Impl& executor_;
   std::uint64_t plan_id_ = 0;
   Contents contents_;
   std::vector<bool> had_effects_;  // By node: it has run for these inputs, so a rerun is a replay.

@@ -8,7 +8,7 @@ Constant known_value(const Runner& runner, const Plan* plan, ValueId id) {
 }
 
 std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<NodeId>& nodes,
-                                    const std::function<Known(ValueId)>& input,
+                                    const std::function<HeldValue(ValueId)>& input,
                                     std::optional<DType> moved) {
   // With every result an output of this graph, nothing in it is fused.
   const ResolvedGraph& whole = runner.graph();
@@ -23,7 +23,7 @@ std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<Node
     const auto index = static_cast<NodeId>(part->nodes.size());
     for (ValueId& read : node.inputs) {
       if (!renumbered.contains(read)) {
-        Known known = input(read);
+        HeldValue known = input(read);
         const ValueId added = part->add_value(
             {whole.values[read].name, moved ? known.dtype() : whole.values[read].dtype});
         renumbered[read] = added;

@@ -13,7 +13,7 @@ namespace opscope {
 /// The value of a weight or of a folded node; null for anything else.
 Constant known_value(const Runner& runner, const Plan* plan, ValueId id);
 
-struct Known {
+struct HeldValue {
   Constant constant;  ///< If so, kernels may share what they have packed from it.
   Tensor tensor;
 
@@ -24,11 +24,17 @@ struct Known {
   const Shape& shape() const { return constant ? constant->shape : tensor.shape(); }
 };
 
+/// A weight, or an input of the runner's graph. Empty for anything else.
+inline HeldValue given_value(const Runner& runner, ValueId id) {
+  if (runner.graph().values[id].producer != kNone) return {};
+  return {runner.program().constants[id], runner.frame().boundary(id)};
+}
+
 /// Runs `nodes` (producers first) one by one, in memory of their own and as a replay, and returns
 /// all their outputs. `input` supplies what they read from elsewhere. Nodes that only move elements
 /// about may be given another dtype to move, which `moved` then names.
 std::map<ValueId, Tensor> recompute(const Runner& runner, const std::vector<NodeId>& nodes,
-                                    const std::function<Known(ValueId)>& input,
+                                    const std::function<HeldValue(ValueId)>& input,
                                     std::optional<DType> moved = {});
 
 }  // namespace opscope

@@ -12,9 +12,9 @@ bool is_one_file_dump(const std::filesystem::path& path) {
   return extension == ".npz" || extension == ".safetensors" || extension == ".params";
 }
 
-int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
+int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
                      const CaptureOptions& options) {
-  check_capture(session.graph(), options);
+  check_capture(executor.graph(), options);
   int64_t count = 0;
   const auto check_any = [&] {
     if (count == 0 && !options.only.empty() && !options.ops.empty())
@@ -25,7 +25,7 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
     if (options.stats_only)
       throw invalid("statistics go in a manifest; expected a folder, found '{}'", path);
     TensorSpool spool(path);
-    capture_tensors(session, options, false, [&](const Seen& seen) {
+    capture_tensors(executor, options, false, [&](const ObservedTensor& seen) {
       spool.add(name_with_trips(seen.name(), seen.trips), seen.known.value());
       ++count;
     });
@@ -34,7 +34,7 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
     return count;
   }
   FolderWriter writer(path, kDump);
-  capture_tensors(session, options, false, [&](const Seen& seen) {
+  capture_tensors(executor, options, false, [&](const ObservedTensor& seen) {
     const Tensor value = seen.known.value();
     FolderEntry entry{.name = seen.name(),
                       .node = seen.node().name,
@@ -50,27 +50,27 @@ int64_t dump_tensors(DebugSession& session, const std::filesystem::path& path,
   return count;
 }
 
-void save_live_tensors(DebugSession& session, const std::filesystem::path& folder, NodeId node) {
-  session.check_inputs();
+void save_live_tensors(DebugImpl& executor, const std::filesystem::path& folder, NodeId node) {
+  executor.check_inputs();
   FolderWriter writer(folder, kCheckpoint);
-  const ResolvedGraph& graph = session.runner().graph();
+  const ResolvedGraph& graph = executor.runner().graph();
   for (const ValueId id : graph.inputs) {
-    if (!session.runner().frame().is_fresh(id)) continue;
-    writer.add({.name = graph.values[id].name, .replaced = session.replacements().contains(id)},
-               session.runner().frame().boundary(id));
+    if (!executor.runner().frame().is_fresh(id)) continue;
+    writer.add({.name = graph.values[id].name, .replaced = executor.replacements().contains(id)},
+               executor.runner().frame().boundary(id));
   }
-  for (const ValueId id : session.partial_run().run_through(node)) {
+  for (const ValueId id : executor.partial_run().run_through(node)) {
     const Value& value = graph.values[id];
     if (!value.name.empty())
       writer.add({value.name, graph.nodes[value.producer].name},
-                 session.partial_run().fetch(id).value);
+                 executor.partial_run().fetch(id).value);
   }
   writer.finish();
 }
 
-void restore_live_tensors(DebugSession& session, const std::filesystem::path& folder) {
+void restore_live_tensors(DebugImpl& executor, const std::filesystem::path& folder) {
   const std::unique_ptr<FolderReader> reader = open_newest(folder);
-  const ResolvedGraph& graph = session.graph();
+  const ResolvedGraph& graph = executor.graph();
   std::vector<std::pair<std::string, Tensor>> given;  // The inputs, then the replacements.
   std::map<ValueId, Tensor> live;
   for (const FolderEntry& entry : reader->manifest().tensors) {
@@ -84,10 +84,10 @@ void restore_live_tensors(DebugSession& session, const std::filesystem::path& fo
       live[id] = tensor;
     }
   }
-  session.use_replacements({});
-  for (const auto& [name, tensor] : given) session.replace(name, tensor);
-  session.check_inputs();
-  within(folder.string(), [&] { session.partial_run().restore(live); });
+  executor.use_replacements({});
+  for (const auto& [name, tensor] : given) executor.replace(name, tensor);
+  executor.check_inputs();
+  within(folder.string(), [&] { executor.partial_run().restore(live); });
 }
 
 }  // namespace opscope

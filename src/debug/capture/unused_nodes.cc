@@ -28,7 +28,7 @@ bool UnusedNodes::is_unused(NodeId node) const {
   return runner_.program().stage_of[node] == Program::kUnused;
 }
 
-void UnusedNodes::offer(ValueId id, const Known& known) {
+void UnusedNodes::offer(ValueId id, const HeldValue& known) {
   if (readers_[id] == 0 || kept_.contains(id)) return;
   const std::size_t bytes = byte_count({known.dtype(), known.shape()});
   if (bytes > room_) return;
@@ -36,7 +36,7 @@ void UnusedNodes::offer(ValueId id, const Known& known) {
   kept_[id] = {{nullptr, known.value().clone()}, nullptr};
 }
 
-Known UnusedNodes::input(ValueId id) {
+HeldValue UnusedNodes::input(ValueId id) {
   if (Constant constant = known_value(runner_, nullptr, id)) return {std::move(constant), {}};
   if (!kept_.contains(id)) kept_[id] = {{nullptr, partial_run_.fetch(id).value}, nullptr};
   const Result& result = kept_.at(id);

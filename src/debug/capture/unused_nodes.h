@@ -18,7 +18,7 @@ class UnusedNodes {
 
   /// Keeps a copy of a tensor of the run, if one of these nodes reads it and there is room. Any
   /// other is fetched afterwards, which may take much of the run again.
-  void offer(ValueId id, const Known& known);
+  void offer(ValueId id, const HeldValue& known);
 
   /// Whether it gives a wanted tensor, or is an unused node that one depends on.
   bool is_needed(NodeId node) const { return needed_[node]; }
@@ -31,12 +31,12 @@ class UnusedNodes {
 
  private:
   struct Result {
-    Known known;
+    HeldValue known;
     std::exception_ptr failure;
   };
 
   bool is_unused(NodeId node) const;
-  Known input(ValueId id);
+  HeldValue input(ValueId id);
 
   const Runner& runner_;
   PartialRun& partial_run_;

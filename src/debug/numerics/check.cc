@@ -1,3 +1,5 @@
+// Each tensor's Infs and NaNs are supplied by a mask, inherited, or created by its node. A creation
+// is a candidate, whose elements are followed to the outputs. The gravest fate names the finding.
 #include "debug/numerics/check.h"
 
 #include <cmath>
@@ -40,7 +42,7 @@ bool may_take(const Op& op, double infinity) {
 
 struct Checked {
   std::string name;
-  Known known;
+  HeldValue known;
   TensorStats stats;
   std::array<bool, 2> tainted{};  ///< By kind: it goes back to a finding, and not just to a mask.
   bool meant = false;             ///< Its NaNs go back to a node that is ignored.
@@ -130,15 +132,13 @@ struct Uses {
 
 class Checker {
  public:
-  Checker(DebugSession& session, const CheckOptions& options)
-      : session_(session), options_(options) {}
+  /// `run` can give a tensor again, if it is not null.
+  Checker(const ResolvedGraph& root, const CheckOptions& options, PartialRun* run)
+      : root_(root), options_(options), run_(run) {}
 
-  CheckReport run() {
-    check_capture(session_.graph(), {.only = options_.ignore});
-    report_.model = session_.model().impl().source;
-    report_.warnings = emulation_notice(session_);
-    capture_tensors(session_, {.progress = options_.progress}, true,
-                    [this](const Seen& seen) { visit(seen); });
+  /// `capture` hands each tensor to the receiver that it is given.
+  CheckReport check(const std::function<void(const Receiver&)>& capture) {
+    capture([this](const ObservedTensor& seen) { visit(seen); });
     conclude();
     return std::move(report_);
   }
@@ -146,7 +146,7 @@ class Checker {
  private:
   struct Candidate {
     Kind kind;
-    const ResolvedGraph* graph;
+    const ResolvedGraph* graph;  ///< Null inside a composite.
     ValueId id;
     std::size_t row;
     CheckReport::Finding finding;
@@ -159,7 +159,7 @@ class Checker {
     for (std::size_t i = 0; i < ends.size(); ++i) candidates_[i].end = ends[i];
     // An overflow that is discarded on these inputs may not be on the next.
     std::erase_if(candidates_, [&](const Candidate& each) {
-      const bool guarded = each.kind == kNan && is_guarded(*each.graph, each.id);
+      const bool guarded = each.kind == kNan && each.graph && is_guarded(*each.graph, each.id);
       if (!guarded && (each.end.fate != Fate::kDiscarded || each.overflows)) return false;
       report_.tensors[each.row].origin = guarded ? "guarded" : "discarded";
       return true;
@@ -184,13 +184,12 @@ class Checker {
     finding.fate =
         std::array{"output", "hidden", "discarded"}[static_cast<int>(candidate.end.fate)];
     const int64_t index = candidate.end.index;
-    const ResolvedGraph& graph = session_.runner().graph();
-    if (index < 0 || index == finding.index || candidate.graph != &graph) return finding;
-    const auto fetch = [&](ValueId id) { return session_.partial_run().fetch(id).value; };
+    if (index < 0 || index == finding.index || candidate.graph != &root_ || !run_) return finding;
+    const auto fetch = [&](ValueId id) { return run_->fetch(id).value; };
     finding.index = index;
     finding.position = position_of(index, shape);
     finding.value = value_at(fetch(candidate.id), index);
-    const ResolvedNode& node = graph.nodes[graph.values[candidate.id].producer];
+    const ResolvedNode& node = root_.nodes[root_.values[candidate.id].producer];
     if (!node.op->elementwise) return finding;
     std::vector<Checked> operands;
     for (const ValueId id : node.inputs) {
@@ -202,9 +201,9 @@ class Checker {
     return finding;
   }
 
-  Checked operand(const Seen& seen, ValueId id) {
+  Checked operand(const ObservedTensor& seen, ValueId id) {
     if (const Checked* live = live_.find(seen.graph(), id)) return *live;
-    const Known known = given_value(seen.runner, id);
+    const HeldValue known = given_value(seen.runner, id);
     Checked result{seen.graph().values[id].name, known, {}};
     if (!known.constant && !known.tensor.defined()) return result;
     if (seen.runner.parent() && !known.constant) {  // A body's input, which changes with each trip.
@@ -218,7 +217,7 @@ class Checker {
     return result;
   }
 
-  TensorStats scan_given(const std::string& name, const Known& known) {
+  TensorStats scan_given(const std::string& name, const HeldValue& known) {
     const TensorStats stats = TensorStats::of(known.value());
     if (known.constant)
       release_pages(known.constant->owner, known.constant->data,
@@ -231,13 +230,13 @@ class Checker {
     return stats;
   }
 
-  void visit(const Seen& seen) {
+  void visit(const ObservedTensor& seen) {
     const Tensor value = seen.known.value();
     TensorCheck row{seen.describe(), TensorStats::of(value)};
     if (seen.runner.parent() || !seen.node().subgraphs.empty()) {
-      const ResolvedGraph& root = session_.runner().graph();
-      for (const ValueId id : root.nodes[seen.outer].inputs) {
-        if (const Checked* given = live_.find(root, id)) around_bodies_[seen.outer].inherit(*given);
+      for (const ValueId id : root_.nodes[seen.outer].inputs) {
+        if (const Checked* given = live_.find(root_, id))
+          around_bodies_[seen.outer].inherit(*given);
       }
     }
     std::vector<Checked> operands;
@@ -247,9 +246,14 @@ class Checker {
     check_scales(seen);
     Checked output{seen.name(), seen.known, row.stats};
     trails_.enter(seen, [&](ValueId id) { return operand(seen, id).known; });
+    const std::size_t first_part = report_.tensors.size();
+    const CheckReport inside = seen.splice ? check_inside(seen) : CheckReport();
+    const bool given_faults =
+        std::any_of(operands.begin(), operands.end(),
+                    [](const Checked& each) { return each.tainted[kInf] || each.stats.nans > 0; });
+    const std::size_t before = candidates_.size();
     if (row.stats.infs + row.stats.nans > 0) {
       const Inputs inputs(std::move(operands), value.shape(), seen.node().op->elementwise);
-      const std::size_t before = candidates_.size();
       for (const Kind kind : {kInf, kNan}) {
         if (count_kind(row.stats, kind) > 0) trace(seen, value, inputs, kind, output);
       }
@@ -258,6 +262,10 @@ class Checker {
                    : output.tainted[kInf] || output.tainted[kNan] ? "inherited"
                                                                   : "supplied";
     }
+    if (!given_faults && !seen.is_named_by(options_.ignore)) {
+      if (inside.first_inf) blame_part(seen, value, kInf, *inside.first_inf, first_part, before);
+      if (inside.first_nan) blame_part(seen, value, kNan, *inside.first_nan, first_part, before);
+    }
     trails_.leave(seen, value);
     if (row.stats.nans > 0) with_nans_.emplace(&seen.graph(), seen.id);
     report_.tensors.push_back(std::move(row));
@@ -265,7 +273,61 @@ class Checker {
     live_.add(seen, std::move(output));
   }
 
-  void check_scales(const Seen& seen) {
+  /// Checks a composite's inner graph like any other, and adds its rows.
+  CheckReport check_inside(const ObservedTensor& seen) {
+    const Splice& splice = *seen.splice;
+    Runner inner(splice.program, seen.runner.target());
+    for (const auto& [id, position] : splice.positions) {
+      if (splice.program->constants[id]) continue;
+      const HeldValue known = operand(seen, seen.node().inputs[position]).known;
+      if (!known.defined()) return {};
+      inner.frame().set_input(id, known.value());
+    }
+    CheckReport inside = Checker(inner.graph(), {}, nullptr).check([&](const Receiver& receive) {
+      walk_tensors(inner, *stored_source(seen.parts, ""), receive);
+    });
+    for (TensorCheck& row : inside.tensors) {
+      if (row.op == "Identity") continue;  // The node's own outputs.
+      row.node = seen.node().name;
+      row.trips = seen.trips;
+      if (row.origin == "created") row.origin = "inherited";  // Unless it becomes a candidate.
+      report_.tensors.push_back(row);
+      positions_.push_back(seen.position);
+    }
+    return inside;
+  }
+
+  /// Adds what was found inside a composite to the node's own candidate of that kind, which is
+  /// among those from `own` on. Without one, the part becomes a candidate in the node's name.
+  void blame_part(const ObservedTensor& seen, const Tensor& value, Kind kind,
+                  CheckReport::Finding finding, std::size_t first_part, std::size_t own) {
+    const auto row =
+        std::find_if(report_.tensors.begin() + first_part, report_.tensors.end(),
+                     [&](const TensorCheck& each) { return each.name == finding.tensor; });
+    if (finding.fate == "discarded" || row == report_.tensors.end()) return;
+    const std::string where = strf("it is created in the part '{}' ({})", finding.node, finding.op);
+    row->origin = "created";
+    for (Candidate& candidate : std::span(candidates_).subspan(own)) {
+      if (candidate.kind != kind) continue;
+      if (candidate.finding.note.empty()) candidate.finding.note = where;
+      return;
+    }
+    // The output has none of this kind, so it turned into the other, or else is hidden anywhere.
+    std::vector<int64_t> reached;
+    for (int64_t i = 0; i < value.size(); ++i) {
+      if (finding.fate == "hidden" || !std::isfinite(value_at(value, i))) reached.push_back(i);
+    }
+    finding.node = seen.node().name;
+    finding.op = seen.node().op->name;
+    finding.trips = seen.trips;
+    finding.note = where;
+    trails_.start(seen, reached);
+    candidates_.push_back({kind, nullptr, kNone,
+                           static_cast<std::size_t>(row - report_.tensors.begin()),
+                           std::move(finding), kind == kInf});
+  }
+
+  void check_scales(const ObservedTensor& seen) {
     const ResolvedNode& node = seen.node();
     if (report_.first_bad_scale && bad_scale_position_ <= seen.position) return;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -293,7 +355,7 @@ class Checker {
 
   /// Notes a candidate if the node is to blame for any of this kind, and says in `output` where
   /// they come from.
-  void trace(const Seen& seen, const Tensor& value, const Inputs& inputs, Kind kind,
+  void trace(const ObservedTensor& seen, const Tensor& value, const Inputs& inputs, Kind kind,
              Checked& output) {
     const Op& op = *seen.node().op;
     const bool ignored = seen.is_named_by(options_.ignore);
@@ -379,8 +441,9 @@ class Checker {
            });
   }
 
-  DebugSession& session_;
+  const ResolvedGraph& root_;
   const CheckOptions& options_;
+  PartialRun* run_;
   LiveValues<Checked> live_;
   std::map<std::pair<const ResolvedGraph*, ValueId>, TensorStats> given_;
   std::set<std::pair<const ResolvedGraph*, ValueId>> with_nans_;
@@ -396,8 +459,17 @@ class Checker {
 
 }  // namespace
 
-CheckReport check_tensors(DebugSession& session, const CheckOptions& options) {
-  return Checker(session, options).run();
+CheckReport check_tensors(DebugImpl& executor, const CheckOptions& options, TensorSource* source) {
+  check_capture(executor.graph(), {.only = options.ignore});
+  Checker checker(executor.runner().graph(), options, source ? nullptr : &executor.partial_run());
+  CheckReport report = checker.check([&](const Receiver& receive) {
+    source ? walk_tensors(executor.runner(), *source, receive)
+           : capture_tensors(executor, {.progress = options.progress}, true, receive, true);
+  });
+  report.model = executor.model().impl().source;
+  for (const std::string& notice : emulation_notice(executor))
+    report.warnings.insert(report.warnings.begin(), notice);
+  return report;
 }
 
 }  // namespace opscope

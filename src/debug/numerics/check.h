@@ -1,10 +1,12 @@
 #pragma once
 
-#include "debug/debug_impl.h"
+#include "debug/capture/tensor_source.h"
 #include "opscope/numerics.h"
 
 namespace opscope {
 
-CheckReport check_tensors(DebugSession& session, const CheckOptions& options);
+/// `source` gives the tensors in place of a run of the executor.
+CheckReport check_tensors(DebugImpl& executor, const CheckOptions& options,
+                          TensorSource* source = nullptr);
 
 }  // namespace opscope

@@ -19,8 +19,8 @@ namespace opscope {
 namespace {
 
 struct StandIn {
-  Known known{};
-  Known ours{};
+  HeldValue known{};
+  HeldValue ours{};
   bool is_ours = true;        ///< It has the bits of our own tensor.
   std::string unchecked{};    ///< The first node behind it whose output the reference lacks,
   int64_t unchecked_at = 0;   ///< and its position.
@@ -60,35 +60,37 @@ bool has_nans(const Tensor& tensor) { return TensorStats::of(tensor).nans > 0; }
 
 class Differ {
  public:
-  Differ(DebugSession& session, Reference& reference, const DiffOptions& options)
-      : session_(session),
+  Differ(DebugImpl& executor, TensorSource& reference, const DiffOptions& options)
+      : executor_(executor),
         reference_(reference),
         options_(options),
-        pairing_(session, reference, options),
-        tolerances_(options, precision_of(session.target().options()), reference.precision(),
+        pairing_(executor, reference, options),
+        tolerances_(options, precision_of(executor.target().options()), reference.precision(),
                     pairing_.across_quantization()) {}
 
-  DiffReport run() {
-    report_.model = session_.model().impl().source;
+  DiffReport run(TensorSource* ours) {
+    report_.model = executor_.model().impl().source;
     report_.against = reference_.description();
-    session_.check_inputs();
-    report_.warnings = emulation_notice(session_);
+    executor_.check_inputs();
+    report_.warnings = emulation_notice(executor_);
     std::vector<std::string> names;
-    for_each_output(session_.runner().graph(), [&](const ResolvedGraph& graph, ValueId id, NodeId) {
-      std::string name = pairing_.of(graph.values[id].name).name;
-      if (!name.empty()) names.push_back(std::move(name));
-    });
+    for_each_output(executor_.runner().graph(),
+                    [&](const ResolvedGraph& graph, ValueId id, NodeId) {
+                      std::string name = pairing_.of(graph.values[id].name).name;
+                      if (!name.empty()) names.push_back(std::move(name));
+                    });
     reference_.expect(names);
     compare_inputs();
-    capture_tensors(session_, {.progress = options_.progress}, true,
-                    [this](const Seen& seen) { visit(seen); });
+    const Receiver receive = [this](const ObservedTensor& seen) { visit(seen); };
+    ours ? walk_tensors(executor_.runner(), *ours, receive)
+         : capture_tensors(executor_, {.progress = options_.progress}, true, receive);
     for (std::string& name : reference_.names()) {
-      const bool is_weight = session_.graph().source->constants.contains(name);
+      const bool is_weight = executor_.graph().source->constants.contains(name);
       if (!matched_.contains(name) && !is_weight && !pairing_.is_added_there(name))
         report_.only_reference.push_back(std::move(name));
     }
     check_something_was_compared(names);
-    conclude(report_, facts_, session_.runner().graph(), gaps_, options_);
+    conclude(report_, facts_, executor_.runner().graph(), gaps_, options_);
     if (std::none_of(report_.outputs.begin(), report_.outputs.end(),
                      [](const DiffReport::Output& output) { return output.error.has_value(); }))
       report_.warnings.emplace_back("the reference has none of the model's outputs");
@@ -111,8 +113,8 @@ class Differ {
   }
 
   void compare_inputs() {
-    const Runner& runner = session_.runner();
-    for (const ValueId id : session_.graph().inputs) {
+    const Runner& runner = executor_.runner();
+    for (const ValueId id : executor_.graph().inputs) {
       const Tensor& ours = runner.frame().boundary(id);
       if (!ours.defined()) continue;
       if (is_float(ours.dtype())) input_sizes_[id] = root_mean_square(ours);
@@ -132,13 +134,13 @@ class Differ {
   }
 
   /// What the node's inputs have in common, without their values.
-  StandIn inputs_of(const Seen& seen) const {
+  StandIn inputs_of(const ObservedTensor& seen) const {
     StandIn all;
     // A body's inputs have no stand-ins, so an excuse anywhere before or in it covers all of it.
     if (const auto inside = excused_bodies_.find(seen.outer); inside != excused_bodies_.end())
       all.join({.excuse = inside->second, .is_blind = true});
     if (seen.runner.parent()) {
-      const ResolvedGraph& root = session_.runner().graph();
+      const ResolvedGraph& root = executor_.runner().graph();
       for (const ValueId id : root.nodes[seen.outer].inputs) {
         if (const StandIn* input = live_.find(root, id)) all.join({.excuse = input->excuse});
       }
@@ -163,7 +165,7 @@ class Differ {
     return all;
   }
 
-  bool shape_follows_an_excuse(const Seen& seen) const {
+  bool shape_follows_an_excuse(const ObservedTensor& seen) const {
     const ResolvedNode& node = seen.node();
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const StandIn* input = live_.find(seen.graph(), node.inputs[i]);
@@ -173,28 +175,28 @@ class Differ {
   }
 
   /// Whether the node does arithmetic on ordinary values, so that a huge result is no mask.
-  bool cannot_make_masks(const Seen& seen) const {
+  bool cannot_make_masks(const ObservedTensor& seen) const {
     const ResolvedNode& node = seen.node();
     if (!(node.op->elementwise || adds_up(node.op->name))) return false;
     return std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
       if (id == kNone) return true;
-      const Known input = value_of(seen, id, &StandIn::ours);
+      const HeldValue input = value_of(seen, id, &StandIn::ours);
       if (!input.defined()) return false;
       const TensorStats stats = TensorStats::of(input.value());
       return stats.infs == 0 && !(std::max(-stats.min, stats.max) >= -kMaskedInHalf);
     });
   }
 
-  Known value_of(const Seen& seen, ValueId id, Known StandIn::* which) const {
+  HeldValue value_of(const ObservedTensor& seen, ValueId id, HeldValue StandIn::* which) const {
     const StandIn* stand_in = live_.find(seen.graph(), id);
     return stand_in ? stand_in->*which : given_value(seen.runner, id);
   }
 
   /// The tensor as its node makes it alone, from the stand-ins or from our own tensors. Undefined
   /// if it cannot, as when a stand-in is an index that is out of range.
-  Tensor run_again(const Seen& seen, Known StandIn::* which) const try {
+  Tensor run_again(const ObservedTensor& seen, HeldValue StandIn::* which) const try {
     const auto input = [&](ValueId id) {
-      Known known = value_of(seen, id, which);
+      HeldValue known = value_of(seen, id, which);
       if (!known.defined()) throw invalid("no value");
       return known;
     };
@@ -210,15 +212,15 @@ class Differ {
                        [&](const std::string& pattern) { return glob_matches(pattern, name); });
   }
 
-  bool is_ignored(const Seen& seen) const {
+  bool is_ignored(const ObservedTensor& seen) const {
     return seen.is_named_by(options_.ignore) ||
-           ignores_node(session_.runner().graph().nodes[seen.outer].name);
+           ignores_node(executor_.runner().graph().nodes[seen.outer].name);
   }
 
   bool is_half() const { return tolerances_.is_half(); }
 
-  OpenResult open_result(const Seen& seen, const StandIn& inputs) const {
-    const auto input = [this, &seen](int i, Known StandIn::* which) {
+  OpenResult open_result(const ObservedTensor& seen, const StandIn& inputs) const {
+    const auto input = [this, &seen](int i, HeldValue StandIn::* which) {
       const std::vector<ValueId>& ids = seen.node().inputs;
       return i < std::ssize(ids) && ids[i] != kNone ? value_of(seen, ids[i], which).value()
                                                     : Tensor();
@@ -235,7 +237,7 @@ class Differ {
     return result;
   }
 
-  void visit(const Seen& seen) {
+  void visit(const ObservedTensor& seen) {
     const Tensor ours = seen.known.value();
     const Pairing::Pair pair = pairing_.of(seen.name());
     Tensor theirs = pair.name.empty() ? Tensor() : reference_.take(pair.name, seen.trips);
@@ -251,8 +253,8 @@ class Differ {
     next.ours = seen.known;
     next.is_ours = !value.defined() || same_bits(value, ours);
     next.known = next.is_ours          ? seen.known
-                 : seen.known.constant ? Known{make_constant(value), {}}
-                                       : Known{nullptr, value};
+                 : seen.known.constant ? HeldValue{make_constant(value), {}}
+                                       : HeldValue{nullptr, value};
     next.size = is_float(ours.dtype()) && !seen.known.constant
                     ? root_mean_square(next.known.tensor, is_half())
                     : 0;
@@ -262,7 +264,8 @@ class Differ {
   // These two turn `next` from what the inputs have in common into what the output passes on. They
   // return its stand-in, which is undefined if ours has to serve.
 
-  Tensor visit_gap(const Seen& seen, const Tensor& ours, const Pairing::Pair& pair, StandIn& next) {
+  Tensor visit_gap(const ObservedTensor& seen, const Tensor& ours, const Pairing::Pair& pair,
+                   StandIn& next) {
     const std::string why = is_ignored(seen)              ? "it is ignored"
                             : has_leeway(*seen.node().op) ? why_open(open_result(seen, next))
                                                           : "";
@@ -283,7 +286,7 @@ class Differ {
     return value;
   }
 
-  Tensor visit_pair(const Seen& seen, const Tensor& ours, const Tensor& theirs,
+  Tensor visit_pair(const ObservedTensor& seen, const Tensor& ours, const Tensor& theirs,
                     const Pairing::Pair& pair, StandIn& next) {
     matched_.insert({pair.name, name_with_trips(pair.name, seen.trips)});
     matched_only_constants_ &= seen.known.constant != nullptr;
@@ -357,7 +360,7 @@ class Differ {
 
   /// A Constant node is a weight, and the reader of a weight answers for its rounding. So one that
   /// is too small for either side's dtype is no fault until a node shows that it matters.
-  bool has_underflowed(const Seen& seen, const Tensor& ours, const Tensor& theirs,
+  bool has_underflowed(const ObservedTensor& seen, const Tensor& ours, const Tensor& theirs,
                        double rtol) const {
     const std::vector<ValueId>& outputs = seen.graph().outputs;
     const DType precision = tolerances_.precision_of_pair(ours.dtype(), theirs.dtype());
@@ -371,14 +374,14 @@ class Differ {
   // 2. The node's own: its result on the stand-ins, next to theirs.
   // 3. If that does not explain the whole, the step's: ours next to the node's alone on our inputs.
   // The verdict follows from those, unless the op leaves its result open.
-  Outcome compare(const Seen& seen, const Tensor& all_ours, const Tensor& all_theirs,
+  Outcome compare(const ObservedTensor& seen, const Tensor& all_ours, const Tensor& all_theirs,
                   const StandIn& inputs, const Pairing::Pair& pair, TensorDiff& row) {
     const DType precision = tolerances_.precision_of_pair(all_ours.dtype(), all_theirs.dtype());
     const Tolerance tolerance = tolerances_.next(seen.node(), precision, inputs.size, pair.coding);
     const Range range = pairing_.range_in_use(seen, pair);
     const Tensor ours = range.clamp(all_ours);
     const Tensor theirs = range.clamp(all_theirs);
-    const auto rerun = [&](Known StandIn::* which) {
+    const auto rerun = [&](HeldValue StandIn::* which) {
       return range.clamp(decoded(run_again(seen, which), pair));
     };
     bool half = is_half();
@@ -472,8 +475,8 @@ class Differ {
     return outcome;
   }
 
-  DebugSession& session_;
-  Reference& reference_;
+  DebugImpl& executor_;
+  TensorSource& reference_;
   const DiffOptions& options_;
   Pairing pairing_;
   Tolerances tolerances_;
@@ -493,11 +496,12 @@ class Differ {
 
 }  // namespace
 
-DiffReport diff_with(DebugSession& session, Reference& reference, const DiffOptions& options) {
+DiffReport diff_with(DebugImpl& executor, TensorSource& reference, const DiffOptions& options,
+                     TensorSource* ours) {
   check_not_negative("rtol", options.rtol.value_or(0));
   check_not_negative("atol", options.atol.value_or(0));
-  check_capture(session.graph(), {.only = options.ignore});
-  return Differ(session, reference, options).run();
+  check_capture(executor.graph(), {.only = options.ignore});
+  return Differ(executor, reference, options).run(ours);
 }
 
 }  // namespace opscope

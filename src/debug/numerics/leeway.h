@@ -10,7 +10,7 @@ namespace opscope {
 
 /// One output of a node, with the inputs that the reference had.
 struct OpenResult {
-  const Seen& seen;
+  const ObservedTensor& seen;
   std::function<Tensor(int)> input;  ///< Undefined if it is omitted or not known.
   double rtol = 0;                   ///< Of the node's arithmetic.
 

@@ -21,7 +21,7 @@ class LiveValues {
 
   /// Keeps this for the tensor, and lets go of what its node was the last to read. A fused step's
   /// inputs stay until its own output has been seen.
-  void add(const Seen& seen, Kept kept) {
+  void add(const ObservedTensor& seen, Kept kept) {
     const ResolvedGraph& graph = seen.graph();
     if (const int count = readers(graph)[seen.id]; count > 0)
       kept_.insert_or_assign({&graph, seen.id}, Entry{std::move(kept), count});
@@ -61,14 +61,8 @@ class LiveValues {
   std::vector<Key> read_;
 };
 
-/// A weight, or an input of the runner's graph. Empty for anything else.
-inline Known given_value(const Runner& runner, ValueId id) {
-  if (runner.graph().values[id].producer != kNone) return {};
-  return {runner.program().constants[id], runner.frame().boundary(id)};
-}
-
-inline std::vector<std::string> emulation_notice(const DebugSession& session) {
-  const std::optional<DType>& dtype = session.graph().rounds_to;
+inline std::vector<std::string> emulation_notice(const DebugImpl& executor) {
+  const std::optional<DType>& dtype = executor.graph().rounds_to;
   if (!dtype) return {};
   return {strf("this run emulates {}: its weights and every result are rounded to that", *dtype)};
 }

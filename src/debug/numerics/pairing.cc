@@ -6,7 +6,7 @@
 
 namespace opscope {
 
-Pairing::Pairing(const DebugSession& ours, const Reference& reference, const DiffOptions& options)
+Pairing::Pairing(const DebugImpl& ours, const TensorSource& reference, const DiffOptions& options)
     : options_(options) {
   const Program& own = *ours.model().impl().program;
   follow_quantized_side(own, reference);
@@ -17,7 +17,7 @@ Pairing::Pairing(const DebugSession& ours, const Reference& reference, const Dif
     their_ranges_ = ranges_in_use(*reference.program());
 }
 
-void Pairing::check_names(const ResolvedGraph& ours, const Reference& reference) const {
+void Pairing::check_names(const ResolvedGraph& ours, const TensorSource& reference) const {
   const auto names_in = [](const ResolvedGraph& graph) {
     const std::vector<std::string> all = graph.all_names();
     std::set<std::string> names(all.begin(), all.end());
@@ -40,7 +40,7 @@ void Pairing::check_names(const ResolvedGraph& ours, const Reference& reference)
   check_renames(options_, own, other);
 }
 
-Range Pairing::range_in_use(const Seen& seen, const Pair& pair) const {
+Range Pairing::range_in_use(const ObservedTensor& seen, const Pair& pair) const {
   if (seen.runner.parent()) return {};
   if (const auto found = our_ranges_.find(seen.name()); found != our_ranges_.end())
     return found->second;
@@ -48,7 +48,7 @@ Range Pairing::range_in_use(const Seen& seen, const Pair& pair) const {
   return found == their_ranges_.end() ? Range{} : found->second;
 }
 
-void Pairing::follow_quantized_side(const Program& own, const Reference& reference) {
+void Pairing::follow_quantized_side(const Program& own, const TensorSource& reference) {
   const Program* other = reference.program();
   const bool is_ours = is_quantized(*own.graph);
   if (other && is_ours == is_quantized(*other->graph)) return;
@@ -64,7 +64,7 @@ void Pairing::follow_quantized_side(const Program& own, const Reference& referen
 }
 
 /// It has intermediate tensors, and none that only a quantized model has.
-bool Pairing::holds_the_original(const Reference& stored, const ResolvedGraph& ours) const {
+bool Pairing::holds_the_original(const TensorSource& stored, const ResolvedGraph& ours) const {
   bool intermediate = false;
   for (const std::string& name : stored.names()) {
     const auto found = ours.by_name.find(name);

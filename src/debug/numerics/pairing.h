@@ -11,7 +11,7 @@ namespace opscope {
 class Pairing {
  public:
   /// Throws for a rename that pairs nothing.
-  Pairing(const DebugSession& ours, const Reference& reference, const DiffOptions& options);
+  Pairing(const DebugImpl& ours, const TensorSource& reference, const DiffOptions& options);
 
   struct Pair {
     std::string name{};              ///< The reference's; empty if the quantizer added ours.
@@ -22,7 +22,7 @@ class Pairing {
 
   /// The range outside which every reader of our tensor takes all values alike, as a Relu does.
   /// A quantizer gives no levels to the rest. Infinite unless one side is the other, quantized.
-  Range range_in_use(const Seen& seen, const Pair& pair) const;
+  Range range_in_use(const ObservedTensor& seen, const Pair& pair) const;
 
   /// One side is the other, quantized.
   bool across_quantization() const { return side_ != Side::kNeither; }
@@ -35,10 +35,10 @@ class Pairing {
  private:
   enum class Side { kNeither, kOurs, kTheirs };
 
-  bool holds_the_original(const Reference& stored, const ResolvedGraph& ours) const;
+  bool holds_the_original(const TensorSource& stored, const ResolvedGraph& ours) const;
 
-  void follow_quantized_side(const Program& own, const Reference& reference);
-  void check_names(const ResolvedGraph& ours, const Reference& reference) const;
+  void follow_quantized_side(const Program& own, const TensorSource& reference);
+  void check_names(const ResolvedGraph& ours, const TensorSource& reference) const;
 
   const DiffOptions& options_;
   Side side_ = Side::kNeither;  // The one that is quantized.

@@ -46,11 +46,11 @@ Candidates rounded_in(const Program& quantized, const ResolvedGraph& original) {
 
 class Trials {
  public:
-  explicit Trials(DebugSession& session) : trial_(session.model(), session.target().options()) {
-    session.check_inputs();
+  explicit Trials(DebugImpl& executor) : trial_(executor.model(), executor.target().options()) {
+    executor.check_inputs();
     trial_.partial_run().allow_effects(false);
-    trial_.take_weights(session);
-    trial_.take_inputs(session, [](const std::string& name) { return name; });
+    trial_.take_weights(executor);
+    trial_.take_inputs(executor, [](const std::string& name) { return name; });
     expected_ = outputs();
   }
 
@@ -131,7 +131,7 @@ class Trials {
     return all;
   }
 
-  DebugSession trial_;
+  DebugImpl trial_;
   std::vector<Tensor> expected_;
 };
 
@@ -139,16 +139,17 @@ class Trials {
 
 bool is_quantized(const Model& model) { return is_quantized(model.impl().graph()); }
 
-SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& options) {
-  const ResolvedGraph& graph = session.graph();
+SensitivityReport rank_by_harm(DebugImpl& executor, const SensitivityOptions& options) {
+  const ResolvedGraph& graph = executor.graph();
   if (is_quantized(graph))
     throw invalid(
         "sensitivity: expected a float model to quantize, found one that is quantized already; "
         "give its original too");
   if (options.quantized && !is_quantized(*options.quantized))
     throw invalid("sensitivity: expected one of the two models to be quantized, found neither");
-  Candidates candidates = options.quantized ? rounded_in(*options.quantized->impl().program, graph)
-                                            : operands_of_products(*session.model().impl().program);
+  Candidates candidates = options.quantized
+                              ? rounded_in(*options.quantized->impl().program, graph)
+                              : operands_of_products(*executor.model().impl().program);
   std::erase_if(candidates, [&](const auto& entry) {
     return !is_float(graph.values[graph.by_name.at(entry.first)].dtype);
   });
@@ -157,9 +158,9 @@ SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& 
                   options.quantized ? "no quantized tensor has the name of one in the float model"
                                     : "the model has no float convolution or matrix product");
   }
-  SensitivityReport report{session.model().impl().source,
+  SensitivityReport report{executor.model().impl().source,
                            options.quantized ? options.quantized->impl().source : ""};
-  Trials trials(session);
+  Trials trials(executor);
   for (const auto& [name, rounding] : candidates) {
     if (options.progress) options.progress(std::ssize(report.tensors), std::ssize(candidates));
     report.tensors.push_back(trials.measure(graph.by_name.at(name), rounding));

@@ -5,7 +5,7 @@
 
 namespace opscope {
 
-SensitivityReport rank_by_harm(DebugSession& session, const SensitivityOptions& options);
+SensitivityReport rank_by_harm(DebugImpl& executor, const SensitivityOptions& options);
 
 /// Whether any of its nodes works on quantized tensors.
 bool is_quantized(const Model& model);

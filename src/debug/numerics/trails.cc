@@ -68,12 +68,12 @@ void Trails::settle(int64_t mark, Fate fate) {
   if (fate < end.fate || (fate == end.fate && index < end.index)) end = {fate, index};
 }
 
-Tensor Trails::marks_of(const Seen& seen, ValueId id) const {
+Tensor Trails::marks_of(const ObservedTensor& seen, ValueId id) const {
   const Tensor* marks = live_.find(seen.graph(), id);
   return marks ? *marks : Tensor();
 }
 
-Tensor Trails::through_elementwise(const Seen& seen) {
+Tensor Trails::through_elementwise(const ObservedTensor& seen) {
   Tensor result(DType::kInt64, seen.known.shape());
   const std::span<int64_t> marks = result.data<int64_t>();
   for (const ValueId id : seen.node().inputs) {
@@ -88,7 +88,7 @@ Tensor Trails::through_elementwise(const Seen& seen) {
 }
 
 /// Undefined if what chooses among the elements is marked too.
-Tensor Trails::through_move(const Seen& seen, const Inputs& input) const {
+Tensor Trails::through_move(const ObservedTensor& seen, const Inputs& input) const {
   const ResolvedNode& node = seen.node();
   std::set<ValueId> moved;
   std::set<ValueId> choosers;
@@ -98,7 +98,7 @@ Tensor Trails::through_move(const Seen& seen, const Inputs& input) const {
   for (const ValueId id : choosers) {
     if (marks_of(seen, id).defined() || moved.contains(id)) return {};
   }
-  const auto marks_or_value = [&](ValueId id) -> Known {
+  const auto marks_or_value = [&](ValueId id) -> HeldValue {
     if (!moved.contains(id)) return input(id);
     const Tensor marks = marks_of(seen, id);
     return {nullptr, marks.defined() ? marks : Tensor(DType::kInt64, input(id).shape())};
@@ -112,8 +112,9 @@ Tensor Trails::through_move(const Seen& seen, const Inputs& input) const {
 }
 
 /// The tensor as it would be with zeros for the NaNs of the other trails.
-Tensor Trails::without_other_trails(const Seen& seen, const Inputs& input, int trail) const {
-  const auto cleaned = [&](ValueId id) -> Known {
+Tensor Trails::without_other_trails(const ObservedTensor& seen, const Inputs& input,
+                                    int trail) const {
+  const auto cleaned = [&](ValueId id) -> HeldValue {
     const Tensor marks = marks_of(seen, id);
     if (!marks.defined()) return input(id);
     Tensor value = input(id).value().clone();
@@ -127,7 +128,7 @@ Tensor Trails::without_other_trails(const Seen& seen, const Inputs& input, int t
   return recompute(seen.runner, {seen.node_id()}, cleaned).at(seen.id);
 }
 
-bool Trails::sizes_depend_on_marks(const Seen& seen) const {
+bool Trails::sizes_depend_on_marks(const ObservedTensor& seen) const {
   const ResolvedNode& node = seen.node();
   if (!node.subgraphs.empty()) return element_count(seen.known.shape()) == 0;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -137,7 +138,7 @@ bool Trails::sizes_depend_on_marks(const Seen& seen) const {
   return op == "NonZero" || op == "NonMaxSuppression" || op == "Unique" || op == "Compress";
 }
 
-Tensor Trails::through_any(const Seen& seen, const Inputs& input) {
+Tensor Trails::through_any(const ObservedTensor& seen, const Inputs& input) {
   const ResolvedNode& node = seen.node();
   const Tensor value = seen.known.value();
   bool only_nans = node.subgraphs.empty() && !node.has_side_effects && !node.op->custom;
@@ -188,7 +189,7 @@ Tensor Trails::through_any(const Seen& seen, const Inputs& input) {
   return result;
 }
 
-void Trails::enter(const Seen& seen, const Inputs& input) {
+void Trails::enter(const ObservedTensor& seen, const Inputs& input) {
   current_ = {};
   const ResolvedNode& node = seen.node();
   const bool reads_marks = from_bodies_.contains(&node) ||
@@ -206,7 +207,7 @@ bool Trails::is_marked(int64_t index) const {
   return current_.defined() && current_.data<int64_t>()[index] != 0;
 }
 
-void Trails::start(const Seen& seen, const std::vector<int64_t>& indices) {
+void Trails::start(const ObservedTensor& seen, const std::vector<int64_t>& indices) {
   if (!current_.defined()) current_ = Tensor(DType::kInt64, seen.known.shape());
   const auto trail = static_cast<int>(ends_.size());
   first_marks_.push_back(next_mark_);
@@ -219,7 +220,7 @@ void Trails::start(const Seen& seen, const std::vector<int64_t>& indices) {
   next_mark_ += current_.size();
 }
 
-void Trails::leave(const Seen& seen, const Tensor& value) {
+void Trails::leave(const ObservedTensor& seen, const Tensor& value) {
   if (current_.defined()) {
     const std::span<const int64_t> marks = current_.data<int64_t>();
     const std::vector<ValueId>& outputs = seen.graph().outputs;

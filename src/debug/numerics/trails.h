@@ -22,31 +22,31 @@ class Trails {
 
   /// To be called for each tensor, in this order: `enter`, any `is_marked` and `start`, `leave`.
   /// `input` gives the node's inputs.
-  void enter(const Seen& seen, const std::function<Known(ValueId)>& input);
-  void leave(const Seen& seen, const Tensor& value);
+  void enter(const ObservedTensor& seen, const std::function<HeldValue(ValueId)>& input);
+  void leave(const ObservedTensor& seen, const Tensor& value);
 
   /// Whether this element of the tensor depends on any that is followed.
   bool is_marked(int64_t index) const;
 
   /// Follows these elements of the tensor. Trails are numbered from 0.
-  void start(const Seen& seen, const std::vector<int64_t>& indices);
+  void start(const ObservedTensor& seen, const std::vector<int64_t>& indices);
 
   /// By trail, once the capture is over.
   std::vector<End> ends() const;
 
  private:
-  using Inputs = std::function<Known(ValueId)>;
+  using Inputs = std::function<HeldValue(ValueId)>;
 
   int trail_of(int64_t mark) const;
   int64_t merged(int64_t a, int64_t b);
   void settle(int64_t mark, Fate fate);
 
-  Tensor marks_of(const Seen& seen, ValueId id) const;
-  Tensor through_elementwise(const Seen& seen);
-  Tensor through_move(const Seen& seen, const Inputs& input) const;
-  bool sizes_depend_on_marks(const Seen& seen) const;
-  Tensor through_any(const Seen& seen, const Inputs& input);
-  Tensor without_other_trails(const Seen& seen, const Inputs& input, int trail) const;
+  Tensor marks_of(const ObservedTensor& seen, ValueId id) const;
+  Tensor through_elementwise(const ObservedTensor& seen);
+  Tensor through_move(const ObservedTensor& seen, const Inputs& input) const;
+  bool sizes_depend_on_marks(const ObservedTensor& seen) const;
+  Tensor through_any(const ObservedTensor& seen, const Inputs& input);
+  Tensor without_other_trails(const ObservedTensor& seen, const Inputs& input, int trail) const;
 
   LiveValues<Tensor> live_;
   Tensor current_;                        // The entered tensor's marks; undefined if it has none.

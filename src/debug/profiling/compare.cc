@@ -4,9 +4,8 @@
 
 #include "debug/profiling/profiler.h"
 #include "debug/profiling/statistics.h"
-#include "kernels/weight_cache.h"
-#include "opscope/debug_executor.h"
 #include "reports/step_text.h"
+#include "runtime/errors.h"
 
 namespace opscope {
 namespace {
@@ -143,23 +142,6 @@ std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& afte
   return {std::move(result), judge.undecided()};
 }
 
-/// Where a tensor happens to lie in the caches can move a step's time by a tenth, for as long as
-/// the memory lasts. So both sides work in the same memory.
-class SharedMemory {
- public:
-  SharedMemory(GraphExecutor::Impl& a, GraphExecutor::Impl& b) : sides_{&a, &b} {
-    a.runner().frame().arena().share_with(b.runner().frame().arena());
-  }
-  SharedMemory(const SharedMemory&) = delete;
-  SharedMemory& operator=(const SharedMemory&) = delete;
-  ~SharedMemory() {
-    for (GraphExecutor::Impl* side : sides_) side->release_memory();
-  }
-
- private:
-  std::array<GraphExecutor::Impl*, 2> sides_;
-};
-
 void check(const CompareOptions& options) {
   check_not_negative("threshold", options.threshold);
   check_not_negative("min_share", options.min_share);
@@ -184,21 +166,21 @@ Comparison compare(const Profile& before, const Profile& after, const CompareOpt
   return judge_all(before, after, options, false).first;
 }
 
-Comparison compare(DebugExecutor& before, DebugExecutor& after, const CompareOptions& options) {
+Comparison compare_steps(StepSource& before, StepSource& after, const CompareOptions& options,
+                         const std::function<void()>& warmed_up) {
   check(options);
   const double budget_us = 1000 * options.budget_ms;
-  const SharingByValue weights;  // Like the memory below, if they are not packed already.
-  Profiler first(before.impl());
-  Profiler second(after.impl());
-  before.impl().call([&] { first.warm_up(budget_us / 20); });
-  after.impl().call([&] { second.warm_up(budget_us / 20); });
-  const SharedMemory shared(before.impl(), after.impl());
-  const Stopwatch& watch = first.timer().watch();
+  Profiler first(before);
+  Profiler second(after);
+  first.warm_up(budget_us / 20);
+  second.warm_up(budget_us / 20);
+  if (warmed_up) warmed_up();
+  const Stopwatch& watch = first.watch();
   const int64_t start = watch.now();
   // Strictly by turns, so that each side always finds the caches as the other left them.
   for (int done = 1, look = kLeastPairs;; ++done) {
-    before.impl().call([&] { first.sample_observed(); });
-    after.impl().call([&] { second.sample_observed(); });
+    first.sample_observed();
+    second.sample_observed();
     const int total = options.runs > 0 ? options.runs
                                        : runs_within(budget_us, done, watch.since_us(start),
                                                      kLeastPairs, kMostPairs);

@@ -6,9 +6,9 @@
 
 #include "debug/capture/recompute.h"
 #include "debug/profiling/machine.h"
+#include "debug/profiling/profiler.h"
 #include "debug/profiling/statistics.h"
 #include "debug/profiling/step_table.h"
-#include "debug/profiling/timing.h"
 #include "runtime/files.h"
 
 namespace opscope {
@@ -134,7 +134,7 @@ void set_rates(StepProfile& step, int64_t calls) {
 
 // A weight was last read a whole run ago, so it comes from wherever all the weights fit. Any other
 // tensor is fresh.
-void add_ceilings(GraphExecutor::Impl& session, Profile& profile) {
+void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
   int64_t whole_run = profile.memory.peak_bytes;
   for (const StepProfile& step : profile.steps) whole_run += step.weight_bytes;
   for (StepProfile& step : profile.steps) {
@@ -146,7 +146,7 @@ void add_ceilings(GraphExecutor::Impl& session, Profile& profile) {
     if (ceiling == profile.ceilings.end()) {
       ceiling = profile.ceilings.insert(ceiling, step.device == "cpu"
                                                      ? cpu_ceiling(whole_run)
-                                                     : session.target().device()->ceiling());
+                                                     : executor.target().device()->ceiling());
     }
     const int64_t fresh = step.bytes - step.weight_bytes;
     const double compute_s = static_cast<double>(step.kernel_flops) / ceiling->flops_per_s;
@@ -158,23 +158,23 @@ void add_ceilings(GraphExecutor::Impl& session, Profile& profile) {
   }
 }
 
-void add_subnormals(GraphExecutor::Impl& session, Profile& profile) {
+void add_subnormals(GraphExecutor::Impl& executor, Profile& profile) {
   SubnormalScan scan(profile);
-  session.run({&scan, true});
+  executor.run({&scan, true});
 }
 
-void add_device_kernels(GraphExecutor::Impl& session, Profile& profile) {
+void add_device_kernels(GraphExecutor::Impl& executor, Profile& profile) {
   KernelLister lister(profile);
-  session.run({&lister, true});
+  executor.run({&lister, true});
 }
 
-void add_metrics(GraphExecutor::Impl& session, MetricCollector& collector, Profile& profile) {
+void add_metrics(GraphExecutor::Impl& executor, MetricCollector& collector, Profile& profile) {
   constexpr int kRuns = 3;
   for (std::string& warning : collector.prepare()) profile.warnings.push_back(std::move(warning));
   MetricObserver observer(profile, collector);
   std::map<StepProfile*, std::map<std::string, std::vector<double>>> samples;
   for (int run = 0; run < kRuns; ++run) {
-    session.run({&observer, true});
+    executor.run({&observer, true});
     for (const auto& [step, totals] : observer.take_totals()) {
       for (const auto& [name, amount] : totals) samples[step][name].push_back(amount);
     }

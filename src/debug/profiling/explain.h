@@ -7,10 +7,10 @@
 
 namespace opscope {
 
-void add_ceilings(GraphExecutor::Impl& session, Profile& profile);
-void add_subnormals(GraphExecutor::Impl& session, Profile& profile);
-void add_device_kernels(GraphExecutor::Impl& session, Profile& profile);
-void add_metrics(GraphExecutor::Impl& session, MetricCollector& collector, Profile& profile);
+void add_ceilings(GraphExecutor::Impl& executor, Profile& profile);
+void add_subnormals(GraphExecutor::Impl& executor, Profile& profile);
+void add_device_kernels(GraphExecutor::Impl& executor, Profile& profile);
+void add_metrics(GraphExecutor::Impl& executor, MetricCollector& collector, Profile& profile);
 
 /// Fills in a step's rates from its time, which is that of so many calls.
 void set_rates(StepProfile& step, int64_t calls);

@@ -48,6 +48,7 @@ std::string listed(const Members& members, std::string StepInfo::* field) {
   std::set<std::string> whole;
   std::set<std::string> plain;
   for (const StepProfile* step : members) {
+    if (!step->part_of.empty() && step != members[0]) continue;
     const std::string& name = step->*field;
     whole.insert(name);
     plain.insert(name.substr(0, name.find('/')));
@@ -74,7 +75,7 @@ StepProfile merge(const std::string& name, const Members& members) {
     }
     group.live_bytes = std::max(group.live_bytes, step->live_bytes);
     group.first_us += step->first_us;
-    group.calls += step->calls;
+    group.calls += step->part_of.empty() ? step->calls : 0;
     group.subnormal_inputs += step->subnormal_inputs;
     if (group.note.empty() && step->subnormal_inputs > 0) group.note = step->note;
     if (!std::isnan(step->winnable_us))
@@ -93,8 +94,12 @@ Profile Profile::grouped(GroupBy key) const {
     throw invalid("expected a profile of steps, found one grouped by {}", grouped_by);
   std::vector<std::string> names;
   std::unordered_map<std::string, Members> members;
+  std::unordered_map<std::string, const StepProfile*> by_name;
   for (const StepProfile& step : steps) {
-    const auto [group, added] = members.try_emplace(key_of(step, key));
+    by_name[step.name] = &step;
+    const auto whole = by_name.find(step.part_of);  // A composite's parts go where it does.
+    const auto [group, added] = members.try_emplace(
+        key_of(step.part_of.empty() || whole == by_name.end() ? step : *whole->second, key));
     if (added) names.push_back(group->first);
     group->second.push_back(&step);
   }

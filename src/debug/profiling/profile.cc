@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "debug/profiling/explain.h"
 #include "debug/profiling/profiler.h"
-#include "debug/profiling/timing.h"
+#include "debug/profiling/statistics.h"
+#include "runtime/errors.h"
 
 namespace opscope {
 namespace {
@@ -13,7 +13,7 @@ constexpr int kFirstLook = 10;
 constexpr int kMostRuns = 1000;
 
 void sample(Profiler& profiler, const ProfileOptions& options) {
-  const Stopwatch& watch = profiler.timer().watch();
+  const Stopwatch& watch = profiler.watch();
   const double budget_us = 1000 * options.budget_ms;
   profiler.warm_up(budget_us / 5);
   const int64_t start = watch.now();
@@ -36,27 +36,21 @@ void sample(Profiler& profiler, const ProfileOptions& options) {
 
 }  // namespace
 
-Profile profile_steps(GraphExecutor::Impl& session, const ProfileOptions& options) {
+Profile profile_steps(StepSource& source, const ProfileOptions& options) {
   check_not_negative("runs", options.runs);
   check_not_negative("noise", options.noise);
   check_not_negative("budget_ms", options.budget_ms);
   if (std::count(options.collectors.begin(), options.collectors.end(), nullptr) > 0) {
     throw invalid("collectors: expected a collector, found null");
   }
-  Profiler profiler(session);
+  Profiler profiler(source);
   sample(profiler, options);
   Profile profile = profiler.result();
   if (options.runs == 0) {
     profile.run.target_noise = options.noise;
     profile.run.budget_ms = options.budget_ms;
   }
-  Timeline timeline;
-  profiler.timer().trace(session, true, timeline);
-  profile.timeline = timeline.spans();
-  for (const auto& collector : options.collectors) add_metrics(session, *collector, profile);
-  if (options.device_kernels && session.target().device()) add_device_kernels(session, profile);
-  add_subnormals(session, profile);
-  add_ceilings(session, profile);
+  source.explain(profile, options);
   return profile;
 }
 

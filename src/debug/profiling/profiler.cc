@@ -5,7 +5,6 @@
 
 #include "debug/profiling/machine.h"
 #include "debug/profiling/statistics.h"
-#include "debug/profiling/timing.h"
 #include "reports/table.h"
 
 namespace opscope {
@@ -55,43 +54,35 @@ int runs_within(double budget_us, int done, double elapsed_us, int least, int mo
   return std::max(static_cast<int>(std::clamp<double>(affordable, least, most)), done);
 }
 
-double Profiler::timed_run(Observer* observer) {
-  const int64_t start = timer_.watch().now();
-  session_.run({observer, true});
-  return timer_.watch().since_us(start);
-}
-
 void Profiler::warm_up(double budget_us) {
   constexpr int kMostWarmUps = 50;
   constexpr int kSteadyRuns = 3;
   constexpr double kGain = 0.98;
-  run_.first_us = timed_run(&timer_);
-  first_ = timer_.take_totals();
-  if (session_.target().device()) timed_run(&timer_);  // This run records its work.
-  const int64_t start = timer_.watch().now();
+  StepSource::Sample first = source_.run_observed();
+  run_.first_us = first.us;
+  first_ = std::move(first.steps);
+  const int64_t start = watch_.now();
   double best_us = INFINITY;
   for (int steady = 0; steady < kSteadyRuns && run_.warmup_runs < kMostWarmUps;) {
-    const double us = timed_run(nullptr);
+    const double us = source_.run_plain();
     ++run_.warmup_runs;
     steady = us < kGain * best_us ? 0 : steady + 1;
     best_us = std::min(best_us, us);
-    if (timer_.watch().since_us(start) > budget_us) break;
+    if (watch_.since_us(start) > budget_us) break;
   }
-  timer_.take_totals();
-  timer_.take_timer_us();
   waited_before_ns_ = Clock::current().waited_ns();
-  sampling_since_ns_ = timer_.watch().now();
+  sampling_since_ns_ = watch_.now();
 }
 
 void Profiler::sample_observed() {
-  const double us = timed_run(&timer_);
-  latest_ = timer_.take_totals();
+  StepSource::Sample sample = source_.run_observed();
+  latest_ = std::move(sample.steps);
   // A new row did not run so far.
   if (samples_.size() < latest_.size())
     samples_.resize(latest_.size(), std::vector<double>(run_.runs));
   for (std::size_t row = 0; row < latest_.size(); ++row) samples_[row].push_back(latest_[row].us);
-  timer_us_.push_back(timer_.take_timer_us());
-  run_.profiled_samples_us.push_back(us);
+  timer_us_.push_back(sample.timer_us);
+  run_.profiled_samples_us.push_back(sample.us);
   ++run_.runs;
 }
 
@@ -110,13 +101,10 @@ double Profiler::noise() const {
 // overlaps it with the step. Under five times that cost, the doubt is a large part of the figure.
 void Profiler::warn_of_short_steps(Profile& profile) const {
   constexpr double kLeastMultiple = 5;
-  const double host_cost_us = 2 * timer_.watch().cost_ns() / 1000;
-  Device* device = session_.target().device();
-  const double device_cost_us = device ? device->mark_cost_us() : 0;
   std::vector<std::string> names;
   double cost_us = 0;
   for (const StepProfile& step : profile.steps) {
-    const double own_cost_us = step.device == "cpu" ? host_cost_us : device_cost_us;
+    const double own_cost_us = source_.timer_cost_us(step.device);
     if (step.kernel == "none" ||
         step.median_us >= kLeastMultiple * own_cost_us * static_cast<double>(step.calls))
       continue;
@@ -139,7 +127,7 @@ void Profiler::warn(Profile& profile) const {
   warn_of_short_steps(profile);
   const double waited_us =
       static_cast<double>(Clock::current().waited_ns() - waited_before_ns_) / 1000;
-  const double elapsed_us = timer_.watch().since_us(sampling_since_ns_);
+  const double elapsed_us = watch_.since_us(sampling_since_ns_);
   constexpr double kResolutionUs = 20'000;  // The host's share is counted in ticks of 10 ms.
   if (waited_us > std::max(kNotable * elapsed_us, kResolutionUs)) {
     profile.warnings.push_back(
@@ -152,12 +140,12 @@ void Profiler::warn(Profile& profile) const {
 
 Profile Profiler::result() const {
   Profile profile;
-  timer_.describe(session_, profile);
+  source_.describe(profile);
   const bool measurable = median(run_.profiled_samples_us) > 0;
   double steps_us = 0;
   for (std::size_t row = 0; row < samples_.size(); ++row) {
     StepProfile& step = profile.steps.emplace_back();
-    static_cast<StepInfo&>(step) = timer_.rows()[row];
+    static_cast<StepInfo&>(step) = source_.steps()[row];
     step.calls = latest_[row].calls;
     step.note = step.kernel == "none" ? kNoWork : measurable ? "" : kTooFast;
     if (!measurable) continue;

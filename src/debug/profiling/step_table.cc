@@ -60,6 +60,7 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   if (step.splice != kNone) {
     const Splice& around = plan.splices[step.splice];
     info.parent = plan.steps[around.opener].name;
+    info.part_of = graph.nodes[around.node].name;
     for (const NodeId id : step.parts) info.ops.push_back(around.graph->nodes[id].op->name);
   }
   const Splice* opened = step.opens == kNone ? nullptr : &plan.splices[step.opens];
@@ -137,14 +138,14 @@ void StepTable::list_elided(const Program& program, std::vector<ElidedNode>& lis
   }
 }
 
-void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& header) const {
-  const Runner& runner = session.runner();
-  header.model = session.model().impl().source;
-  header.machine = describe_machine(session.target().device());
-  header.memory = memory_.summary(session.graph());
-  header.device = session.target().options().device;
-  header.threads = session.target().options().threads;
-  header.options = describe_options(session.target().options());
+void StepTable::describe(const GraphExecutor::Impl& executor, ReportHeader& header) const {
+  const Runner& runner = executor.runner();
+  header.model = executor.model().impl().source;
+  header.machine = describe_machine(executor.target().device());
+  header.memory = memory_.summary(executor.graph());
+  header.device = executor.target().options().device;
+  header.threads = executor.target().options().threads;
+  header.options = describe_options(executor.target().options());
   for (const ValueId id : runner.graph().inputs) {
     if (!runner.frame().is_fresh(id)) continue;
     header.inputs.push_back(
@@ -154,25 +155,25 @@ void StepTable::describe(const GraphExecutor::Impl& session, ReportHeader& heade
   for (const auto& [reason, steps] : fallbacks_) {
     header.warnings.push_back(strf("{} ran on the CPU: {}", quoted_list(steps, 2), reason));
   }
-  for (std::size_t i = session.graph().inputs.size(); i < runner.graph().inputs.size(); ++i) {
+  for (std::size_t i = executor.graph().inputs.size(); i < runner.graph().inputs.size(); ++i) {
     header.warnings.push_back(strf("tensor '{}' is replaced, so no step is fused across it",
                                    runner.graph().values[runner.graph().inputs[i]].name));
   }
 }
 
-PlanReport describe_plan(GraphExecutor::Impl& session) {
+PlanReport describe_plan(GraphExecutor::Impl& executor) {
   StepTable recorder;
-  Runner& runner = session.runner();
+  Runner& runner = executor.runner();
   if (runner.program().stages.size() > 1 || !runner.program().subprograms.empty()) {
-    session.run({&recorder, true});  // Only a run can tell what follows a value-dependent shape.
+    executor.run({&recorder, true});  // Only a run can tell what follows a value-dependent shape.
   } else {
-    session.check_inputs();
+    executor.check_inputs();
     const Plan& plan = runner.bind(0);
     recorder.begin(runner, plan);
     for (int i = 0; i < std::ssize(plan.steps); ++i) recorder.before(runner, plan, i);
   }
   PlanReport report;
-  recorder.describe(session, report);
+  recorder.describe(executor, report);
   report.steps = recorder.rows();
   return report;
 }

@@ -23,7 +23,7 @@ class StepTable : public Observer {
   const std::vector<StepInfo>& rows() const { return rows_; }
 
   /// Fills in the run's settings, and accounts for every node that is in no row.
-  void describe(const GraphExecutor::Impl& session, ReportHeader& header) const;
+  void describe(const GraphExecutor::Impl& executor, ReportHeader& header) const;
 
  protected:
   int row_of(const Runner& runner, const Plan& plan, int step) {
@@ -49,6 +49,6 @@ class StepTable : public Observer {
 };
 
 /// The steps and memory for the executor's current inputs.
-PlanReport describe_plan(GraphExecutor::Impl& session);
+PlanReport describe_plan(GraphExecutor::Impl& executor);
 
 }  // namespace opscope

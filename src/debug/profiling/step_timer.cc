@@ -1,19 +1,8 @@
 #include "debug/profiling/step_timer.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace opscope {
-
-Stopwatch::Stopwatch() : cost_ns_(INFINITY) {
-  constexpr int kReads = 64;
-  for (int attempt = 0; attempt < 8; ++attempt) {
-    const int64_t start = now();
-    int64_t end = start;
-    for (int i = 0; i < kReads; ++i) end = now();
-    cost_ns_ = std::min(cost_ns_, static_cast<double>(end - start) / kReads);
-  }
-}
 
 StepTimer::Total& StepTimer::total_of(int row) {
   if (row >= std::ssize(totals_)) totals_.resize(rows().size());
@@ -56,12 +45,12 @@ bool StepTimer::run_stretch(Runner& runner, int first, int end, RunContext& cont
   return true;
 }
 
-void StepTimer::trace(GraphExecutor::Impl& session, bool replay, Timeline& timeline) {
+void StepTimer::trace(GraphExecutor::Impl& executor, bool replay, Timeline& timeline) {
   logging_ = true;
   log_.clear();
   log_.reserve(rows().size());
   const int64_t start = watch_.now();
-  session.run({this, replay});
+  executor.run({this, replay});
   const int64_t end = watch_.now();
   logging_ = false;
   const std::string thread = thread_track();

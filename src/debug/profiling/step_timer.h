@@ -4,36 +4,16 @@
 #include <vector>
 
 #include "debug/profiling/event_timer.h"
+#include "debug/profiling/step_source.h"
 #include "debug/profiling/step_table.h"
 #include "runtime/clock.h"
 
 namespace opscope {
 
-/// The calling thread's clock, and what it costs to read.
-class Stopwatch {
- public:
-  Stopwatch();
-
-  int64_t now() const { return clock_.now_ns(); }
-  double cost_ns() const { return cost_ns_; }
-
-  /// Microseconds from `start`, without the cost of reading the clock.
-  double since_us(int64_t start) const {
-    return std::max(static_cast<double>(now() - start) - cost_ns_, 0.0) / 1000;
-  }
-
- private:
-  Clock& clock_ = Clock::current();
-  double cost_ns_ = 0;
-};
-
 /// Times each step inside whole runs. A step's time leaves out that of the steps nested in it.
 class StepTimer : public StepTable {
  public:
-  struct Total {
-    double us = 0;
-    int64_t calls = 0;
-  };
+  using Total = StepSource::Total;
 
   void before(Runner& runner, const Plan& plan, int step) override;
   void after(Runner& runner, const Plan& plan, int step) override;
@@ -49,7 +29,7 @@ class StepTimer : public StepTable {
   double take_timer_us() { return std::exchange(timer_us_, 0); }
 
   /// Adds one whole run and its steps to a timeline.
-  void trace(GraphExecutor::Impl& session, bool replay, Timeline& timeline);
+  void trace(GraphExecutor::Impl& executor, bool replay, Timeline& timeline);
 
  private:
   struct Open {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "debug/profiling/cache_evictor.h"
+#include "debug/profiling/profiler.h"
 #include "debug/profiling/statistics.h"
 #include "debug/profiling/step_timer.h"
 #include "runtime/log.h"
@@ -84,11 +85,11 @@ class Sampler {
 
 class Timing final : public StepTimer {
  public:
-  Timing(GraphExecutor::Impl& session, const TimingOptions& options, const ResolvedNode* node)
-      : session_(session), options_(options), node_(node), sampler_(options, watch()) {}
+  Timing(GraphExecutor::Impl& executor, const TimingOptions& options, const ResolvedNode* node)
+      : executor_(executor), options_(options), node_(node), sampler_(options, watch()) {}
 
   TimingReport measure() {
-    session_.run({this, true});
+    executor_.run({this, true});
     for (const Total& first : take_totals()) {
       StepTiming& row = results_.emplace_back();
       row.calls = first.calls;
@@ -98,7 +99,7 @@ class Timing final : public StepTimer {
       time_in_order();
     } else {
       isolating_ = true;
-      session_.run({this, true});
+      executor_.run({this, true});
     }
     return report();
   }
@@ -114,7 +115,6 @@ class Timing final : public StepTimer {
     if (main != kNone && !runner.graph().nodes[main].subgraphs.empty()) {
       result.note = kHasBody;
     } else if (plan.steps[step].opens != kNone) {
-      result.note = kHasBody;
       result.number = options_.number;
       result.samples_us.assign(options_.repeat, 0);
     } else if (plan.steps[step].kernel != "none") {
@@ -134,7 +134,7 @@ class Timing final : public StepTimer {
  private:
   void evict(Side side) {
     if (side == kHost) return evictor_.evict();
-    Device& device = *session_.target().device();
+    Device& device = *executor_.target().device();
     device.evict_cache();
     device.synchronize();
   }
@@ -142,7 +142,7 @@ class Timing final : public StepTimer {
   bool is_wanted(int row) const {
     const StepInfo& step = rows()[row];
     return !node_ || std::count(step.nodes.begin(), step.nodes.end(), node_->name) > 0 ||
-           (step.parent + "/").starts_with(node_->name + "/");
+           step.parent == node_->name || step.part_of == node_->name;
   }
 
   void time_alone(Runner& runner, const Plan& plan, int index, StepTiming& result) {
@@ -184,8 +184,8 @@ class Timing final : public StepTimer {
       const int64_t start = watch().now();
       for (int64_t i = 0; i < number; ++i) {
         if (options_.cold_cache) evict(kHost);
-        if (options_.cold_cache && session_.target().device()) evict(kDevice);
-        session_.run({this, true});
+        if (options_.cold_cache && executor_.target().device()) evict(kDevice);
+        executor_.run({this, true});
       }
       const double us = watch().since_us(start);
       totals = take_totals();
@@ -204,7 +204,7 @@ class Timing final : public StepTimer {
 
   TimingReport report() {
     TimingReport report;
-    describe(session_, report);
+    describe(executor_, report);
     std::size_t late = 0;
     for (int row = 0; row < std::ssize(results_); ++row) {
       if (!is_wanted(row)) continue;
@@ -236,7 +236,7 @@ class Timing final : public StepTimer {
     return report;
   }
 
-  GraphExecutor::Impl& session_;
+  GraphExecutor::Impl& executor_;
   const TimingOptions& options_;
   const ResolvedNode* node_;
   Sampler sampler_;
@@ -247,10 +247,10 @@ class Timing final : public StepTimer {
 
 }  // namespace
 
-TimingReport time_steps(GraphExecutor::Impl& session, const TimingOptions& options,
+TimingReport time_steps(GraphExecutor::Impl& executor, const TimingOptions& options,
                         const ResolvedNode* node) {
   check(options);
-  return Timing(session, options, node).measure();
+  return Timing(executor, options, node).measure();
 }
 
 }  // namespace opscope

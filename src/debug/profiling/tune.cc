@@ -20,28 +20,28 @@ std::string key_of(const StepInfo& step) {
 /// An executor like `original` that uses this kernel wherever it can; the defaults for "".
 std::unique_ptr<GraphExecutor::Impl> preferring(const GraphExecutor::Impl& original,
                                                 const std::string& kernel) {
-  auto session = std::make_unique<GraphExecutor::Impl>(
+  auto executor = std::make_unique<GraphExecutor::Impl>(
       original.model(), original.target().options(), KernelChoices{{"", kernel}});
   const std::vector<ValueId>& inputs = original.graph().inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& value = original.runner().frame().boundary(inputs[i]);
-    if (value.defined()) session->set_input(i, value, false);
+    if (value.defined()) executor->set_input(i, value, false);
   }
-  return session;
+  return executor;
 }
 
 }  // namespace
 
-TuningReport tune_kernels(const GraphExecutor::Impl& session, const std::filesystem::path& path,
+TuningReport tune_kernels(const GraphExecutor::Impl& executor, const std::filesystem::path& path,
                           const Progress& progress) {
-  if (session.target().device())
+  if (executor.target().device())
     throw unsupported("tuning chooses CPU kernels; expected device cpu");
   TuningFile file = std::filesystem::exists(path) ? read_tuning(path) : TuningFile{};
   std::vector<std::string> kernels = cpu_kernels().rivals();
   kernels.insert(kernels.begin(), "");
-  std::vector<std::unique_ptr<GraphExecutor::Impl>> sessions;
-  sessions.reserve(kernels.size());
-  for (const std::string& kernel : kernels) sessions.push_back(preferring(session, kernel));
+  std::vector<std::unique_ptr<GraphExecutor::Impl>> trials;
+  trials.reserve(kernels.size());
+  for (const std::string& kernel : kernels) trials.push_back(preferring(executor, kernel));
 
   // In graph order, so that weights come from as far away as in a real run; and in turns, so that
   // the machine's drift falls on every kernel alike.
@@ -50,7 +50,7 @@ TuningReport tune_kernels(const GraphExecutor::Impl& session, const std::filesys
   for (int64_t turn = 0, turns = kRounds * std::ssize(kernels); turn < turns; ++turn) {
     const std::size_t which = turn % kernels.size();
     for (const StepTiming& step : time_steps(
-             *sessions[which], {.number = 2, .repeat = 1, .mode = TimingMode::kInOrder}, nullptr)) {
+             *trials[which], {.number = 2, .repeat = 1, .mode = TimingMode::kInOrder}, nullptr)) {
       const std::string kernel = step.kernel.substr(0, step.kernel.find('/'));
       if (std::count(kernels.begin(), kernels.end(), kernel) == 0) continue;
       if (which == 0) defaults[key_of(step)] = kernel;
@@ -69,7 +69,7 @@ TuningReport tune_kernels(const GraphExecutor::Impl& session, const std::filesys
       choice.kernel = kernel;
       choice.us = median(times);
     }
-    file[{cpu_name(), session.target().options().threads, key}] = choice.kernel;
+    file[{cpu_name(), executor.target().options().threads, key}] = choice.kernel;
     report.choices.push_back(std::move(choice));
   }
   write_tuning(path, file);

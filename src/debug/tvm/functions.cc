@@ -81,7 +81,7 @@ class Call {
   Value run_individual() {
     expect_count({3, 5, 6});
     const TimingOptions options = timing_options(0);
-    const TimingReport report = executor_.run_individual(options);
+    const TimingReport report = time_nodes(options);
     const auto count = std::ssize(view_.nodes);
     std::string result = arguments_.size() == 3
                              ? ""
@@ -100,7 +100,7 @@ class Call {
     TimingOptions options = timing_options(1);
     if (found.index < 0) return bytes_of(seconds_of(nullptr, options.repeat));
     options.node = unique_name(found);
-    const TimingReport report = executor_.run_individual(options);
+    const TimingReport report = time_nodes(options);
     return bytes_of(seconds_of(report.steps.empty() ? nullptr : &report[0], options.repeat));
   }
 
@@ -190,6 +190,20 @@ class Call {
     options.cooldown_ms = number(arguments_.size() - 2, "cooldown_interval_ms", 0);
     options.cooldown_every = number(arguments_.size() - 1, "repeats_to_cooldown", 1);
     return options;
+  }
+
+  /// TVM has a row for each node, so a composite's gets the times of its parts.
+  TimingReport time_nodes(const TimingOptions& options) {
+    TimingReport report = executor_.run_individual(options);
+    std::map<std::string, std::vector<double>*> samples;
+    for (StepTiming& step : report.steps) {
+      samples[step.name] = &step.samples_us;
+      if (step.part_of.empty()) continue;
+      std::vector<double>& whole = *samples.at(step.part_of);
+      for (std::size_t i = 0; i < std::min(whole.size(), step.samples_us.size()); ++i)
+        whole[i] += step.samples_us[i];
+    }
+    return report;
   }
 
   static std::vector<double> seconds_of(const StepTiming* step, int repeat) {

@@ -12,7 +12,7 @@ constexpr std::string_view kFormatPrefix = "opscope-";
 OrderedJson tensor_json(const FolderEntry& it) {
   JsonWriter io;
   FIELD(name), FIELD(node);
-  io.if_any("file", it.file);
+  if_any(io, "file", it.file);
   io("dtype", it.type.dtype);
   io("shape", it.type.shape);
   FIELD(recomputed);
@@ -20,7 +20,7 @@ OrderedJson tensor_json(const FolderEntry& it) {
   if (it.trips.size() > 1) FIELD(trips);
   if (it.replaced) FIELD(replaced);
   if (it.stats) FIELD(stats);
-  io.if_any("xxh3", it.checksum);
+  if_any(io, "xxh3", it.checksum);
   return std::move(io.object);
 }
 

@@ -2,7 +2,8 @@
 //
 //   template <class Io> void fields(Io& io, Span& it) { FIELD(name), FIELD(track); ... }
 //
-// Reading is lenient: an unknown member is passed over, and a missing one keeps its default.
+// A report has its list in its public header. Reading is lenient: an unknown member is passed
+// over, and a missing one keeps its default.
 #pragma once
 
 #include <array>
@@ -15,6 +16,7 @@
 #include "opscope/numerics.h"
 #include "runtime/dtype.h"
 #include "runtime/errors.h"
+#include "runtime/fields.h"
 
 // Lists a member of `it` under its own name.
 #define FIELD(name) io(#name, it.name)
@@ -36,12 +38,6 @@ struct JsonWriter {
   template <class T>
   void operator()(const char* key, const T& value) {
     object[key] = write(value);
-  }
-
-  /// Left out where it is empty.
-  template <class T>
-  void if_any(const char* key, const T& value) {
-    if (!value.empty()) (*this)(key, value);
   }
 
   /// JSON has no infinities, so they are strings. NaN is null.
@@ -83,11 +79,6 @@ struct JsonReader {
   }
 
   template <class T>
-  void if_any(const char* key, T& value) const {
-    (*this)(key, value);
-  }
-
-  template <class T>
   static void read(const JsonField& field, T& value) {
     if constexpr (std::is_same_v<T, DType>) {
       value = parse_dtype(field.text());
@@ -95,6 +86,9 @@ struct JsonReader {
       value = field.boolean();
     } else if constexpr (std::is_floating_point_v<T>) {
       value = field.json().is_null() ? kNotMeasured : field.real();
+    } else if constexpr (std::is_same_v<T, std::uint64_t>) {  // A seed may not fit a signed one.
+      value = field.json().is_number_unsigned() ? field.json().get<T>()
+                                                : static_cast<T>(field.integer());
     } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
       value = static_cast<T>(field.integer());
     } else if constexpr (std::is_same_v<T, std::string>) {
@@ -115,10 +109,20 @@ struct JsonReader {
   }
 };
 
-template <class Io>
-void fields(Io& io, TensorStats& it) {
-  FIELD(min), FIELD(max), FIELD(mean), FIELD(deviation);
-  FIELD(zeros), FIELD(subnormals), FIELD(infs), FIELD(nans), FIELD(float16_overflows);
+/// A member that is not written where it is empty.
+template <class Io, class T>
+void if_any(Io& io, const char* key, T& value) {
+  if constexpr (std::is_same_v<Io, JsonWriter> && requires { value.empty(); }) {
+    if (value.empty()) return;
+  }
+  io(key, value);
+}
+
+template <class Io, ListsFields T>
+void fields(Io& io, T& record) {
+  for_each_field(record, [&](const FieldName& field, auto& member) {
+    field.only_if_any ? if_any(io, field.name.c_str(), member) : io(field.name.c_str(), member);
+  });
 }
 
 }  // namespace opscope

@@ -1,10 +1,9 @@
-// The kinds of reference that `diff` takes.
+#include "debug/capture/tensor_source.h"
+
 #include <set>
 #include <unordered_set>
 
 #include "debug/capture/capture.h"
-#include "debug/numerics/diff.h"
-#include "debug/numerics/renames.h"
 #include "formats/dumps/checkpoint_series.h"
 #include "formats/tensor_formats.h"
 
@@ -13,11 +12,11 @@ namespace {
 
 using Key = std::pair<std::string, std::vector<int64_t>>;
 
-class RunningReference final : public Reference {
+class RunningTensors final : public TensorSource {
  public:
-  explicit RunningReference(DebugSession& session)
-      : session_(session), cursor_(session, [this](const Seen& seen) { keep(seen); }) {
-    for_each_output(session.runner().graph(),
+  explicit RunningTensors(DebugImpl& executor)
+      : executor_(executor), cursor_(executor, [this](const ObservedTensor& seen) { keep(seen); }) {
+    for_each_output(executor.runner().graph(),
                     [&](const ResolvedGraph& graph, ValueId id, NodeId outer) {
                       names_.push_back(graph.values[id].name);
                       outer_nodes_.emplace(names_.back(), outer);
@@ -25,8 +24,8 @@ class RunningReference final : public Reference {
   }
 
   std::string description() const override {
-    const ExecutorOptions& options = session_.target().options();
-    const std::string& source = session_.model().impl().source;
+    const ExecutorOptions& options = executor_.target().options();
+    const std::string& source = executor_.model().impl().source;
     std::string text =
         options.kernels == Kernels::kReference ? "reference kernels" : options.device;
     if (precision() != DType::kFloat32) text += strf(" in about {}", precision());
@@ -56,14 +55,14 @@ class RunningReference final : public Reference {
   }
 
   Tensor input(const std::string& name) override {
-    const auto found = session_.graph().by_name.find(name);
-    const bool is_input = found != session_.graph().by_name.end() &&
-                          session_.graph().values[found->second].producer == kNone;
-    return is_input ? session_.runner().frame().boundary(found->second) : Tensor();
+    const auto found = executor_.graph().by_name.find(name);
+    const bool is_input = found != executor_.graph().by_name.end() &&
+                          executor_.graph().values[found->second].producer == kNone;
+    return is_input ? executor_.runner().frame().boundary(found->second) : Tensor();
   }
 
-  const Program* program() const override { return session_.model().impl().program.get(); }
-  DType precision() const override { return precision_of(session_.target().options()); }
+  const Program* program() const override { return executor_.model().impl().program.get(); }
+  DType precision() const override { return precision_of(executor_.target().options()); }
 
  private:
   /// Whether it is in a branch that was not taken, or in a loop of no trips.
@@ -73,25 +72,25 @@ class RunningReference final : public Reference {
     return !made_.contains(name) && std::all_of(first, last, is_over);
   }
 
-  void keep(const Seen& seen) {
+  void keep(const ObservedTensor& seen) {
     made_.insert(seen.name());
     if (!seen.runner.parent() && !seen.node().subgraphs.empty()) finished_.insert(seen.outer);
     if (expected_.contains(seen.name())) waiting_.emplace(Key{seen.name(), seen.trips}, seen.known);
   }
 
-  DebugSession& session_;
+  DebugImpl& executor_;
   CaptureCursor cursor_;
   std::vector<std::string> names_;
   std::multimap<std::string, NodeId> outer_nodes_;
   std::set<NodeId> finished_;  // The Ifs and Loops that have given all that they will.
   std::unordered_set<std::string> made_;
   std::unordered_set<std::string> expected_;
-  std::multimap<Key, Known> waiting_;
+  std::multimap<Key, HeldValue> waiting_;
 };
 
-class TensorsReference final : public Reference {
+class MappedTensors final : public TensorSource {
  public:
-  TensorsReference(TensorMap tensors, std::string description)
+  MappedTensors(TensorMap tensors, std::string description)
       : tensors_(std::move(tensors)), description_(std::move(description)) {}
 
   std::string description() const override { return description_; }
@@ -114,9 +113,9 @@ class TensorsReference final : public Reference {
   Tensor latest_;
 };
 
-class FolderReference final : public Reference {
+class FolderTensors final : public TensorSource {
  public:
-  explicit FolderReference(const std::filesystem::path& folder)
+  explicit FolderTensors(const std::filesystem::path& folder)
       : folder_(folder), reader_(open_newest(folder)) {
     for (const FolderEntry& entry : reader_->manifest().tensors)
       entries_.emplace(Key{entry.name, entry.trips}, &entry);
@@ -155,23 +154,17 @@ DType precision_of(const ExecutorOptions& options) {
   return exact ? DType::kFloat32 : DType::kFloat16;  // TF32 has as many digits as float16.
 }
 
-std::unique_ptr<Reference> running_reference(const DebugSession& ours, DebugSession& theirs,
-                                             const DiffOptions& options) {
-  within("the reference", [&] {
-    theirs.take_inputs(ours, [&](const std::string& name) { return renamed(name, options); });
-    theirs.take_inputs(ours, [](const std::string& name) { return name; });
-    theirs.check_inputs();
-  });
-  return std::make_unique<RunningReference>(theirs);
+std::unique_ptr<TensorSource> running_source(DebugImpl& executor) {
+  return std::make_unique<RunningTensors>(executor);
 }
 
-std::unique_ptr<Reference> stored_reference(TensorMap tensors, std::string description) {
-  return std::make_unique<TensorsReference>(std::move(tensors), std::move(description));
+std::unique_ptr<TensorSource> stored_source(TensorMap tensors, std::string description) {
+  return std::make_unique<MappedTensors>(std::move(tensors), std::move(description));
 }
 
-std::unique_ptr<Reference> stored_reference(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path)) return std::make_unique<FolderReference>(path);
-  return stored_reference(map_tensors(path), path.string());
+std::unique_ptr<TensorSource> stored_source(const std::filesystem::path& path) {
+  if (std::filesystem::is_directory(path)) return std::make_unique<FolderTensors>(path);
+  return stored_source(map_tensors(path), path.string());
 }
 
 }  // namespace opscope
