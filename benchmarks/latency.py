@@ -7,7 +7,9 @@ and the speed-up's range.
 
 from __future__ import annotations
 
+import argparse
 import importlib.metadata
+import math
 import statistics
 import tempfile
 from pathlib import Path
@@ -19,17 +21,23 @@ from peers import PEERS
 from turns import interleave, our_turn, timed
 
 
-def measure(model: Path, one: Path, batch: int, threads: int, rounds: int) -> list[list[float]]:
+def measure(model: Path, one: Path, args: argparse.Namespace) -> list[list[float]]:
     """Our time in each round, then each peer's."""
     feed: dict[str, Any] = {
-        name: np.repeat(value, batch, axis=0) for name, value in np.load(one).items()
+        name: np.repeat(value, args.batch, axis=0) for name, value in np.load(one).items()
     }
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder) / "inputs.npz"
         np.savez(inputs, **feed)
-        turns = [our_turn(model, inputs, ["--threads", threads])]
-        turns += [timed(make(model, feed, threads)) for make in PEERS.values()]
-        return interleave(turns, rounds)
+        turns = [
+            our_turn(model, inputs, ["--threads", args.threads, "--precision", args.precision])
+        ]
+        for make in PEERS.values():
+            try:
+                turns.append(timed(make(model, feed, args.threads, args.precision)))
+            except RuntimeError:  # OpenVINO refuses some of the QOperator forms.
+                turns.append(lambda _runs: math.inf)
+        return interleave(turns, args.rounds)
 
 
 def main() -> None:
@@ -38,28 +46,36 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--zoo", metavar="GLOB", help="these models of the zoo instead")
     args = parser.parse_args()
 
     print(
         f"Batch {args.batch}, {args.threads} threads, {args.rounds} rounds, {args.exporter} export"
     )
     print(", ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in PEERS))
-    print(f"{'ms':12}", *(f"{name:>11}" for name in ("opscope", *PEERS)), " speed-up (range)")
+    print(f"{'ms':34}", *(f"{name:>11}" for name in ("opscope", *PEERS)), " speed-up (range)")
     speedups: list[list[float]] = []
-    for name in args.models:
-        case = model_path(args.folder, name, args.exporter), inputs_path(args.folder, name)
-        ours, *peers = measure(*case, args.batch, args.threads, args.rounds)
+    cases = {
+        name: (model_path(args.folder, name, args.exporter), inputs_path(args.folder, name))
+        for name in args.models
+    }
+    if args.zoo:
+        found = sorted(args.folder.glob(f"zoo/{args.zoo}.onnx"))
+        cases = {path.stem: (path, inputs_path(path.parent, path.stem)) for path in found}
+    for name, case in cases.items():
+        ours, *peers = measure(*case, args)
         faster = min(peers, key=statistics.median)
         ratios = [[b / a for a, b in zip(ours, each, strict=True)] for each in (*peers, faster)]
         speedups.append([statistics.median(each) for each in ratios])
         print(
-            f"{name:12}",
-            *(f"{statistics.median(each):11.1f}" for each in (ours, *peers)),
+            f"{name:34}",
+            *(f"{statistics.median(each):11.2f}" for each in (ours, *peers)),
             f" {speedups[-1][-1]:.2f} ({min(ratios[-1]):.2f} to {max(ratios[-1]):.2f})",
             flush=True,
         )
     *each_peer, best = (statistics.geometric_mean(column) for column in zip(*speedups, strict=True))
-    print(f"{'geometric mean speed-up':24}", *(f"{x:11.2f}" for x in each_peer), f" {best:.2f}")
+    print(f"{'geometric mean speed-up':46}", *(f"{x:11.2f}" for x in each_peer), f" {best:.2f}")
 
 
 if __name__ == "__main__":

@@ -36,12 +36,12 @@ class FirstOutput(torch.nn.Module):
 def seeded_cnn(name: str) -> torch.nn.Module:
     import torchvision
 
-    model: torch.nn.Module = torchvision.models.get_model(name.replace("v2", "_v2"))
+    model: torch.nn.Module = torchvision.models.get_model(name.replace("netv2", "net_v2"))
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.5, 1.5)
             module.momentum = 1.0
-        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.Linear):
+        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.Linear) and module.bias is not None:
             torch.nn.init.normal_(module.bias, std=0.1)
     with torch.no_grad():  # One training pass gives the batch norms real statistics.
         model.train()(torch.randn(4, 3, 224, 224))

@@ -1,4 +1,4 @@
-"""The runtimes that opscope is compared with, in float32 and with their telemetry off."""
+"""The runtimes that opscope is compared with, with their telemetry off."""
 
 import os
 import sys
@@ -22,12 +22,13 @@ def onnxruntime_session(model: Path | bytes, threads: int = 0, optimize: bool = 
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def onnxruntime_run(model: Path, feed: dict[str, Any], threads: int) -> Run:
+def onnxruntime_run(model: Path, feed: dict[str, Any], threads: int, _precision: str = "") -> Run:
+    """It has no bf16 on x86."""
     session = onnxruntime_session(model, threads)
     return lambda: session.run(None, feed)
 
 
-def openvino_run(model: Path, feed: dict[str, Any], threads: int) -> Run:
+def openvino_run(model: Path, feed: dict[str, Any], threads: int, precision: str) -> Run:
     """Compiled for these very shapes, and with no copy of the outputs: its fastest way."""
     modules: dict[str, Any] = sys.modules
     modules["openvino_telemetry"] = None  # OpenVINO falls back on a stub that sends nothing.
@@ -37,7 +38,7 @@ def openvino_run(model: Path, feed: dict[str, Any], threads: int) -> Run:
     network = core.read_model(model)
     network.reshape({name: list(value.shape) for name, value in feed.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision.replace("fp", "f"),
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
     }
@@ -45,4 +46,7 @@ def openvino_run(model: Path, feed: dict[str, Any], threads: int) -> Run:
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)
 
 
-PEERS = {"onnxruntime": onnxruntime_run, "openvino": openvino_run}
+PEERS: dict[str, Callable[[Path, dict[str, Any], int, str], Run]] = {
+    "onnxruntime": onnxruntime_run,
+    "openvino": openvino_run,
+}

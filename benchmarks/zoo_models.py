@@ -16,9 +16,9 @@ import onnx
 import torch
 import torchvision
 import transformers
-from catalog import inputs_path, model_path
+from catalog import MODELS, inputs_path, model_path
 from huggingface_hub import hf_hub_download
-from networks import Batch
+from networks import Batch, seeded_cnn
 from onnxruntime import quantization
 from onnxruntime.transformers import optimizer
 
@@ -173,10 +173,17 @@ def ssd(path: Path) -> Batch:
     return export(detect, {"image": RANDOM.random((3, 320, 320), np.float32)}, path)
 
 
+def family(name: str, path: Path) -> Batch:
+    return export(seeded_cnn(name), {"image": normal(1, 3, 224, 224)}, path)
+
+
 def original(name: str, path: Path) -> tuple[Path, Batch]:
-    return model_path(path.parents[1], name, "legacy"), dict(
-        np.load(inputs_path(path.parents[1], name))
-    )
+    """A benchmark model, or one of the families, which are made first."""
+    if name not in MODELS:
+        name = f"family_{name}"
+        return path.with_stem(name), dict(np.load(inputs_path(path.parent, name)))
+    folder = path.parents[1]
+    return model_path(folder, name, "legacy"), dict(np.load(inputs_path(folder, name)))
 
 
 class Calibration:
@@ -186,8 +193,9 @@ class Calibration:
 
 def static(name: str, form: str, per_channel: bool, path: Path) -> Batch:
     source, batch = original(name, path)
-    # QOperator is for unsigned activations; QDQ keeps its default, which is signed.
-    activations = quantization.QuantType.QInt8 if form == "QDQ" else quantization.QuantType.QUInt8
+    # QOperator is for unsigned activations. QDQ's default is signed.
+    signed = form == "QDQ" and "unsigned" not in path.stem
+    activations = quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8
     quantization.quantize_static(
         source,
         path,
@@ -219,6 +227,16 @@ def optimized(name: str, kind: str, heads: int, size: int, then: str, path: Path
     return batch
 
 
+FAMILIES = (
+    "squeezenet1_1",
+    "shufflenet_v2_x0_5",
+    "mobilenet_v3_small",
+    "efficientnet_b0",
+    "regnet_y_400mf",
+    "densenet121",
+    "convnext_tiny",
+    "swin_t",
+)
 MAKERS: dict[str, Maker] = {
     "whisper_encoder": partial(whisper, "encoder"),
     "whisper_decoder": partial(whisper, "decoder"),
@@ -231,6 +249,11 @@ MAKERS: dict[str, Maker] = {
     "unet": unet,
     "tagger": tagger,
     "ssd": ssd,
+    **{f"family_{name}": partial(family, name) for name in FAMILIES},
+    **{
+        f"int8_{name}_unsigned_qdq": partial(static, name, "QDQ", True)
+        for name in ("resnet18", "resnet50", "mobilenetv2", "squeezenet1_1", "efficientnet_b0")
+    },
     "int8_resnet50_qdq": partial(static, "resnet50", "QDQ", True),
     "int8_resnet50_operators": partial(static, "resnet50", "QOperator", False),
     "int8_mobilenetv2_qdq": partial(static, "mobilenetv2", "QDQ", True),

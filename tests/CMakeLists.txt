@@ -31,7 +31,7 @@ add_executable(opscope-tests ${test_sources})
 opscope_configure(opscope-tests)
 target_compile_options(opscope-tests PRIVATE -O0)  # Optimising assertions only costs build time.
 target_link_libraries(opscope-tests PRIVATE
-  opscope_test_support GTest::gmock GTest::gtest_main PkgConfig::OPSCOPE_HWY)
+  opscope_test_support GTest::gmock GTest::gtest_main)
 
 target_compile_definitions(opscope-tests PRIVATE
   OPSCOPE_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md"

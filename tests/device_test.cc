@@ -94,12 +94,12 @@ TEST_F(OnDevice, FusesElementWiseChains) {
 
 TEST_F(OnDevice, MixedGraphsShowTheirCopiesAndTheReason) {
   DebugExecutor falling =
-      executor_for("x = f32[4]; a = Neg(x); s = Sin(a); b = Abs(s) @cpu; Neg(b)");
+      executor_for("x = f32[4]; a = Neg(x); s = Tan(a); b = Abs(s) @cpu; Neg(b)");
   EXPECT_THAT(steps_of(falling),
               ElementsAre("upload:x@sim:0", "a@sim:0", "download:a@sim:0", "s@cpu", "b@cpu",
                           "upload:b@sim:0", "y@sim:0", "download:y@sim:0"));
   EXPECT_THAT(falling.profile({.runs = 1}).warnings,
-              ::testing::Contains("'s' ran on the CPU: sim:0: no kernel for Sin"));
+              ::testing::Contains("'s' ran on the CPU: sim:0: no kernel for Tan"));
 
   const std::string named = "x = f32[4]; a = Neg(x) @sim; t = Transpose(a); Abs(t)";
   DebugExecutor mostly_cpu = Sketch(named).executor();

@@ -324,8 +324,8 @@ TEST(Emulation, RoundsWeightsInputsAndResults) {
         std::bit_cast<float>(static_cast<std::uint32_t>(random()) & (i % 2 == 0 ? ~0U : ~0xFFFU));
     if (std::isnan(value)) continue;
     std::array<float, 2> results{value, value};
-    round_floats(results.data(), 1, DType::kFloat16);
-    round_floats(results.data() + 1, 1, DType::kBFloat16);
+    round_floats(results.data(), results.data(), 1, DType::kFloat16);
+    round_floats(results.data() + 1, results.data() + 1, 1, DType::kBFloat16);
     ASSERT_THAT(results, ElementsAre(float16_to_float(to_float16(value)),
                                      bfloat16_to_float(to_bfloat16(value))));
   }

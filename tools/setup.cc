@@ -61,8 +61,10 @@ void Setup::declare_running(CommandLine& line) {
 
   line.group(kExecutionGroup);
   line.text("--device", "cpu|cuda[:N]", "Where to run (cpu)", executor.device);
-  line.enumeration("--precision", {"fp32", "tf32", "fp16", "bf16"}, "Of a GPU's products (fp32)",
+  line.enumeration("--precision", {"fp32", "tf32", "fp16", "bf16"}, "Of products' factors (fp32)",
                    executor.precision);
+  line.text("--max-isa", "NAME", "The newest instruction set to use, such as avx2",
+            executor.max_isa);
   line.choice(
       "--emulate", {"fp16", "bf16"}, "On the CPU, round to this after every node",
       [this](int index) { executor.emulate = index == 0 ? Precision::kFp16 : Precision::kBf16; });

@@ -33,7 +33,8 @@ enum class Kernels {
   kReference,  ///< Slow, plain CPU kernels that work in float64, one for each node.
 };
 
-/// What a GPU's convolutions and matrix products compute in. Tensors between steps stay float32.
+/// What the factors of convolutions and matrix products are rounded to. Sums, and the tensors
+/// between steps, stay float32. The CPU has fp32 and bf16.
 enum class Precision { kFp32, kTf32, kFp16, kBf16 };
 
 struct ExecutorOptions {
@@ -51,6 +52,9 @@ struct ExecutorOptions {
 
   /// The folder under which the graph's checkpoint ops may write and read. Empty: nowhere.
   std::filesystem::path checkpoint_root{};
+
+  /// The newest instruction set to use, such as "avx2". Empty: the best that the CPU has.
+  std::string max_isa{};
 };
 
 /// Runs a Model. Executors of one Model share its weights, packed ones included. An executor

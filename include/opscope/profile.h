@@ -64,8 +64,9 @@ struct Ceiling {
   std::string device{};
   double flops_per_s = kNotMeasured;
   std::vector<Bandwidth> bandwidths{};  ///< From the smallest working set to the largest.
+  std::map<std::string, double> flops_per_s_in{};  ///< For each `precision` that a step has.
 
-  OPSCOPE_FIELDS(device, flops_per_s, bandwidths)
+  OPSCOPE_FIELDS(device, flops_per_s, bandwidths, (flops_per_s_in))
 };
 
 enum class GroupBy {

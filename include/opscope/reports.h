@@ -47,10 +47,12 @@ struct StepInfo {
   std::map<std::string, std::string>
       attributes{};                     ///< Of a compiled function: its hash and layouts.
   std::vector<std::string> declined{};  ///< Why not another kernel, or a fusion that nearly fits.
-  std::string part_of{};  ///< The composite node, such as an Einsum, whose work the step does.
+  std::string part_of{};    ///< The composite node, such as an Einsum, whose work the step does.
+  std::string precision{};  ///< "int8" or "bf16", if the CPU multiplies in that.
 
   OPSCOPE_FIELDS(name, op, kernel, device, nodes, ops, (parent), (module), inputs, outputs, flops,
-                 kernel_flops, bytes, weight_bytes, live_bytes, (attributes), declined, (part_of))
+                 kernel_flops, bytes, weight_bytes, live_bytes, (attributes), declined, (part_of),
+                 (precision))
 };
 
 /// A node that is in no step.
@@ -83,10 +85,11 @@ struct RunOptions {
   bool fuse = true;
   std::vector<std::string> disabled_fusions{};
   std::string precision{};
-  std::string emulate{};  ///< Empty for none, as is the next.
+  std::string emulate{};  ///< Empty for none, as are the next.
   std::string tuning{};
+  std::string max_isa{};
 
-  OPSCOPE_FIELDS(kernels, fuse, disabled_fusions, precision, emulate, tuning)
+  OPSCOPE_FIELDS(kernels, fuse, disabled_fusions, precision, emulate, tuning, (max_isa))
 };
 
 struct MemoryUse {

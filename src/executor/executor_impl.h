@@ -27,7 +27,7 @@ class GraphExecutor::Impl {
   /// Does a public call's work: on this executor's threads, and throwing only Errors.
   template <class Work>
   decltype(auto) call(Work&& work) const {
-    const ThreadScope threads(target_.options().threads);
+    const ThreadScope threads(target_.options().threads, target_.isa_cap());
     return guarded(work);
   }
 

@@ -49,7 +49,8 @@ std::optional<Unary> unary_of(const std::string& op, const OpContext& context) {
   if (op == "Gelu" && attrs.text("approximate") == "tanh") return Unary{Unary::kGeluTanh};
   const auto found = activation_kinds().find(op);
   if (found == activation_kinds().end()) return std::nullopt;
-  return Unary{found->second, attrs.real_or("alpha", 0), attrs.real_or("beta", 0)};
+  return Unary{found->second, attrs.real_or("alpha", 0),
+               attrs.real_or(op == "Selu" ? "gamma" : "beta", 0)};
 }
 
 std::optional<Unary> unary_of(const KernelRequest& request) {

@@ -75,6 +75,8 @@ inline constexpr const char* kAttention = "<attention>";  // q, transposed k, v 
 
 inline constexpr const char* kLayerNorm = "<layer_norm>";  // x, scale and any bias; the last axis.
 
+inline constexpr const char* kBatchNorm = "<batch_norm>";  // BatchNormalization, then `activation`.
+
 // kConv and kMatMul compute activation(product * scale + bias + residual).
 inline constexpr int kBias = 2;
 inline constexpr int kResidual = 3;  // As many elements as the output.
@@ -108,7 +110,11 @@ struct KernelRequest : OpContext, Fused {
   int threads = 1;
   bool chosen = false;          ///< It was asked for by name, so it must not decline as being slow.
   bool mostly_widened = false;  ///< Most of its inputs' 16-bit floats now lie in float32.
-  Device* device = nullptr;     ///< Null on the CPU.
+
+  /// bfloat16 if a product's factors are to be rounded to that. Constant ones then are, and the
+  /// planner sees to the others unless the kernel `multiplies` in it.
+  DType factors = DType::kFloat32;
+  Device* device = nullptr;  ///< Null on the CPU.
 
   const Shape& output_shape() const { return outputs[0].shape; }
 };
@@ -129,8 +135,9 @@ struct Kernel {
   std::optional<Strides> output_strides;  ///< Of output 0; they must be compact.
   bool widens_outputs = false;            ///< It writes those of 16-bit floats as float32.
   std::size_t scratch_bytes = 0;
-  double flop_share = 1;  ///< How much of the nodes' arithmetic it really does.
-  std::string variant;    ///< Shown after the kernel's name.
+  double flop_share = 1;               ///< How much of the nodes' arithmetic it really does.
+  DType multiplies = DType::kFloat32;  ///< Or bfloat16, or int8: whose ceiling applies.
+  std::string variant;                 ///< Shown after the kernel's name.
 
   Input& input(int index) {
     if (index >= std::ssize(inputs)) inputs.resize(index + 1);

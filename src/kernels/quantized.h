@@ -16,7 +16,19 @@ inline constexpr int kOutputScale = 8;
 inline constexpr int kOutputZero = 9;
 inline constexpr int kIntegerInputs = 10;
 
-inline constexpr const char* kIntegerAdd = "<integer_add>";  // With QLinearAdd's inputs.
+// Other ops between DequantizeLinear and QuantizeLinear. Each tensor's levels come with their scale
+// and zero point, and the output's scale and zero point come last.
+inline constexpr const char* kIntegerBinary = "<integer_binary>";    // Add, Sub or Mul.
+inline constexpr const char* kIntegerUnary = "<integer_unary>";      // `activation`.
+inline constexpr const char* kIntegerAverage = "<integer_average>";  // A pool.
+inline constexpr const char* kIntegerConcat = "<integer_concat>";
+
+// With these two inputs, kIntegerUnary quantizes its result by them and multiplies it by its input.
+inline constexpr int kGateScale = 5;
+inline constexpr int kGateZero = 6;
+
+/// A view of levels that keep their meaning, with the view's own inputs.
+inline constexpr const char* kIntegerView = "<integer_view>";
 }  // namespace fused
 
 /// Of a depthwise window or a pool. So many products of bytes still sum exactly in float32.

@@ -82,7 +82,8 @@ AxisSplit lay_out_reduction(const KernelRequest& request, Kernel& kernel) {
 Strides concat_strides(const KernelRequest& request) {
   const Operand& largest = *std::max_element(
       request.inputs.begin(), request.inputs.end(), [](const Operand& a, const Operand& b) {
-        return element_count(a.shape) < element_count(b.shape);
+        return std::pair(a.shape.size(), element_count(a.shape)) <
+               std::pair(b.shape.size(), element_count(b.shape));
       });
   return strides_in_order(request.output_shape(), memory_order(largest.shape, largest.strides));
 }

@@ -4,9 +4,9 @@
 
 // The activations, and the other float functions of one element that fast kernels know. A row is
 // ROW(kind, op, formula), and gives that op a fast kernel and a place in fusions, on the CPU and on
-// a GPU. `alpha` and `beta` are the op's attributes of those names. A row with no op is chosen by
-// `unary_of`. A formula is compiled for vectors and for floats, so it may use only + - * / and the
-// functions that cpu/simd/math-inl.h and cuda/bodies/common.h both have.
+// a GPU. `alpha` and `beta` are the op's attributes of those names, or Selu's `gamma`. A row with
+// no op is chosen by `unary_of`. A formula is compiled for vectors and for floats, so it may use
+// only + - * / and the functions that cpu/simd/math-inl.h and cuda/bodies/common.h both have.
 #define OPSCOPE_ACTIVATIONS(ROW)                                                      \
   ROW(kIdentity, "", x)                                                               \
   ROW(kClip, "", clip(x, alpha, beta))                                                \
@@ -25,6 +25,20 @@
   ROW(kReciprocal, "Reciprocal", splat(1) / x)                                        \
   ROW(kNeg, "Neg", negated(x))                                                        \
   ROW(kAbs, "Abs", abs_of(x))                                                         \
+  ROW(kSin, "Sin", sin_of(x))                                                         \
+  ROW(kCos, "Cos", cos_of(x))                                                         \
+  ROW(kExpm1, "Expm1", expm1_of(x))                                                   \
+  ROW(kElu, "Elu", if_negative(x, (alpha * expm1_of(x)), x))                          \
+  ROW(kCelu, "Celu", if_negative(x, (alpha * expm1_of(x / alpha)), x))                \
+  ROW(kSelu, "Selu", (beta * if_negative(x, (alpha * expm1_of(x)), x)))               \
+  ROW(kSoftplus, "Softplus", softplus_of(x))                                          \
+  ROW(kMish, "Mish", (x * tanh_of(softplus_of(x))))                                   \
+  ROW(kSoftsign, "Softsign", x / (splat(1) + abs_of(x)))                              \
+  ROW(kThreshold, "ThresholdedRelu", if_negative(alpha - x, x, splat(0)))             \
+  ROW(kSign, "Sign", if_negative(x, splat(-1), if_negative(negated(x), splat(1), x))) \
+  ROW(kFloor, "Floor", floor_of(x))                                                   \
+  ROW(kCeil, "Ceil", negated(floor_of(negated(x))))                                   \
+  ROW(kRound, "Round", round_of(x))                                                   \
   ROW(kSquare, "", (x * x))                                                           \
   ROW(kCube, "", (x * x * x))
 

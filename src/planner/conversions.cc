@@ -46,7 +46,7 @@ void round_output(std::function<void(const KernelArgs&)>& run, int output, int64
                   DType to) {
   run = [kernel = std::move(run), output, count, to](const KernelArgs& args) {
     kernel(args);
-    round_floats(args.out(output), count, to);
+    round_floats(args.out(output), args.out(output), count, to);
   };
 }
 
@@ -58,7 +58,7 @@ Tensor rounded(const Tensor& tensor, DType to) {
     if (value <= kMasked && std::isfinite(value)) value = std::max(value, lowest);
     if (value == std::numeric_limits<float>::max()) value = -lowest;
   }
-  round_floats(copy.data<float>().data(), copy.size(), to);
+  round_floats(copy.data<float>().data(), copy.data<float>().data(), copy.size(), to);
   return copy;
 }
 

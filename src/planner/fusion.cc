@@ -8,16 +8,14 @@
 namespace opscope {
 
 Pattern match_int8, match_attention, match_layer_norm, match_log_softmax, match_bias,
-    match_batch_norm, match_residual, match_activation, match_chain, match_bottleneck;
+    match_batch_norm, match_residual, match_activation, match_chain, match_bottleneck,
+    match_activated_norm;
 ActivationPattern find_gelu, find_swish;
 
 const std::vector<Fusion>& fusion_table() {
   static const std::vector<std::string_view> products{"Conv", "MatMul", "Gemm"};
   static const std::vector<Fusion> table{
-      {.name = "int8",
-       .starts = {"Conv", "MatMul", "Gemm", "ConvInteger", "MatMulInteger", "Add", "MaxPool"},
-       .match = match_int8,
-       .results = kAnyType},
+      {.name = "int8", .match = match_int8, .results = kAnyType},
       {.name = "attention", .starts = {"MatMul"}, .match = match_attention},
       {.name = "layer_norm", .starts = {"ReduceMean"}, .match = match_layer_norm},
       {.name = "log_softmax",
@@ -28,6 +26,7 @@ const std::vector<Fusion>& fusion_table() {
       {.name = "batch_norm", .starts = products, .match = match_batch_norm, .is_epilogue = true},
       {.name = "residual", .starts = products, .match = match_residual, .is_epilogue = true},
       {.name = "activation", .starts = products, .match = match_activation, .is_epilogue = true},
+      {.name = "norm_activation", .starts = {"BatchNormalization"}, .match = match_activated_norm},
       {.name = "gelu", .starts = {"Div", "Mul", "Pow"}, .find_activation = find_gelu},
       {.name = "swish", .starts = {"Sigmoid", "HardSigmoid"}, .find_activation = find_swish},
       {.name = "chain", .match = match_chain},

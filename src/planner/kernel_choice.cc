@@ -6,6 +6,7 @@
 #include "kernels/reference/reference.h"
 #include "kernels/tvm/library.h"
 #include "planner/conversions.h"
+#include "planner/precision.h"
 
 namespace opscope {
 namespace {
@@ -80,6 +81,7 @@ KernelChoice choose_kernel(KernelRequest request, Side side, const Target& targe
 
   Tuning& tuning = target.tuning();
   const std::string key = op && !tuning.empty() ? tuning_key(request) : "";
+  if (op && !op->custom && target.rounds_factors()) ask_to_round_factors(request);
   KernelChoice choice;
   if (target.options().kernels == Kernels::kFast)
     choice = fast_kernel(request, side, target, key.empty() ? "" : tuning.kernel_for(key));
@@ -87,6 +89,10 @@ KernelChoice choose_kernel(KernelRequest request, Side side, const Target& targe
   if (!choice.kernel && side == kHost && has_reference) {
     choice.kernel = prepare_reference(request);
     choice.name = op && op->custom ? "custom" : "reference";
+  }
+  if (choice.kernel && request.factors != DType::kFloat32) {
+    std::string reason = round_factors(*choice.kernel, request);
+    if (!reason.empty()) choice.declined.push_back(std::move(reason));
   }
   if (choice.kernel && !key.empty()) tuning.note_step(key, choice.name, choice.declined);
   return choice;

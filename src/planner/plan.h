@@ -73,6 +73,7 @@ struct Step {
   std::vector<std::string> declined;  ///< Why not another kernel, or a fusion that nearly matched.
   int64_t flops = 0;
   int64_t kernel_flops = 0;
+  DType multiplies = DType::kFloat32;
 };
 
 enum class Elision : std::uint8_t { kConstant, kView, kUnused };

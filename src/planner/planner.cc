@@ -149,6 +149,7 @@ bool Planner::try_step(const Group& group, Side side, Reasons& declined,
   Kernel& kernel = *choice.kernel;
   Step step = step_for(group, side);
   step.run = std::move(kernel.run);
+  step.multiplies = kernel.multiplies;
   step.scratch_bytes = kernel.scratch_bytes;
   step.kernel = std::move(choice.name);
   step.declined = declined;

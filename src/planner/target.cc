@@ -74,9 +74,11 @@ void check(const ExecutorOptions& options) {
 
 Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices)
     : options_(std::move(options)),
+      isa_cap_(isa_up_to(options_.max_isa)),
       checkpoints_(std::make_shared<Checkpoints>(options_.checkpoint_root)) {
   check(options_);
   if (options_.threads == 0) options_.threads = default_thread_count();
+  const ThreadScope scope(options_.threads, isa_cap_);  // A tuning file names the set in use.
   tuning_ = std::make_shared<Tuning>(options_, std::move(choices));
   if (check_compiled(graph, options_) && DeviceName::parse(options_.device).is_cpu())
     options_.device = "cuda";
@@ -89,9 +91,10 @@ Target::Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoice
   } else if (options_.kernels == Kernels::kFast) {
     find_accelerator(graph, accelerator);
   }
-  if (accelerator.is_cpu() && options_.precision != Precision::kFp32) {
+  if (accelerator.is_cpu() && options_.precision != Precision::kFp32 && !rounds_factors()) {
     throw invalid(
-        "the CPU computes in fp32; expected device cuda with another precision, or emulate");
+        "the CPU computes in fp32 or bf16; expected device cuda with another precision, or "
+        "emulate");
   }
   if (options_.kernels == Kernels::kReference) {
     if (!default_on_device_) return;

@@ -6,6 +6,7 @@
 #include "kernels/backend.h"
 #include "opscope/graph_executor.h"
 #include "planner/tuning.h"
+#include "runtime/isa.h"
 
 namespace opscope {
 
@@ -19,6 +20,11 @@ class Target {
   Target(const ResolvedGraph& graph, ExecutorOptions options, KernelChoices choices = {});
 
   const ExecutorOptions& options() const { return options_; }
+
+  IsaSet isa_cap() const { return isa_cap_; }
+
+  /// Whether the CPU's convolutions and products round their factors to bfloat16.
+  bool rounds_factors() const { return options_.precision == Precision::kBf16 && !device(); }
 
   /// Null if everything runs on the CPU.
   Device* device() const { return backend_.device.get(); }
@@ -37,6 +43,7 @@ class Target {
 
  private:
   ExecutorOptions options_;
+  IsaSet isa_cap_;
   std::shared_ptr<Tuning> tuning_;
   bool default_on_device_ = false;
   Backend backend_;

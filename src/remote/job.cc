@@ -22,6 +22,7 @@ template <class Io>
 void fields(Io& io, ExecutorOptions& it) {
   FIELD(device), FIELD(threads), FIELD(kernels), FIELD(fuse), FIELD(disabled_fusions);
   FIELD(max_cached_plans), FIELD(precision), FIELD(emulate);
+  if_any(io, "max_isa", it.max_isa);
 }
 
 template <class Io>

@@ -87,22 +87,48 @@ std::string limit_cell(const StepProfile& step) {
   return strf("{} {:3.0f}%", step.bound, 100 * (1 - step.winnable_us / step.median_us));
 }
 
+/// Steps of one op, on one kernel and under one ceiling, count together.
 std::string most_to_win(const Profile& profile, int width) {
   constexpr std::size_t kMostShown = 3;
-  std::string text;
+  struct Kind {
+    const StepProfile* largest = nullptr;
+    std::size_t count = 0;
+    double winnable_us = 0;
+  };
+  std::vector<Kind> kinds;
+  std::map<std::array<std::string, 3>, std::size_t> places;
   for (const StepProfile* step :
-       largest(profile, kMostShown, [](const auto& each) { return each.winnable_us; })) {
+       largest(profile, SIZE_MAX, [](const auto& each) { return each.winnable_us; })) {
+    const std::string& what = profile.grouped_by.empty() ? step->op : step->name;
+    const auto [place, added] =
+        places.try_emplace({what, kernel_cell(*step), step->bound}, kinds.size());
+    if (added) kinds.push_back({step});
+    ++kinds[place->second].count;
+    kinds[place->second].winnable_us += step->winnable_us;
+  }
+  std::stable_sort(kinds.begin(), kinds.end(),
+                   [](const Kind& a, const Kind& b) { return a.winnable_us > b.winnable_us; });
+  kinds.resize(std::min(kMostShown, kinds.size()));
+  std::string text;
+  for (const auto& [step, count, winnable_us] : kinds) {
     std::string line =
-        strf("  {} in '{}': {}-bound, {}FLOP/s and {}B/s on {}", format_time(step->winnable_us),
-             step->name, step->bound, format_amount(step->flops_per_s, " "),
-             format_amount(step->bytes_per_s, " "), kernel_cell(*step));
+        strf("  {} in {}'{}': ", format_time(winnable_us),
+             count > 1 ? strf("{} {} steps, most in ", count, step->op) : "", step->name);
+    line += step->kernel == "reference"
+                ? "on its slow reference kernel"
+                : strf("{}-bound, {}FLOP/s and {}B/s on {}", step->bound,
+                       format_amount(step->flops_per_s, " "), format_amount(step->bytes_per_s, " "),
+                       kernel_cell(*step));
     if (!step->declined.empty()) line += strf(" ({})", join(step->declined, "; "));
     text += wrapped(line, width);
   }
   for (const Ceiling& ceiling : profile.ceilings) {
     if (ceiling.bandwidths.empty()) continue;
-    text += wrapped(strf("  Ceilings on {}: {}FLOP/s; {}B/s within {}, {}B/s within {}",
-                         ceiling.device, format_amount(ceiling.flops_per_s, " "),
+    std::string narrow;
+    for (const auto& [precision, peak] : ceiling.flops_per_s_in)
+      narrow += strf(", {}OP/s in {}", format_amount(peak, " "), precision);
+    text += wrapped(strf("  Ceilings on {}: {}FLOP/s{}; {}B/s within {}, {}B/s within {}",
+                         ceiling.device, format_amount(ceiling.flops_per_s, " "), narrow,
                          format_amount(ceiling.bandwidths.front().bytes_per_s, " "),
                          format_bytes(ceiling.bandwidths.front().working_set_bytes),
                          format_amount(ceiling.bandwidths.back().bytes_per_s, " "),

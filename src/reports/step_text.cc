@@ -79,6 +79,7 @@ std::string options_text(const RunOptions& options) {
     flags.push_back("--disable-fusion " + name);
   if (options.precision != "fp32") flags.push_back("--precision " + options.precision);
   if (!options.tuning.empty()) flags.push_back("--tuning " + options.tuning);
+  if (!options.max_isa.empty()) flags.push_back("--max-isa " + options.max_isa);
   return flags.empty() ? "the defaults" : join(flags, " ");
 }
 

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/cgroups.h"
@@ -58,19 +59,26 @@ void unbind_thread() {
   sched_setaffinity(0, sizeof(cpus), &cpus);
 }
 
-ThreadScope::ThreadScope(int threads) : outer_(omp_get_max_threads()) {
+ThreadScope::ThreadScope(int threads, IsaSet cap)
+    : outer_(omp_get_max_threads()), outer_cap_(std::exchange(isa_cap(), cap)) {
   omp_set_num_threads(threads);
 }
 
-ThreadScope::~ThreadScope() { omp_set_num_threads(outer_); }
+ThreadScope::~ThreadScope() {
+  omp_set_num_threads(outer_);
+  isa_cap() = outer_cap_;
+}
 
 int thread_count() { return omp_get_max_threads(); }
 
 void run_on_threads(int parts, void (*work)(const void*, int), const void* context) {
+  const IsaSet cap = isa_cap();
   // Always the whole team: libgomp ends and restarts threads when the team's size changes.
 #pragma omp parallel
   for (int part = omp_get_thread_num(); part < parts; part += omp_get_num_threads()) {
+    const IsaSet own = std::exchange(isa_cap(), cap);
     work(context, part);
+    isa_cap() = own;
   }
 }
 

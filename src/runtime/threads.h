@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "runtime/isa.h"
+
 namespace opscope {
 
 /// The physical cores that this process may use, within its container's CPU quota.
@@ -12,16 +14,18 @@ int default_thread_count();
 /// Undoes OMP_PROC_BIND for the calling thread, whose child processes would inherit its one CPU.
 void unbind_thread();
 
-/// Sets the calling thread's team size, and restores the host program's when it ends.
+/// Sets the calling thread's team size and instruction sets, and restores the host program's when
+/// it ends.
 class ThreadScope {
  public:
-  explicit ThreadScope(int threads);
+  explicit ThreadScope(int threads, IsaSet cap = isa::kAll);
   ThreadScope(const ThreadScope&) = delete;
   ThreadScope& operator=(const ThreadScope&) = delete;
   ~ThreadScope();
 
  private:
   int outer_;
+  IsaSet outer_cap_;
 };
 
 /// The team size in force.

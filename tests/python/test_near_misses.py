@@ -20,7 +20,7 @@ INPUTS = {
     "large": noise(1, 4, 192, 192),
     "bytes": np.arange(18, dtype=np.int8).reshape(3, 6),
     "words": np.arange(18, dtype=np.int16).reshape(3, 6),
-    "half": noise(3, 6).astype(np.float16),
+    "wide": noise(3, 6).astype(np.float64),
 }
 WEIGHTS = {
     "w": noise(4, 4, 1, 1),
@@ -28,7 +28,7 @@ WEIGHTS = {
     "channels": noise(4) + 3,
     "row": noise(6),
     "square": noise(6, 6),
-    "half_square": noise(6, 6).astype(np.float16) / 16,
+    "wide_square": noise(6, 6).astype(np.float64) / 16,
     "byte_square": np.arange(36, dtype=np.int8).reshape(6, 6),
     "blocks": noise(2, 6),
     "last": np.array([-1]),
@@ -109,9 +109,13 @@ def test_a_mask_that_attention_cannot_take(opscope):
 
 NEAR = [
     (CONV_RELU + "; z = Softmax(t)", "y z", "activation: 't' is also read by node 'Z' (Softmax)"),
-    (CONV + "y = Softsign(t)", "y", "activation: has no fast form of Softsign"),
+    (CONV + "y = Atan(t)", "y", "activation: has no fast form of Atan"),
     (CONV + "y = Clip(t, bound)", "y", "activation: has no fast form of Clip with computed bounds"),
-    ("t = MatMul(half, half_square); y = Relu(t)", "y", "activation: needs float32, got float16"),
+    (
+        "t = MatMul(wide, wide_square); y = Relu(t)",
+        "y",
+        "activation: needs float16 or bfloat16 or float32, got float64",
+    ),
     (CONV + "y = Add(t, shift)", "y", "bias: 'shift' is not a constant"),
     (CONV + "y = Add(t, row)", "y", "bias: needs one value for each channel, got [6]"),
     (CONV + "y = Add(t, t)", "y", "residual: 't' is also needed as another operand"),

@@ -105,3 +105,11 @@ def test_conversions_between_steps_cancel_but_every_result_is_still_rounded(opsc
     results = ours(opscope, {"x": np.float16([2048, 1])})
     assert results["y"].tolist() == [0, 1]  # 2049 is a tie, and rounds to 2048.
     assert results["z"].tolist() == [np.inf, 4]
+
+
+def test_float16_keeps_its_fusions(opscope):
+    nodes = "p = MatMul(x, w) b = Add(p, bias) y = Relu(b)"
+    text = f"(float16[1,2] x) => (float16[1,2] y) {{ {nodes} }}"
+    save(opscope, text, w=np.float16([[1, 2], [3, 4]]), bias=np.float16([0.5, -9]))
+    assert ["MatMul", "Add", "Relu"] in [step["ops"] for step in steps_of(opscope)]
+    assert ours(opscope, {"x": np.float16([[1, 1]])})["y"].tolist() == [[4.5, 0]]

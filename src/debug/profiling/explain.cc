@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "debug/capture/recompute.h"
 #include "debug/profiling/machine.h"
@@ -137,9 +138,15 @@ void set_rates(StepProfile& step, int64_t calls) {
 void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
   int64_t whole_run = profile.memory.peak_bytes;
   for (const StepProfile& step : profile.steps) whole_run += step.weight_bytes;
+  std::set<std::string> parents;
+  for (const StepProfile& step : profile.steps) parents.insert(step.parent);
   for (StepProfile& step : profile.steps) {
     set_rates(step, step.calls);
-    const bool unknown_work = step.flops == 0 && step.op != "Copy";
+    // A reference kernel's time is its own doing, whatever the op. An If's or a Loop's is its
+    // body's.
+    const bool is_plain =
+        step.kernel == "reference" && step.bytes > 0 && !parents.contains(step.name);
+    const bool unknown_work = step.flops == 0 && step.op != "Copy" && !is_plain;
     if (!(step.median_us > 0) || unknown_work) continue;
     auto ceiling = std::find_if(profile.ceilings.begin(), profile.ceilings.end(),
                                 [&](const Ceiling& each) { return each.device == step.device; });
@@ -149,10 +156,16 @@ void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
                                                      : executor.target().device()->ceiling());
     }
     const int64_t fresh = step.bytes - step.weight_bytes;
-    const double compute_s = static_cast<double>(step.kernel_flops) / ceiling->flops_per_s;
+    double peak = ceiling->flops_per_s;
+    if (!step.precision.empty()) {
+      const auto [known, added] = ceiling->flops_per_s_in.try_emplace(step.precision);
+      if (added) known->second = cpu_peak_in(step.precision);
+      peak = known->second;
+    }
+    const double compute_s = static_cast<double>(step.kernel_flops) / peak;
     const double memory_s = seconds_to_move(*ceiling, step.weight_bytes, whole_run) +
                             seconds_to_move(*ceiling, fresh, fresh);
-    step.bound = compute_s > memory_s ? "compute" : "memory";
+    step.bound = compute_s > memory_s || is_plain ? "compute" : "memory";
     const double least_us = 1e6 * static_cast<double>(step.calls) * std::fmax(compute_s, memory_s);
     step.winnable_us = std::max(step.median_us - least_us, 0.0);
   }

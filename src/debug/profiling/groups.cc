@@ -65,6 +65,7 @@ StepProfile merge(const std::string& name, const Members& members) {
   group.kernel = listed(members, &StepInfo::kernel);
   group.device = listed(members, &StepInfo::device);
   group.bound = slowest.bound;
+  group.precision = slowest.precision;
   group.first_us = 0;
   group.calls = 0;
   for (const StepProfile* step : members) {

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <mutex>
 
+#include "kernels/cpu/simd/bytes.h"
 #include "kernels/cpu/simd/simd.h"
 #include "opscope/library.h"
 #include "runtime/layout.h"
@@ -102,7 +103,8 @@ RunOptions describe_options(const ExecutorOptions& options) {
           options.disabled_fusions,
           name(options.precision),
           options.emulate == Precision::kFp32 ? "" : name(options.emulate),
-          options.tuning.string()};
+          options.tuning.string(),
+          options.max_isa};
 }
 
 bool is_debug_build() {
@@ -113,11 +115,54 @@ bool is_debug_build() {
 #endif
 }
 
+double cpu_peak_in(const std::string& precision) {
+  constexpr int64_t kRows = 12;
+  constexpr int64_t kWords = 64;  // In depth, each of two or four factors.
+  constexpr int kTurns = 500;
+  const int64_t width = gemm_kernels().panel_width;
+  const int64_t own_words = (kRows + kWords + 1) * kWords;
+  const Memory memory = allocate(4 * own_words * (thread_count() + 1));
+  std::memset(memory.get(), 0, 4 * own_words * (thread_count() + 1));
+  const ByteKernels& bytes = byte_kernels();
+  const bool quads = precision == "int8" && bytes.multiply;
+  const double seconds = fastest_s(30, [&](int part) {
+    const std::byte* zeros = memory.get();
+    std::byte* sums = memory.get() + 4 * own_words * (part + 1);
+    const auto* floats = reinterpret_cast<const float*>(zeros);
+    const BytePanel panel{reinterpret_cast<const std::int8_t*>(zeros),
+                          reinterpret_cast<const std::int32_t*>(zeros)};
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (precision == "int8") {
+        (quads ? bytes.multiply
+               : bytes.multiply_pairs)({.rows = kRows,
+                                        .columns = width,
+                                        .depth = 4 * kWords,
+                                        .a = reinterpret_cast<const std::uint8_t*>(zeros),
+                                        .b = panel,
+                                        .b_next = panel.quads,
+                                        .sums = reinterpret_cast<std::int32_t*>(sums),
+                                        .sums_stride = width});
+      } else {
+        gemm_kernels().multiply_pairs({.m = kRows,
+                                       .n = width,
+                                       .k = kWords,
+                                       .a = floats,
+                                       .b = floats,
+                                       .c = reinterpret_cast<float*>(sums),
+                                       .c_stride = width});
+      }
+    }
+  });
+  return static_cast<double>(2 * thread_count() * kTurns * kRows * width * kWords *
+                             (quads ? 4 : 2)) /
+         seconds;
+}
+
 Ceiling cpu_ceiling(int64_t bytes) {
   static std::mutex mutex;
-  static std::map<int, Ceiling> by_threads;
+  static std::map<std::pair<int, IsaSet>, Ceiling> by_threads;
   const std::lock_guard lock(mutex);
-  Ceiling& known = by_threads[thread_count()];
+  Ceiling& known = by_threads[{thread_count(), usable_isa()}];
   if (known.device.empty()) known = {"cpu", measure_arithmetic()};
   Ceiling result{known.device, known.flops_per_s};
   for (int64_t size = kSmallestSet; size <= kLargestSet; size *= 4) {

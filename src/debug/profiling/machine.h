@@ -18,4 +18,7 @@ bool is_debug_build();
 /// figure is measured once in a process, on the real clock.
 Ceiling cpu_ceiling(std::int64_t bytes);
 
+/// Operations a second in "int8" or "bf16": those of the micro-kernel within the level-1 cache.
+double cpu_peak_in(const std::string& precision);
+
 }  // namespace opscope

@@ -66,6 +66,8 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   const Splice* opened = step.opens == kNone ? nullptr : &plan.splices[step.opens];
   info.inputs = describe_slots(plan, opened ? opened->inputs : step.inputs);
   info.outputs = describe_slots(plan, opened ? opened->outputs : step.outputs);
+  if (step.multiplies != DType::kFloat32)
+    info.precision = step.multiplies == DType::kInt8 ? "int8" : "bf16";
   info.flops = step.flops;
   info.kernel_flops = step.kernel_flops;
   count_traffic(plan, step, info);

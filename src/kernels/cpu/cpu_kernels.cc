@@ -18,6 +18,7 @@ const KernelRegistry& cpu_kernels() {
     add_integer_matmul_kernels(kernels);
     add_integer_window_kernels(kernels);
     add_quantize_kernels(kernels);
+    add_requantized_kernels(kernels);
     add_conversion_kernels(kernels);
     add_gather_kernels(kernels);
     add_ranking_kernels(kernels);

@@ -21,6 +21,7 @@ void add_onednn_kernels(KernelRegistry& registry);
 void add_integer_matmul_kernels(KernelRegistry& registry);
 void add_integer_window_kernels(KernelRegistry& registry);
 void add_quantize_kernels(KernelRegistry& registry);
+void add_requantized_kernels(KernelRegistry& registry);
 void add_conversion_kernels(KernelRegistry& registry);
 void add_gather_kernels(KernelRegistry& registry);
 void add_ranking_kernels(KernelRegistry& registry);
@@ -34,6 +35,10 @@ void add_fused_op_kernels(KernelRegistry& registry);
 /// A kernel whose output, and whose first input, are compact in the order that the input has now.
 Kernel following_input(const KernelRequest& request);
 
+/// Lays out the output and these two inputs for a pass along rows, where each has a step of 0 or 1.
+StridedLoop<3> lay_out_binary(const KernelRequest& request, std::array<int, 2> inputs,
+                              Kernel& kernel);
+
 /// A copy between two layouts of one shape, on as many threads as it deserves.
 using Copy = std::function<void(const void* from, void* to)>;
 Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strides& to);
@@ -44,8 +49,8 @@ void convert_run(DType from, const void* x, DType to, void* y, int64_t count);
 /// The same from input 0 to output 0, on as many threads as it deserves.
 std::function<void(const KernelArgs&)> conversion(DType from, DType to, int64_t count);
 
-/// In place, and likewise on threads. `to` is float16 or bfloat16.
-void round_floats(float* values, int64_t count, DType to);
+/// Likewise on threads. `to` is float16 or bfloat16, and `y` may be `x`.
+void round_floats(const float* x, float* y, int64_t count, DType to);
 
 /// Elements that a thread must have, in a pass bound by memory, to be worth its start.
 inline constexpr int64_t kElementsPerThread = 16384;

@@ -11,12 +11,17 @@ struct WeightFormat {
   const char* name;
   DType dtype;  ///< Of the weights that it holds without loss.
 
-  /// Between that dtype and the float32 that the products multiply in. Null if they are the same.
+  DType activations;  ///< What it is multiplied with, and so which micro-kernel takes it.
+  int block;          ///< Neighbours in depth that lie together. The depth must be a multiple.
+
+  /// From a panel of floats, and back if `activations` is float32. Null if there is no change.
   void (*encode)(const float* x, void* y, std::int64_t count);
   void (*decode)(const void* x, float* y, std::int64_t count);
 };
 
-/// That of float32 for a dtype that has none of its own.
-const WeightFormat& weight_format(DType dtype);
+/// The row for weights of this dtype and depth, with activations that may be rounded to `factors`.
+/// That of float32 if there is none.
+const WeightFormat& weight_format(DType dtype, DType factors = DType::kFloat32,
+                                  std::int64_t depth = 0);
 
 }  // namespace opscope

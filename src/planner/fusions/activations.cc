@@ -1,7 +1,9 @@
-// Activations that exporters write as several nodes.
+// Activations that exporters write as several nodes, and those that follow a norm.
 #include <cmath>
 #include <numbers>
 
+#include "kernels/batch_norm.h"
+#include "kernels/elementwise.h"
 #include "planner/fusions/matcher.h"
 
 namespace opscope {
@@ -55,6 +57,16 @@ SplitActivation find_swish(const Matcher& m, ValueId x, NodeId start) {
   if (alpha != 1.F / 6 || beta != 0.5F)
     chain.block("needs a HardSigmoid with alpha 1/6 and beta 0.5, got {} and {}", alpha, beta);
   return {std::move(chain), {Unary::kHardSwish}, "HardSwish"};
+}
+
+/// A batch norm that no convolution has taken, as in DenseNet, and then Relu or the like.
+void match_activated_norm(Matcher& m, NodeId id) {
+  const Chain norm = m.extend({}, id);
+  const NodeId next = m.sole_reader(norm.value);
+  if (next == kNone || m.on_device() || !batch_norm_affine(m.stage().context(id), nullptr)) return;
+  const std::optional<Unary> function = unary_of(m.node(next).op->name, m.stage().context(next));
+  if (!function) return;
+  m.offer({{*function}, {}, id, fused::kBatchNorm, m.node(id).inputs}, m.extend(norm, next));
 }
 
 }  // namespace opscope

@@ -37,6 +37,7 @@ void match_bottleneck(Matcher& m, NodeId id) {
     whole.inputs.resize(start + fused::kConvInputs, kNone);
     if (start > 0) whole.inputs[start] = kNone;
   }
+  if (m.rounds_factors()) chain.block("does not round to bf16 between its parts");
   m.offer(std::move(whole), chain);
 }
 

@@ -3,6 +3,8 @@
 
 #include "graph/ops/definitions.h"
 #include "graph/ops/quantized.h"
+#include "graph/ops/sampling.h"
+#include "kernels/elementwise.h"
 #include "kernels/quantized.h"
 #include "planner/fusions/products.h"
 
@@ -127,31 +129,93 @@ void match_scaled_product(Matcher& m, Group group, Chain chain) {
   offer_integer_product(m, std::move(group), chain);
 }
 
-/// An Add or a MaxPool, which gains nothing unless its result is quantized again.
-void match_requantized(Matcher& m, Group group, Chain chain) {
-  chain = m.then(chain, "QuantizeLinear");
-  if (!chain) return;
-  const BoundStage& stage = m.stage();
+/// Whether the node only chooses among its first input's elements.
+bool only_picks(const Matcher& m, NodeId id) {
+  const Op& op = *m.node(id).op;
+  if (op.name == "Resize" || op.name == "Upsample") {
+    const OpContext context = m.stage().context(id);
+    const AttributeReader attrs = resize_attrs(context);
+    return attrs.text("mode") == "nearest" &&
+           attrs.text("coordinate_transformation_mode") != "tf_crop_and_resize";
+  }
+  return op.name == "MaxPool" || (op.view && !op.is_view && op.name != "Expand");
+}
+
+/// Whether the two have the same constant zero point and positive scale.
+bool have_one_code(const Matcher& m, const Quantized& a, const Quantized& b) {
+  const auto same = [&](ValueId x, ValueId y) { return m.scalar(x) && m.scalar(x) == m.scalar(y); };
+  const double scale = m.scalar(a.scale).value_or(0);
+  return std::isnormal(scale) && scale > 0 && same(a.scale, b.scale) && same(a.zero, b.zero) &&
+         m.stage()[a.zero].dtype == m.stage()[b.zero].dtype;
+}
+
+/// Such a node runs on the levels themselves, if they mean the same before and after it.
+void match_picking(Matcher& m, Group group, Chain chain) {
   const Quantized x = bypass(m, group, 0, Role::kActivations, chain);
   const Quantized y = quantized_by(m, chain.nodes.back(), Role::kActivations, chain);
-  if (group.op == "Add") {
-    const Quantized b = bypass(m, group, 1, Role::kActivations, chain);
-    if (stage[group.inputs[0]].shape != stage[group.inputs[1]].shape)
-      chain.block("needs an Add of two tensors of one shape");
-    group.op = fused::kIntegerAdd;
-    group.inputs = {x.value, x.scale, x.zero, b.value, b.scale, b.zero, y.scale, y.zero};
-  } else if (chain.obstacle.empty()) {
-    const auto same = [&](ValueId a, ValueId b) {
-      return m.scalar(a) && m.scalar(a) == m.scalar(b);
-    };
-    const double scale = m.scalar(x.scale).value_or(0);
-    if (!same(x.scale, y.scale) || !same(x.zero, y.zero) || !std::isnormal(scale) || scale < 0 ||
-        stage[x.zero].dtype != stage[y.zero].dtype) {
-      chain.block("needs the same constant, positive scale and zero point around a MaxPool");
-    }
-    group.inputs = {x.value};
+  if (chain.obstacle.empty() && !have_one_code(m, x, y)) {
+    chain.block("needs the same constant, positive scale and zero point around a {}", group.op);
   }
+  if (m.node(group.main).op->view) group.op = fused::kIntegerView;
+  group.inputs[0] = x.value;
   m.offer(std::move(group), chain);
+}
+
+/// A node that computes on the values of its first `operands` inputs.
+void match_requantized(Matcher& m, Group group, Chain chain, const char* op, int operands) {
+  group.op = op;
+  group.inputs.clear();
+  for (int i = 0; i < operands; ++i) {
+    const Quantized x = bypass(m, group, i, Role::kActivations, chain);
+    group.inputs.insert(group.inputs.end(), {x.value, x.scale, x.zero});
+  }
+  const Quantized y = quantized_by(m, chain.nodes.back(), Role::kActivations, chain);
+  group.inputs.insert(group.inputs.end(), {y.scale, y.zero});
+  m.offer(std::move(group), chain);
+}
+
+/// x * f(x), where f(x) is quantized on its way, as Swish is: still one table of x's levels.
+bool offer_gated(Matcher& m, Group group, Chain chain) {
+  const ResolvedGraph& graph = m.stage().graph();
+  const ValueId input = group.inputs[0];
+  const NodeId rounding = chain.nodes.back();
+  const Chain gate = m.then(chain, "DequantizeLinear");
+  chain = m.then(m.then_with(gate, "Mul", input), "QuantizeLinear");
+  if (!chain) return false;
+  const Quantized x = bypass(m, group, 0, Role::kActivations, chain);
+  group.bypassed.insert(group.bypassed.end(), group.bypassed.size(), dequantizer_of(graph, input));
+  const Quantized there = quantized_by(m, rounding, Role::kActivations, chain);
+  const Quantized back = quantized_by(m, gate.nodes.back(), Role::kActivations, chain);
+  const Quantized y = quantized_by(m, chain.nodes.back(), Role::kActivations, chain);
+  if (!chain.obstacle.empty() || !have_one_code(m, there, back)) return false;
+  group.op = fused::kIntegerUnary;
+  group.inputs = {x.value, x.scale, x.zero, y.scale, y.zero, there.scale, there.zero};
+  return m.offer(std::move(group), chain);
+}
+
+/// Any op but a product, which gains nothing unless its result is quantized again.
+void match_other(Matcher& m, Group group, Chain chain, int dequantized) {
+  constexpr int64_t kMostAveraged = (1 << 24) / 255;  // So that the sum is exact in float32.
+  chain = m.then(chain, "QuantizeLinear");
+  if (!chain) return;
+  const std::string op = group.op;
+  const OpContext context = m.stage().context(group.main);
+  if (only_picks(m, group.main)) return match_picking(m, std::move(group), chain);
+  if (const std::optional<Unary> function = unary_of(op, context)) {
+    group.activation = *function;
+    if (offer_gated(m, group, chain)) return;
+    return match_requantized(m, std::move(group), chain, fused::kIntegerUnary, 1);
+  }
+  if (dequantized < context.input_count()) return;
+  if (op == "AveragePool" || op == "GlobalAveragePool") {
+    if (context.rank(0) < 3 || context.rank(0) > 4 ||
+        product(context.shape(0), 2, context.rank(0)) > kMostAveraged)
+      chain.block("needs a pool over one or two axes, of at most {} elements", kMostAveraged);
+    match_requantized(m, std::move(group), chain, fused::kIntegerAverage, 1);
+  } else if (op == "Add" || op == "Sub" || op == "Mul" || op == "Concat") {
+    match_requantized(m, std::move(group), chain,
+                      op == "Concat" ? fused::kIntegerConcat : fused::kIntegerBinary, dequantized);
+  }
 }
 
 }  // namespace
@@ -159,17 +223,18 @@ void match_requantized(Matcher& m, Group group, Chain chain) {
 void match_int8(Matcher& m, NodeId id) {
   const ResolvedNode& node = m.node(id);
   const std::string& op = node.op->name;
-  const auto is_dequantized = [&](int input) {
-    return dequantizer_of(m.stage().graph(), node.inputs[input]) != kNone;
-  };
-  const bool on_integers = op.ends_with("Integer");
-  if (!on_integers && !(is_dequantized(0) && (op == "MaxPool" || is_dequantized(1)))) return;
+  int dequantized = 0;  // How many inputs are, from the first on.
+  while (dequantized < std::ssize(node.inputs) && node.inputs[dequantized] != kNone &&
+         dequantizer_of(m.stage().graph(), node.inputs[dequantized]) != kNone)
+    ++dequantized;
+  const bool on_integers = op == "ConvInteger" || op == "MatMulInteger";
+  if (!on_integers && dequantized == 0) return;
   Chain chain = m.extend({}, id);
   if (m.on_device()) chain.block("runs only on the CPU");
-  const auto match = on_integers                      ? match_scaled_product
-                     : op == "Add" || op == "MaxPool" ? match_requantized
-                                                      : match_dequantized_product;
-  match(m, m.group_of(id), std::move(chain));
+  if (on_integers) return match_scaled_product(m, m.group_of(id), std::move(chain));
+  if (op != "Conv" && op != "MatMul" && op != "Gemm")
+    return match_other(m, m.group_of(id), std::move(chain), dequantized);
+  if (dequantized >= 2) match_dequantized_product(m, m.group_of(id), std::move(chain));
 }
 
 }  // namespace opscope

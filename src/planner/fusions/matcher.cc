@@ -194,8 +194,10 @@ Chain Matcher::extend_by_constant(const Chain& chain, NodeId id, std::string_vie
   const double found = scalar(operand_beside(id, op, chain.value)).value_or(0);
   const double error = std::abs(found / wanted - 1);
   Chain longer = error <= kNear ? extend(chain, id) : Chain{};
-  // In 16 bits no constant is the same, and the dtype is the better reason.
-  if (longer && error > kSame && !is_half(stage_[longer.value].dtype))
+  alignas(double) std::array<std::byte, sizeof(double)> stored{};
+  const DType dtype = longer ? stage_[longer.value].dtype : DType::kFloat32;
+  store_element(dtype, stored.data(), 0, wanted);
+  if (longer && error > kSame && found != load_element<double>(dtype, stored.data(), 0))
     longer.block("needs the constant {:.7g}, got {:.7g}", wanted, found);
   return longer;
 }

@@ -46,7 +46,7 @@ struct Fusion {
   std::vector<std::string_view> starts{};  ///< The ops that it may start at; none for any.
   Pattern* match = nullptr;
   ActivationPattern* find_activation = nullptr;  ///< For an epilogue, or else a step of its own.
-  DTypeSet results = only(DType::kFloat32);
+  DTypeSet results = only(DType::kFloat32) | only(DType::kFloat16) | only(DType::kBFloat16);
   bool is_epilogue = false;  ///< It appends to a product, on floats or on integers.
 };
 
@@ -73,6 +73,7 @@ class Matcher {
   const std::string& name(ValueId id) const { return stage_.graph().values[id].name; }
   bool is_pending(NodeId id) const { return position_.contains(id); }
   bool enabled(const Fusion& fusion) const { return target_.fuses(fusion.name); }
+  bool rounds_factors() const { return target_.rounds_factors(); }
   bool on_device() const { return on_device_; }  ///< Of the node that the pattern started at.
 
   /// The group that the node is in so far, which may be of it alone; and that group's result.

@@ -99,6 +99,8 @@ void match_batch_norm(Matcher& m, NodeId id) {
   const Constant bias_values = bias == kNone ? nullptr : stage[bias].constant;
   if (group.op != fused::kConv) {
     chain.block("is folded only into a float Conv");
+  } else if (m.rounds_factors()) {
+    chain.block("would change what the filters round to in bf16");
   } else if (!stage[group.inputs[1]].constant || (bias != kNone && !bias_values)) {
     chain.block("needs a Conv with constant weights and bias");
   } else if (const auto affine = batch_norm_affine(stage.context(chain.nodes[0]), bias_values)) {

@@ -44,7 +44,7 @@ function rooflineChart() {
   if (!points.length || !ceiling?.flops_per_s || !ceiling.bandwidths.length) {
     return el("p", { class: "soft" }, "No step does arithmetic that can be counted.");
   }
-  const peak = ceiling.flops_per_s;
+  const peak = Math.max(ceiling.flops_per_s, ...Object.values(ceiling.flops_per_s_in ?? {}));
   const levels = [...new Set([ceiling.bandwidths[0], ceiling.bandwidths.at(-1)])];
   const intensity = step => step.flops_per_s / step.bytes_per_s;
   const across = logAxis(Math.min(least(points, intensity), peak / levels[0].bytes_per_s),
@@ -107,6 +107,22 @@ const detail = step => [
   ...(step.device_kernels ?? []).map(kernel => `${time(kernel.us)} ${kernel.name}`),
 ];
 
+// A composite's parts count towards its own op.
+function totalsByOp() {
+  const totals = new Map();
+  for (const step of steps) {
+    const op = (stepNamed.get(step.part_of) ?? step).op;
+    const sum = totals.get(op) ?? { op, count: 0, us: 0, winnable: 0 };
+    totals.set(op, { op, count: sum.count + !step.part_of, us: sum.us + step.median_us, winnable: sum.winnable + step.winnable_us });
+  }
+  const sorted = [...totals.values()].sort((a, b) => b.us - a.us);
+  return el("div", { id: "ops" }, ...sorted.map(each => el("div", { style: "display: flex; gap: 8px; align-items: center" },
+    el("span", { style: "width: 200px; overflow: hidden" }, each.op),
+    el("span", { class: "bar", style: `width: ${(500 * each.us) / sorted[0].us || 0}px; background: ${colourOf(each.op)}` }),
+    el("span", {}, `${time(each.us)}, ${percent(each.us / total)}`),
+    el("span", { class: "soft" }, `in ${countOf(each.count, "step")}${each.winnable ? `; ${time(each.winnable)} to win` : ""}`))));
+}
+
 const options = report.options ?? {};
 const settings = [
   options.kernels === "reference" && "reference kernels",
@@ -114,6 +130,7 @@ const settings = [
   options.disabled_fusions?.length && `without the fusion ${options.disabled_fusions.join(", ")}`,
   options.precision !== "fp32" && options.precision,
   options.emulate && `emulating ${options.emulate}`,
+  options.max_isa && `at most ${options.max_isa}`,
   options.tuning && `tuned by ${fileName(options.tuning)}`,
   Number.isSafeInteger(report.seed) && `seed ${report.seed}`,
   machine.flush_to_zero && "flush-to-zero"];
@@ -135,4 +152,5 @@ fill(document.body, {}, [
     el("div", {}, el("h2", {}, "Tensors alive"), memoryChart(),
       el("p", { class: "soft" }, `Peak ${size(memory.peak_bytes)} at ${memory.peak_step}: `,
         memory.peak_tensors.slice(0, 3).map(tensor => `${tensor.name} ${size(tensor.bytes)}`).join(", ")))),
+  !report.grouped_by && [el("h2", {}, "Totals by op"), totalsByOp()],
   el("h2", {}, "Steps"), sortableTable(steps, columns, "time", detail)]);

@@ -35,13 +35,10 @@ class IntegerMatMul {
     const Constant zeros =
         roles_.w_zero == kNone ? nullptr : request.inputs[roles_.w_zero].constant;
     if (!weights || !problem_.shares_b() || (roles_.w_zero != kNone && !zeros)) return;
-    packed_ = cached_weights(strf("pairs in panels of {}: {} {}", integer_kernels().panel_width,
-                                  b_.depth, b_.depth_stride),
+    packed_ = cached_weights(strf("{}: {} {}", PackedBytes::format(), b_.depth, b_.depth_stride),
                              {weights, zeros}, [&] {
                                const Tensor dense = zeros ? zeros->dense() : Tensor();
-                               Memory panels = allocate(b_.packed_bytes());
-                               pack(weights->data, dense.raw_data(), panels.get());
-                               return panels;
+                               return PackedBytes(right_matrix(weights->data, dense.raw_data()));
                              });
   }
 
@@ -59,32 +56,27 @@ class IntegerMatMul {
   }
 
  private:
-  std::size_t worker_bytes() const {
-    return gemm_.part_bytes() + (packed_ ? 0 : b_.packed_bytes());
-  }
+  std::size_t worker_bytes() const { return gemm_.part_bytes() + (packed_ ? 0 : room_bytes_); }
 
-  void pack(const void* data, const void* zeros, std::byte* panels) const {
+  ByteMatrix right_matrix(const void* data, const void* zeros) const {
     ByteMatrix b = b_;
     b.data = static_cast<const std::uint8_t*>(data);
     b.zeros = static_cast<const std::uint8_t*>(zeros);
-    b.pack(reinterpret_cast<std::int16_t*>(panels));
+    return b;
   }
 
   void run_part(const KernelArgs& args, int64_t index, int part, std::byte* buffer) const {
-    const ByteCode code = coding_(args);
-    const int64_t row_stride = problem_.a[problem_.a.size() - 2];
     batch_.for_rows(index, index + 1, [&](const auto& at, int64_t) {
-      std::byte* panels = packed_ ? packed_->get() : buffer + gemm_.part_bytes();
-      if (!packed_)
-        pack(args.in<std::uint8_t>(roles_.w) + at[1],
-             roles_.w_zero == kNone ? nullptr : args.inputs[roles_.w_zero], panels);
-      const std::uint8_t* a = args.in<std::uint8_t>(0) + at[0];
-      const auto fetch = [&](Range rows, std::int16_t* to, int64_t stride) {
-        for (int64_t i = rows.begin; i < rows.end; ++i, to += stride)
-          widen_(a + i * row_stride, code, to, b_.depth);
+      const auto multiply = [&](const PackedBytes& b) {
+        gemm_.run(
+            args, part, buffer,
+            {coding_(args), args.in<std::uint8_t>(0) + at[0], problem_.a[problem_.a.size() - 2]}, b,
+            epilogue_, index * problem_.geometry.m);
       };
-      gemm_.run(args, part, buffer, std::cref(fetch), reinterpret_cast<const std::int16_t*>(panels),
-                epilogue_, index * problem_.geometry.m);
+      if (packed_) return multiply(*packed_);
+      multiply({right_matrix(args.in<std::uint8_t>(roles_.w) + at[1],
+                             roles_.w_zero == kNone ? nullptr : args.inputs[roles_.w_zero]),
+                buffer + gemm_.part_bytes()});
     });
   }
 
@@ -96,8 +88,8 @@ class IntegerMatMul {
   ByteCoding coding_;
   ByteMatrix b_;
   int workers_;
-  std::shared_ptr<const Memory> packed_;
-  decltype(IntegerKernels::widen) widen_ = integer_kernels().widen;
+  std::shared_ptr<const PackedBytes> packed_;
+  std::size_t room_bytes_ = PackedBytes::bytes_for(b_.depth, b_.columns);
 };
 
 /// The left-hand matrix is read a row at a time, so each of its rows must be one run of bytes.
@@ -121,6 +113,7 @@ KernelOrReason prepare_integer_matmul(const KernelRequest& request) {
   const IntegerMatMul product(request, plain);
   Kernel kernel;
   kernel.variant = simd_target();
+  kernel.multiplies = DType::kInt8;
   kernel.input(0).strides = plain.strides(0);
   kernel.input(w) = {.strides = plain.strides(1), .packed = product.is_packed()};
   kernel.scratch_bytes = product.scratch_bytes();

@@ -1,6 +1,7 @@
 #include "kernels/cpu/integers/product.h"
 
 #include <cmath>
+#include <cstring>
 
 namespace opscope {
 
@@ -59,7 +60,7 @@ void IntegerEpilogue::prepare(const KernelArgs& args) const {
   float* bias = scale + padded_;
   auto* whole_bias = reinterpret_cast<std::int32_t*>(bias + padded_);
   std::fill_n(args.scratch, terms_bytes(), std::byte{});
-  const RowKernels& rows = row_kernels();
+  const RowKernels& rows = *rows_;
   const float one = 1;
   const auto given = [&](int input) { return input == kNone ? &one : args.in(input); };
   rows.binary(Binary::kMul, given(roles_.x_scale), 0, given(roles_.w_scale), scale_step_, scale,
@@ -67,8 +68,19 @@ void IntegerEpilogue::prepare(const KernelArgs& args) const {
   if (roles_.bias != kNone) std::copy_n(args.in(roles_.bias), columns_, bias);
   if (roles_.whole_bias != kNone)
     std::copy_n(args.in<std::int32_t>(roles_.whole_bias), columns_, whole_bias);
-  if (rounds_at_once_)
-    rows.binary(Binary::kDiv, scale, 1, args.in(roles_.y_scale), 0, scale, 2 * padded_);
+  const ByteCode code = rounding(args).code = coding_(args);
+  if (!rounds_at_once_) return;
+  rows.binary(Binary::kDiv, scale, 1, args.in(roles_.y_scale), 0, scale, 2 * padded_);
+  std::array bounds{static_cast<float>(-code.zero), static_cast<float>(255 - code.zero)};
+  const auto level = [&](float value) {
+    return std::fmin(std::fmax(value / code.scale, bounds[0]), bounds[1]);
+  };
+  if (activation_.kind == Unary::kClip) {
+    // Bounds that cross give the upper one, and a negative scale turns them round.
+    bounds = {level(std::min(activation_.alpha, activation_.beta)), level(activation_.beta)};
+    if (code.scale < 0) std::swap(bounds[0], bounds[1]);
+  }
+  rounding(args).bounds = bounds;
 }
 
 void IntegerEpilogue::finish(const KernelArgs& args, std::int32_t* sums, int64_t stride, Range rows,
@@ -89,92 +101,106 @@ void IntegerEpilogue::finish(const KernelArgs& args, std::int32_t* sums, int64_t
                     scale,
                     scale + padded_,
                     columns_};
-  const ByteCode code = coding_(args);
+  const auto [code, bounds] = rounding(args);
   if (rounds_at_once_) {
-    std::array bounds{static_cast<float>(-code.zero), static_cast<float>(255 - code.zero)};
-    const auto level = [&](float value) {
-      return std::fmin(std::fmax(value / code.scale, bounds[0]), bounds[1]);
-    };
-    if (activation_.kind == Unary::kClip) {
-      // Bounds that cross give the upper one, and a negative scale turns them round.
-      bounds = {level(std::min(activation_.alpha, activation_.beta)), level(activation_.beta)};
-      if (code.scale < 0) std::swap(bounds[0], bounds[1]);
-    }
     return kernels_->round_sums(block, code, bounds[0], bounds[1],
                                 args.out<std::uint8_t>() + corner);
+  }
+  if (output_ == DType::kFloat32 && activation_.kind == Unary::kIdentity) {
+    return kernels_->scale_sums(
+        block, roles_.residual == kNone ? nullptr : args.in(roles_.residual) + corner,
+        args.out() + corner);
   }
   block.rows = 1;
   for (int64_t i = 0, at = corner; i < rows.size(); ++i, at += columns_, block.sums += stride) {
     float* y = output_ == DType::kFloat32 ? args.out() + at : reinterpret_cast<float*>(sums);
     kernels_->scale_sums(block, roles_.residual == kNone ? nullptr : args.in(roles_.residual) + at,
                          y);
-    if (activation_.kind != Unary::kIdentity)
-      row_kernels().unary(activation_, y, y, columns.size());
+    if (activation_.kind != Unary::kIdentity) rows_->unary(activation_, y, y, columns.size());
     if (output_ != DType::kFloat32)
       kernels_->quantize(y, code, args.out<std::uint8_t>() + at, columns.size());
   }
 }
 
-std::size_t ByteMatrix::packed_bytes() const {
-  return round_up(round_up(depth, 2) * round_up(columns, integer_kernels().panel_width) * 2, 64);
+void LeftRows::copy(Range rows, int64_t at, const std::uint8_t* x, int64_t step,
+                    int64_t length) const {
+  const Runs runs{x,      step,        data + rows.begin * stride + (quads ? at : 2 * at),
+                  stride, rows.size(), length};
+  quads ? kernels.flip(runs, code.flip) : kernels.widen(runs, code);
 }
 
-void ByteMatrix::pack(std::int16_t* panels) const {
-  const int64_t width = integer_kernels().panel_width;
-  const int64_t even = round_up(depth, 2);
-  const int flip = is_signed ? 0x80 : 0;
-  if (even != depth || columns % width != 0)
-    std::fill_n(panels, even * round_up(columns, width), 0);
-  constexpr int64_t kBand = 64;  // Of depths, so that neither side leaves the cache.
-  for (int64_t first = 0; first < depth; first += kBand) {
-    for (int64_t j = 0; j < columns; ++j) {
-      const int zero = (zeros ? zeros[j * zero_step] : 0) ^ flip;
-      const std::uint8_t* from = data + j * column_stride;
-      std::int16_t* to = panels + j / width * width * even + j % width * 2;
-      for (int64_t k = first, end = std::min(first + kBand, depth); k < end; ++k)
-        to[(k & ~1) * width + (k & 1)] =
-            static_cast<std::int16_t>((from[k * depth_stride] ^ flip) - zero);
-    }
-  }
+void LeftRows::pad(Range rows, int64_t at, int64_t length) const {
+  const int64_t size = quads ? 1 : 2;
+  for (int64_t i = rows.begin; i < rows.end; ++i)
+    std::memset(data + i * stride + size * at, quads ? code.zero : 0, size * length);
 }
 
 IntegerGemm::IntegerGemm(int64_t m, int64_t k, int64_t n, int threads)
-    : plan_(m, ceil_div(k, 2), n, threads), depth_(k), stride_(round_up(k, 32) | 32) {
+    : plan_(m, ceil_div(k, 2), n, threads), depth_(k), stride_(round_up(2 * k, 64) | 64) {
   for (int part = 0; part < parts(); ++part)
-    width_ = std::max(width_, round_up(plan_.columns(part).size(), kernels_->panel_width));
-  // A block's rows and sums share the level-2 cache, but too few rows would wait for the weights.
-  constexpr int64_t kBlockBytes = 192 << 10;
-  const int64_t most = std::clamp<int64_t>(kBlockBytes / (2 * stride_ + 4 * width_), 54, 120);
+    width_ = std::max(width_, round_up(plan_.columns(part).size(), bytes_->panel_width));
+  width_ = std::min<int64_t>(width_, 256);
+  // A block's rows share the level-2 cache with the weights, but too few would wait for those.
+  constexpr int64_t kBlockBytes = 256 << 10;
+  const int64_t most = std::clamp<int64_t>(kBlockBytes / stride_, 54, 120);
   const int64_t height = plan_.rows(parts() - 1).size();
-  block_rows_ = round_up(ceil_div(height, ceil_div(height, most)), kernels_->tile_rows);
-  // Very wide outputs are summed a stretch of columns at a time.
-  width_ = std::min<int64_t>(width_, 512);
+  block_rows_ = round_up(ceil_div(height, ceil_div(height, most)), bytes_->tile_rows);
+  // Shallow products spend much of their time on the sums, so those stay in level 1.
+  constexpr int64_t kShallow = 256;
+  constexpr int64_t kSums = 4096;
+  band_ = k > kShallow ? block_rows_
+                       : std::min(round_up(kSums / width_, bytes_->tile_rows), block_rows_);
 }
 
 std::size_t IntegerGemm::part_bytes() const {
-  return round_up(block_rows_ * (2 * stride_ + 4 * width_), 64);
+  return round_up(block_rows_ * (stride_ + 4) + 4 * band_ * width_, 64);
 }
 
-void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const Fetch& fetch,
-                      const std::int16_t* panels, const IntegerEpilogue& epilogue,
-                      int64_t first_row, int64_t first_column) const {
+void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const LeftMatrix& a,
+                      const PackedBytes& b, const IntegerEpilogue& epilogue, int64_t first_row,
+                      int64_t first_column) const {
   const Range all = plan_.rows(part);
   const Range across = plan_.columns(part);
-  auto* a = reinterpret_cast<std::int16_t*>(buffer);
-  auto* sums = reinterpret_cast<std::int32_t*>(a + block_rows_ * stride_);
-  const int64_t pairs = ceil_div(depth_, 2);
+  const int64_t panel = bytes_->panel_width;
+  const int flip = b.has_quads() ? bytes_->flip : 0;
+  const LeftRows copy{buffer,
+                      b.has_quads() ? round_up(depth_, 64) | 64 : stride_,
+                      {a.code.flip ^ flip, a.code.zero ^ flip},
+                      b.has_quads(),
+                      *kernels_};
+  const bool in_place = b.has_quads() && a.data && copy.code.flip == 0 && depth_ % 4 == 0;
+  const int64_t stride = in_place ? a.stride : copy.stride;
+  auto* sums = reinterpret_cast<std::int32_t*>(buffer + block_rows_ * stride_);
+  std::int32_t* totals = sums + band_ * width_;
+
+  // `rows` count from the block's first, which lies at `block`.
+  const auto multiply = [&](const std::uint8_t* block, Range rows, Range columns, int64_t width) {
+    const auto after = [&](int64_t column) { return column < across.end ? column : across.begin; };
+    const std::uint8_t* first = block + rows.begin * stride;
+    for (int64_t j = columns.begin; j < columns.end; j += panel) {
+      (b.has_quads() ? bytes_->multiply : bytes_->multiply_pairs)(
+          {rows.size(), std::min(panel, columns.end - j), b.has_quads() ? depth_ : 2 * depth_,
+           first, stride, a.code.zero, totals + rows.begin, b.at(j), b.at(after(j + panel)).quads,
+           sums + (j - columns.begin), width});
+    }
+  };
   for (int64_t i = all.begin; i < all.end; i += block_rows_) {
-    const Range rows{i, std::min(i + block_rows_, all.end)};
-    fetch(rows, a, stride_);  // What follows an odd depth meets a weight of 0.
+    const int64_t count = std::min(block_rows_, all.end - i);
+    // What follows an odd depth meets a weight of 0.
+    if (!a.data) a.gather({i, i + count}, copy);
+    if (a.data && !in_place) copy.copy({0, count}, 0, a.data + i * a.stride, a.stride, depth_);
+    const auto* block = in_place ? a.data + i * stride : reinterpret_cast<std::uint8_t*>(buffer);
+    for (int64_t r = 0; b.has_zeros() && r < count; ++r)
+      totals[r] = bytes_->total(block + r * stride, depth_);
     for (int64_t j = across.begin; j < across.end; j += width_) {
       const Range columns{j, std::min(j + width_, across.end)};
-      const int64_t count = ceil_div(columns.size(), kernels_->panel_width);
-      const int64_t next = columns.end < across.end ? columns.end : across.begin;
-      kernels_->multiply({rows.size(), count, pairs, a, stride_, panels + j * 2 * pairs, sums,
-                          panels + next * 2 * pairs});
-      epilogue.finish(args, sums, count * kernels_->panel_width,
-                      {first_row + rows.begin, first_row + rows.end},
-                      {first_column + columns.begin, first_column + columns.end});
+      const int64_t width = round_up(columns.size(), panel);
+      for (int64_t r = 0; r < count; r += band_) {
+        const Range rows{r, std::min(r + band_, count)};
+        multiply(block, rows, columns, width);
+        epilogue.finish(args, sums, width, {first_row + i + rows.begin, first_row + i + rows.end},
+                        {first_column + columns.begin, first_column + columns.end});
+      }
     }
   }
 }

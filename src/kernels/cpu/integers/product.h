@@ -1,8 +1,7 @@
 // What the 8-bit kernels share.
 #pragma once
 
-#include "kernels/cpu/products/gemm.h"
-#include "kernels/cpu/simd/integers.h"
+#include "kernels/cpu/integers/packing.h"
 #include "kernels/quantized.h"
 
 namespace opscope {
@@ -34,7 +33,7 @@ class IntegerEpilogue {
  public:
   IntegerEpilogue(const KernelRequest& request, int64_t columns);
 
-  std::size_t terms_bytes() const { return 3 * padded_ * sizeof(float); }
+  std::size_t terms_bytes() const { return 3 * padded_ * sizeof(float) + kHostAlignment; }
 
   /// Works out each column's terms, at the start of the scratch memory.
   void prepare(const KernelArgs& args) const;
@@ -44,6 +43,16 @@ class IntegerEpilogue {
               Range columns) const;
 
  private:
+  /// What follows the columns' terms.
+  struct Rounding {
+    ByteCode code;
+    std::array<float, 2> bounds;  ///< In levels from the zero point.
+  };
+
+  Rounding& rounding(const KernelArgs& args) const {
+    return *reinterpret_cast<Rounding*>(args.scratch + terms_bytes() - kHostAlignment);
+  }
+
   IntegerProduct roles_;
   int64_t columns_;
   int64_t padded_;
@@ -53,48 +62,51 @@ class IntegerEpilogue {
   Unary activation_;
   bool rounds_at_once_;  // With no activation but a clip, the output's scale is part of the terms.
   const IntegerKernels* kernels_ = &integer_kernels();
+  const RowKernels* rows_ = &row_kernels();
 };
 
-/// The right-hand matrix of a product.
-struct ByteMatrix {
-  const std::uint8_t* data = nullptr;
-  int64_t depth = 0;
-  int64_t columns = 0;
-  int64_t depth_stride = 0;
-  int64_t column_stride = 0;
-  bool is_signed = false;
-  const std::uint8_t* zeros = nullptr;  ///< One for each column, or for all, or none.
-  int64_t zero_step = 0;
+/// A block of the left-hand matrix, as it is written for the micro-kernel.
+struct LeftRows {
+  std::byte* data;
+  int64_t stride;
+  ByteCode code;  ///< For quads, its flip is the one that gives the micro-kernel's bytes.
+  bool quads;
+  const IntegerKernels& kernels;
 
-  std::size_t packed_bytes() const;
+  /// To depths `at` on of these rows, each from `step` after the last.
+  void copy(Range rows, int64_t at, const std::uint8_t* x, int64_t step, int64_t length) const;
+  void pad(Range rows, int64_t at, int64_t length) const;
+};
 
-  /// As the micro-kernel's panels, less the zero points.
-  void pack(std::int16_t* panels) const;
+struct LeftMatrix {
+  ByteCode code;
+  const std::uint8_t* data = nullptr;  ///< If its rows lie in memory as they are,
+  int64_t stride = 0;
+  std::function<void(Range rows, const LeftRows& to)> gather{};  ///< and otherwise.
 };
 
 /// How [m,k] by [k,n] is shared among threads, and cut into blocks of rows.
 class IntegerGemm {
  public:
-  /// Writes rows of the left-hand matrix, `stride` apart.
-  using Fetch = std::function<void(Range rows, std::int16_t* to, int64_t stride)>;
-
   IntegerGemm(int64_t m, int64_t k, int64_t n, int threads);
 
   int parts() const { return plan_.parts(); }
   std::size_t part_bytes() const;
 
   /// Its corner lies at the output's `first_row` and `first_column`.
-  void run(const KernelArgs& args, int part, std::byte* buffer, const Fetch& fetch,
-           const std::int16_t* panels, const IntegerEpilogue& epilogue, int64_t first_row = 0,
+  void run(const KernelArgs& args, int part, std::byte* buffer, const LeftMatrix& a,
+           const PackedBytes& b, const IntegerEpilogue& epilogue, int64_t first_row = 0,
            int64_t first_column = 0) const;
 
  private:
   GemmPlan plan_;
   int64_t depth_;
-  int64_t stride_;
-  int64_t width_ = 0;  // Of the widest part's sums.
+  int64_t stride_;     // In bytes, with room for 16 bits.
+  int64_t width_ = 0;  // The columns that are summed at a time,
+  int64_t band_ = 0;   // and the rows.
   int64_t block_rows_;
   const IntegerKernels* kernels_ = &integer_kernels();
+  const ByteKernels* bytes_ = &byte_kernels();
 };
 
 }  // namespace opscope

@@ -1,4 +1,4 @@
-// Element-wise ops to, from and between 8-bit tensors.
+// Element-wise ops to and from 8-bit tensors.
 #include <cmath>
 #include <mutex>
 
@@ -96,28 +96,6 @@ KernelOrReason prepare_dynamic(const KernelRequest& request) {
   return kernel;
 }
 
-KernelOrReason prepare_add(const KernelRequest& request) {
-  if (request.shape(0) != request.shape(3)) return decline("needs inputs of one shape");
-  for (const int input : {1, 2, 4, 5, 6, 7}) {
-    if (request.has(input) && element_count(request.shape(input)) != 1)
-      return decline("needs one scale for each tensor");
-  }
-  Kernel kernel = following_input(request);
-  const Kernel::Input first = kernel.input(0);
-  kernel.input(3) = first;
-  kernel.run = [count = element_count(request.shape(0)),
-                a = ByteCoding(request, request.dtype(0), 1, 2),
-                b = ByteCoding(request, request.dtype(3), 4, 5),
-                y = ByteCoding(request, request.outputs[0].dtype, 6, 7),
-                add = integer_kernels().add](const KernelArgs& args) {
-    parallel_for(count, kElementsPerThread, [&](int64_t begin, int64_t end) {
-      add(args.in<Byte>(0) + begin, a(args), args.in<Byte>(3) + begin, b(args),
-          args.out<Byte>() + begin, y(args), end - begin);
-    });
-  };
-  return kernel;
-}
-
 }  // namespace
 
 void add_quantize_kernels(KernelRegistry& registry) {
@@ -125,8 +103,6 @@ void add_quantize_kernels(KernelRegistry& registry) {
       "QuantizeLinear DequantizeLinear com.microsoft.QuantizeLinear com.microsoft.DequantizeLinear",
       "highway.quantize", prepare_conversion);
   registry.add("DynamicQuantizeLinear", "highway.quantize", prepare_dynamic);
-  registry.add(strf("com.microsoft.QLinearAdd {}", fused::kIntegerAdd), "highway.int8_add",
-               prepare_add);
 }
 
 }  // namespace opscope

@@ -1,7 +1,10 @@
-// Convolution and max pooling of 8-bit tensors, channels-last.
+// Convolution and pooling of 8-bit tensors, channels-last.
 #include "kernels/cpu/integers/windows.h"
 
+#include <cstring>
+
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/windows/window_lines.h"
 #include "runtime/elements.h"
 #include "runtime/threads.h"
 
@@ -10,27 +13,51 @@ namespace {
 
 using Byte = std::uint8_t;
 
-/// A row for each pixel: its taps, each with the `channels` that start at `input`.
-void gather(const PlaneWindow& w, const Byte* input, int64_t channels, ByteCode code, Range pixels,
-            std::int16_t* row, int64_t stride) {
-  const auto widen = integer_kernels().widen;
+/// A row for each pixel: its taps, each with the `channels` that start at `input`. It goes a tap,
+/// or a line of taps, at a time through the pixels of one output line that have it inside the
+/// input.
+void gather(const PlaneWindow& w, const Byte* input, int64_t channels, Range pixels,
+            const LeftRows& to) {
+  const int64_t step = w.x.stride * w.channels;
+  const auto first_from = [&](int64_t position,
+                              int64_t tap) {  // The output whose tap is there or later.
+    return ceil_div(std::max<int64_t>(position + w.x.pad - tap * w.x.dilation, 0), w.x.stride);
+  };
   const bool adjacent = w.x.dilation == 1 && channels == w.channels;
-  for_each_pixel(w, pixels, [&](int64_t origin, int64_t y, int64_t x) {
-    const int64_t together = adjacent && w.x.covers(x) ? w.x.kernel : 1;
-    const int64_t length = together * channels;
-    std::int16_t* to = row;
-    for (int64_t i = 0, dy = 0; i < w.y.kernel; ++i, dy += w.y.dilation) {
-      for (int64_t j = 0; j < w.x.kernel; j += together, to += length) {
-        if (w.y.holds(y + dy) && w.x.holds(x + j * w.x.dilation)) {
-          widen(input + (origin + (dy * w.x.input + j * w.x.dilation) * w.channels), code, to,
-                length);
-        } else {
-          std::fill_n(to, length, 0);
-        }
+  for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
+    const int64_t line = pixel / w.x.output;
+    const int64_t column = pixel % w.x.output;
+    count = std::min(w.x.output - column, pixels.end - pixel);
+    const int64_t shift = pixel - pixels.begin - column;  // From a column to its row.
+    const auto rows = [&](int64_t begin, int64_t end) { return Range{begin + shift, end + shift}; };
+    for (int64_t i = 0; i < w.y.kernel; ++i) {
+      const int64_t y = w.y.origin(line % w.y.output) + i * w.y.dilation;
+      if (!w.y.holds(y)) {
+        to.pad(rows(column, column + count), i * w.x.kernel * channels, w.x.kernel * channels);
+        continue;
+      }
+      // Of these columns, those that have all of these taps inside.
+      const auto inside = [&](Range columns, int64_t tap, int64_t taps) {
+        const int64_t begin = std::clamp(first_from(0, tap), columns.begin, columns.end);
+        return Range{begin, std::clamp(first_from(w.x.input, tap + taps - 1), begin, columns.end)};
+      };
+      const auto copy = [&](Range columns, int64_t tap, int64_t taps) {
+        if (columns.size() == 0) return;
+        const int64_t x = w.x.origin(columns.begin) + tap * w.x.dilation;
+        to.copy(rows(columns.begin, columns.end), (i * w.x.kernel + tap) * channels,
+                input + ((line / w.y.output * w.y.input + y) * w.x.input + x) * w.channels, step,
+                taps * channels);
+      };
+      const Range whole =
+          adjacent ? inside({column, column + count}, 0, w.x.kernel) : Range{column, column};
+      copy(whole, 0, w.x.kernel);
+      for (const Range edge : {Range{column, whole.begin}, Range{whole.end, column + count}}) {
+        if (edge.size() == 0) continue;
+        to.pad(rows(edge.begin, edge.end), i * w.x.kernel * channels, w.x.kernel * channels);
+        for (int64_t tap = 0; tap < w.x.kernel; ++tap) copy(inside(edge, tap, 1), tap, 1);
       }
     }
-    row += stride;
-  });
+  }
 }
 
 /// A matrix product for each group.
@@ -41,33 +68,29 @@ void plan_dense(const KernelRequest& request, const PlaneWindow& w, const Intege
   const int64_t filters = w.filters / groups;
   const IntegerEpilogue epilogue(request, w.filters);
   const IntegerGemm gemm(w.pixels(), channels * w.taps(), filters, request.threads);
-  const std::size_t group_bytes =
-      ByteMatrix{.depth = channels * w.taps(), .columns = filters}.packed_bytes();
-  const auto panels =
+  const auto packed =
       IntegerFilters(request, roles)
-          .packed(strf("pairs by tap in {} groups", groups), [&](ByteMatrix matrix) {
-            Memory memory = allocate(groups * group_bytes);
-            matrix.columns = filters;
-            for (int64_t group = 0; group < groups; ++group) {
-              matrix.pack(reinterpret_cast<std::int16_t*>(memory.get() + group * group_bytes));
-              matrix.data += filters * matrix.column_stride;
-              matrix.zeros += filters * matrix.zero_step;
-            }
-            return memory;
+          .packed(strf("by tap in {} groups", groups), [&](const ByteMatrix& matrix) {
+            std::vector<PackedBytes> each;
+            each.reserve(groups);
+            for (int64_t group = 0; group < groups; ++group)
+              each.emplace_back(matrix.part({group * filters, (group + 1) * filters}));
+            return each;
           });
+  kernel.multiplies = DType::kInt8;
   kernel.scratch_bytes = epilogue.terms_bytes() + gemm.parts() * gemm.part_bytes();
   kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
                    const KernelArgs& args) {
     epilogue.prepare(args);
     parallel_parts(gemm.parts(), [&](int part) {
       for (int64_t group = 0; group < groups; ++group) {
-        const auto fetch = [&](Range rows, std::int16_t* to, int64_t stride) {
-          gather(w, args.in<Byte>(0) + group * channels, channels, coding(args), rows, to, stride);
+        const Byte* input = args.in<Byte>(0) + group * channels;
+        const auto fetch = [&](Range rows, const LeftRows& to) {
+          gather(w, input, channels, rows, to);
         };
         gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
-                 std::cref(fetch),
-                 reinterpret_cast<const std::int16_t*>(panels->get() + group * group_bytes),
-                 epilogue, 0, group * filters);
+                 {coding(args), w.is_pointwise() ? input : nullptr, w.channels, std::cref(fetch)},
+                 (*packed)[group], epilogue, 0, group * filters);
       }
     });
   };
@@ -78,11 +101,55 @@ int workers_for(const KernelRequest& request, const PlaneWindow& w) {
       w.pixels() * w.channels * w.taps() / (2 * kElementsPerThread), 1, request.threads));
 }
 
+/// Sums each channel's window, with weights or without, a few pixels at a time.
+class ChannelSums {
+ public:
+  ChannelSums(const KernelRequest& request, const PlaneWindow& w)
+      : w_(w),
+        lines_(w),
+        workers_(workers_for(request, w)),
+        pixels_(round_up(ceil_div(4096, w.channels), 6)) {}
+
+  int64_t weight_step() const { return round_up(w_.channels, 64); }
+  std::size_t scratch_bytes() const { return workers_ * worker_bytes(); }
+
+  /// Calls `finish(sums, pixels, taps inside the input, taps inside its padding too)`.
+  template <class Finish>
+  void run(const Byte* x, ByteCode code, const float* weights, std::byte* scratch,
+           const Finish& finish) const {
+    parallel_parts(workers_, [&](int worker) {
+      auto* sums = reinterpret_cast<std::int32_t*>(scratch + worker * worker_bytes());
+      lines_.for_rows(piece(w_.batch * w_.y.output, 1, worker, workers_), x, 0, weights,
+                      weight_step(), [&](WindowRow& row, int64_t pixel, int64_t padded) {
+                        row.mode = weights ? WindowRow::kWeigh : WindowRow::kSum;
+                        row.code = &code;
+                        const auto* first = static_cast<const Byte*>(row.x);
+                        for (int64_t done = 0, all = row.pixels; done < all; done += row.pixels) {
+                          row.pixels = std::min(pixels_, all - done);
+                          if (row.rows * row.columns > 0) row.x = first + done * row.pixel_step;
+                          slide_(row, {reinterpret_cast<float*>(sums), w_.channels});
+                          finish(sums, Range{pixel + done, pixel + done + row.pixels},
+                                 row.rows * row.columns, padded);
+                        }
+                      });
+    });
+  }
+
+ private:
+  std::size_t worker_bytes() const { return 4 * round_up(pixels_ * w_.channels + 16, 16); }
+
+  PlaneWindow w_;
+  WindowLines lines_;
+  int workers_;
+  int64_t pixels_;
+  SlideWindow slide_ = window_slider();
+};
+
 void plan_depthwise(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
                     Kernel& kernel) {
-  constexpr int64_t kPixels = 16;  // At a time.
   const IntegerEpilogue epilogue(request, w.filters);
-  const int64_t stride = round_up(w.channels, 64);
+  const ChannelSums sums(request, w);
+  const int64_t stride = sums.weight_step();
   const auto weights =
       IntegerFilters(request, roles).packed("depthwise levels", [&](const ByteMatrix& matrix) {
         std::vector<float> levels(matrix.depth * stride);
@@ -97,28 +164,14 @@ void plan_depthwise(const KernelRequest& request, const PlaneWindow& w, const In
         }
         return levels;
       });
-  const int workers = workers_for(request, w);
-  kernel.scratch_bytes = epilogue.terms_bytes() + stride * (1 + workers * kPixels * 4);
-  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero),
-                weigh = integer_kernels().weigh_taps](const KernelArgs& args) {
+  kernel.scratch_bytes = epilogue.terms_bytes() + sums.scratch_bytes();
+  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
+                   const KernelArgs& args) {
     epilogue.prepare(args);
-    const ByteCode code = coding(args);
-    auto* padding = reinterpret_cast<Byte*>(args.scratch + epilogue.terms_bytes());
-    std::fill_n(padding, stride, code.zero_byte());
-    parallel_parts(workers, [&](int worker) {
-      std::int32_t* sums =
-          reinterpret_cast<std::int32_t*>(padding + stride) + worker * kPixels * stride;
-      const Range all = piece(w.pixels(), kPixels, worker, workers);
-      for (int64_t first = all.begin; first < all.end; first += kPixels) {
-        const Range pixels{first, std::min(first + kPixels, all.end)};
-        std::int32_t* next = sums;
-        for_each_window(w, args.in<Byte>(0), pixels, padding, [&](const Byte* const* taps) {
-          weigh(taps, w.taps(), code, weights->data(), stride, std::exchange(next, next + stride),
-                w.channels);
-        });
-        epilogue.finish(args, sums, stride, pixels, {0, w.channels});
-      }
-    });
+    sums.run(args.in<Byte>(0), coding(args), weights->data(), args.scratch + epilogue.terms_bytes(),
+             [&](std::int32_t* values, Range pixels, int64_t, int64_t) {
+               epilogue.finish(args, values, w.channels, pixels, {0, w.channels});
+             });
   };
 }
 
@@ -181,6 +234,37 @@ KernelOrReason prepare_integer_pool(const KernelRequest& request) {
   return kernel;
 }
 
+KernelOrReason prepare_integer_average(const KernelRequest& request) {
+  const Shape& shape = request.shape(0);
+  const Shape plane(shape.begin() + 2, shape.end());
+  const Ints ones(plane.size(), 1);
+  const Ints none(plane.size(), 0);
+  const bool is_global = request.resolved->op->name == "GlobalAveragePool";
+  const PlaneWindow w(request, is_global ? Window{plane, ones, plane, ones, ones, none, none}
+                                         : pool_window(request));
+  const ChannelSums sums(request, w);
+  Kernel kernel = channels_last_kernel(request);
+  kernel.scratch_bytes = sums.scratch_bytes();
+  kernel.run = [=, counts_padding = request.attrs().is_set("count_include_pad"),
+                from = ByteCoding(request, request.dtype(0), 1, 2),
+                to = ByteCoding(request, request.outputs[0].dtype, 3, 4),
+                quantize = integer_kernels().quantize](const KernelArgs& args) {
+    sums.run(args.in<Byte>(0), from(args), nullptr, args.scratch,
+             [&](std::int32_t* values, Range pixels, int64_t inside, int64_t padded) {
+               const int64_t count = pixels.size() * w.channels;
+               auto* means = reinterpret_cast<float*>(values);
+               const float factor =
+                   from(args).scale / static_cast<float>(counts_padding ? padded : inside);
+               for (int64_t i = 0; i < count; ++i) {
+                 const float mean = static_cast<float>(values[i]) * factor;
+                 std::memcpy(means + i, &mean, sizeof(mean));
+               }
+               quantize(means, to(args), args.out<Byte>() + pixels.begin * w.channels, count);
+             });
+  };
+  return kernel;
+}
+
 }  // namespace
 
 void add_integer_window_kernels(KernelRegistry& registry) {
@@ -191,6 +275,7 @@ void add_integer_window_kernels(KernelRegistry& registry) {
   registry.add(ops, "highway.int8_conv",
                [](const KernelRequest& request) { return prepare_conv(request, plan_direct); });
   registry.add("MaxPool", "highway.int8_pool", prepare_integer_pool);
+  registry.add(fused::kIntegerAverage, "highway.int8_pool", prepare_integer_average);
 }
 
 }  // namespace opscope

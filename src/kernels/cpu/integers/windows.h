@@ -49,17 +49,15 @@ struct IntegerFilters {
   /// Calls `make(matrix)` once, with a column for each filter and the depth by tap, then channel.
   template <class Make>
   auto packed(std::string_view format, const Make& make) const {
-    return cached_weights(
-        strf("{} in panels of {}", format, integer_kernels().panel_width), {values, zeros}, [&] {
-          const Memory by_tap =
-              store_as(*values, channels_last(values->shape), nullptr, values->dtype);
-          const Tensor dense = zeros ? zeros->dense() : Tensor();
-          const int64_t depth = element_count(values->shape) / values->shape[0];
-          return make(ByteMatrix{reinterpret_cast<const std::uint8_t*>(by_tap.get()), depth,
-                                 values->shape[0], 1, depth, values->dtype == DType::kInt8,
-                                 static_cast<const std::uint8_t*>(dense.raw_data()),
-                                 zeros && dense.size() > 1 ? 1 : 0});
-        });
+    return cached_weights(strf("{}, {}", format, PackedBytes::format()), {values, zeros}, [&] {
+      const Memory by_tap = store_as(*values, channels_last(values->shape), nullptr, values->dtype);
+      const Tensor dense = zeros ? zeros->dense() : Tensor();
+      const int64_t depth = element_count(values->shape) / values->shape[0];
+      return make(ByteMatrix{reinterpret_cast<const std::uint8_t*>(by_tap.get()), depth,
+                             values->shape[0], 1, depth, values->dtype == DType::kInt8,
+                             static_cast<const std::uint8_t*>(dense.raw_data()),
+                             zeros && dense.size() > 1 ? 1 : 0});
+    });
   }
 };
 

@@ -13,7 +13,7 @@ constexpr int64_t kMostChannels = INT32_MAX / (4 * 9 * 255 * 255);
 /// Each point's matrix as the micro-kernel's panels, `point_size` apart.
 Memory pack_points(const ByteMatrix& filters, int64_t point_size) {
   const int64_t channels = filters.depth / 9;
-  const int64_t width = integer_kernels().panel_width;
+  const int64_t width = byte_kernels().panel_width;
   const int flip = filters.is_signed ? 0x80 : 0;
   Memory memory = allocate(kPoints * point_size * sizeof(std::int16_t));
   auto* packed = reinterpret_cast<std::int16_t*>(memory.get());
@@ -22,7 +22,7 @@ Memory pack_points(const ByteMatrix& filters, int64_t point_size) {
     return std::array{2 * a, a + b + c, a - b + c, 2 * c};
   };
   const auto place = [&](int64_t filter, int64_t channel) {
-    const int zero = (filters.zeros ? filters.zeros[filter * filters.zero_step] : 0) ^ flip;
+    const int zero = filters.zero(filter);
     const std::uint8_t* from = filters.data + filter * filters.column_stride + channel;
     const auto tap = [&](int64_t index) { return (from[index * channels] ^ flip) - zero; };
     const std::array rows{mix(tap(0), tap(1), tap(2)), mix(tap(3), tap(4), tap(5)),
@@ -64,7 +64,7 @@ class IntegerWinograd {
         epilogue_(request, w.filters),
         coding_(request, request.dtype(0), kNone, roles.x_zero),
         // The odd cache line keeps the points from all falling into the same cache sets.
-        weight_point_((round_up(w.channels, 2) * round_up(w.filters, kernels_->panel_width)) | 32),
+        weight_point_((round_up(w.channels, 2) * round_up(w.filters, bytes_->panel_width)) | 32),
         packed_(
             IntegerFilters(request, roles).packed("winograd pairs", [&](const ByteMatrix& matrix) {
               return pack_points(matrix, weight_point_);
@@ -72,14 +72,14 @@ class IntegerWinograd {
     // With few tiles the threads share the filters out, and each transform the input.
     constexpr int64_t kMostTiles = 54;
     const int64_t tiles = tiling_.pixels();
-    const int64_t panels = ceil_div(w.filters, kernels_->panel_width);
+    const int64_t panels = ceil_div(w.filters, bytes_->panel_width);
     if (tiles <= kMostTiles) filter_parts_ = std::min<int64_t>(request.threads, panels);
     tile_parts_ = std::clamp<int64_t>(tiles / 6, 1, request.threads / filter_parts_);
     blocks_ = round_up(ceil_div(tiles, kMostTiles), tile_parts_);
     block_tiles_ = ceil_div(tiles, blocks_);
     input_row_ = round_up(w.channels, 32) | 32;
     input_point_ = (block_tiles_ * input_row_) | 32;
-    output_point_ = (block_tiles_ * kColumns) | 16;
+    output_point_ = (round_up(block_tiles_, bytes_->tile_rows) * kColumns) | 16;
   }
 
   std::size_t scratch_bytes() const { return shared_bytes() + workers() * worker_bytes(); }
@@ -92,7 +92,7 @@ class IntegerWinograd {
       const Range blocks = piece(blocks_, 1, worker / filter_parts_, tile_parts_);
       for (int64_t block = blocks.begin; block < blocks.end; ++block) {
         run_block(args, padding, piece(tiling_.pixels(), 1, block, blocks_),
-                  piece(w_.filters, kernels_->panel_width, worker % filter_parts_, filter_parts_),
+                  piece(w_.filters, bytes_->panel_width, worker % filter_parts_, filter_parts_),
                   args.scratch + shared_bytes() + worker * worker_bytes());
       }
     });
@@ -120,17 +120,28 @@ class IntegerWinograd {
                     });
     const int64_t pairs = ceil_div(w_.channels, 2);
     const auto weights = [&](int64_t point, int64_t filter) {
-      return reinterpret_cast<const std::int16_t*>(packed_->get()) + point * weight_point_ +
-             filter * 2 * pairs;
+      return reinterpret_cast<const std::int8_t*>(packed_->get()) + 2 * point * weight_point_ +
+             filter * 4 * pairs;
     };
+    const int64_t panel = bytes_->panel_width;
     for (int64_t first = filters.begin; first < filters.end; first += kColumns) {
       const Range columns{first, std::min(first + kColumns, filters.end)};
-      const int64_t panels = ceil_div(columns.size(), kernels_->panel_width);
       const int64_t after = columns.end < filters.end ? columns.end : filters.begin;
       for (int64_t point = 0; point < kPoints; ++point) {
-        kernels_->multiply({tiles.size(), panels, pairs, inputs + point * input_point_, input_row_,
-                            weights(point, first), outputs + point * output_point_,
-                            point + 1 < kPoints ? weights(point + 1, first) : weights(0, after)});
+        for (int64_t j = first; j < columns.end; j += panel) {
+          const std::int8_t* next_point =
+              point + 1 < kPoints ? weights(point + 1, first) : weights(0, after);
+          bytes_->multiply_pairs(
+              {.rows = tiles.size(),
+               .columns = std::min(panel, columns.end - j),
+               .depth = 4 * pairs,
+               .a = reinterpret_cast<const std::uint8_t*>(inputs + point * input_point_),
+               .a_stride = 2 * input_row_,
+               .b = {weights(point, j)},
+               .b_next = j + panel < columns.end ? weights(point, j + panel) : next_point,
+               .sums = outputs + point * output_point_ + (j - first),
+               .sums_stride = round_up(columns.size(), bytes_->lanes)});
+        }
       }
       finish(args, tiles, columns, outputs);
     }
@@ -138,7 +149,7 @@ class IntegerWinograd {
 
   /// A stretch of tiles side by side at a time, because its two lines are each a range of pixels.
   void finish(const KernelArgs& args, Range tiles, Range columns, std::int32_t* points) const {
-    const int64_t width = round_up(columns.size(), kernels_->panel_width);
+    const int64_t width = round_up(columns.size(), bytes_->lanes);
     std::int32_t* sums = points + kPoints * output_point_;
     for (int64_t tile = tiles.begin, count = 0; tile < tiles.end; tile += count) {
       const int64_t x = tile % tiling_.x.output * 2;
@@ -158,6 +169,7 @@ class IntegerWinograd {
   }
 
   const IntegerKernels* kernels_ = &integer_kernels();
+  const ByteKernels* bytes_ = &byte_kernels();
   PlaneWindow w_;
   PlaneWindow tiling_;
   IntegerEpilogue epilogue_;
@@ -182,6 +194,7 @@ std::optional<std::string> plan_integer_winograd(const KernelRequest& request, c
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   if (!suits(w.y) || !suits(w.x) || request.attrs().integer("group") != 1) return kNotItsKind;
+  if (!request.chosen && byte_kernels().has_dot) return kNotItsKind;  // Bytes are twice as quick.
   if (w.channels < 16 || w.channels > kMostChannels)
     return strf("needs 16 to {} channels", kMostChannels);
   constexpr int64_t kLeastTiles = 9;  // With fewer, fetching the larger filters takes longer.
@@ -192,6 +205,7 @@ std::optional<std::string> plan_integer_winograd(const KernelRequest& request, c
   const IntegerWinograd conv(request, w, roles);
   kernel.scratch_bytes = conv.scratch_bytes();
   kernel.flop_share = share;
+  kernel.multiplies = DType::kInt8;
   kernel.run = conv;
   return std::nullopt;
 }

@@ -12,7 +12,6 @@ namespace {
 /// A panel's share of the level-1 cache, and a left-hand block's share of the level-2 cache.
 constexpr int64_t kDeepestBlock = 384;
 constexpr int64_t kBlockFloats = 80 * 1024;
-constexpr int64_t kWidestPanel = 64;  // AVX-512's.
 
 /// Multiply-adds below which another thread costs more than it saves.
 constexpr int64_t kLeastWorkPerThread = 1 << 16;
@@ -69,6 +68,19 @@ void multiply_decoded(const GemmKernels& kernels, const GemmBlock& block, const 
   }
 }
 
+/// Rounds the block's rows to bfloat16, like its panels, which halves its depth.
+void multiply_rounded(const GemmKernels& kernels, GemmBlock block) {
+  thread_local std::vector<float> pairs;
+  block.k /= 2;
+  block.panel_stride /= 2;
+  const int64_t stride = round_up(block.k, 16) | 16;
+  pairs.resize(std::max<std::size_t>(pairs.size(), block.m * stride));
+  kernels.round_to_pairs(block.a, block.a_stride, pairs.data(), stride, block.m, block.k);
+  block.a = pairs.data();
+  block.a_stride = stride;
+  kernels.multiply_pairs(block);
+}
+
 }  // namespace
 
 Range piece(int64_t total, int64_t unit, int64_t index, int64_t count) {
@@ -122,9 +134,10 @@ void pack_panels(const MatrixView& b, float scale, float* panels) {
   row_kernels().binary(Binary::kMul, panels, 1, &scale, 0, panels, packed_size(b.rows, b.columns));
 }
 
-PackedWeights pack_weights(const MatrixView& b, float scale) {
+PackedWeights pack_weights(const MatrixView& b, float scale, DType factors) {
   const int64_t width = gemm_kernels().panel_width;
-  const WeightFormat& format = weight_format(scale == 1 ? b.dtype : DType::kFloat32);
+  const WeightFormat& format =
+      weight_format(scale == 1 ? b.dtype : DType::kFloat32, factors, b.rows);
   const Memory memory = allocate(packed_size(b.rows, b.columns) * size_of(format.dtype));
   parallel_for(ceil_div(b.columns, width), 4, [&](int64_t begin, int64_t end) {
     // What has to be encoded goes through floats, 64 columns at a time.
@@ -139,7 +152,7 @@ PackedWeights pack_weights(const MatrixView& b, float scale) {
       if (format.encode) format.encode(floats.data(), to, packed_size(b.rows, columns.size()));
     }
   });
-  return {{memory.get(), format.decode ? &format : nullptr}, memory};
+  return {{memory.get(), format.encode ? &format : nullptr}, memory};
 }
 
 GemmPlan::GemmPlan(int64_t m, int64_t k, int64_t n, int threads)
@@ -224,8 +237,10 @@ void GemmPlan::multiply(const GemmOperands& operands, Rows a, Range rows, Range 
       .bias = first && operands.bias ? operands.bias + columns.begin : nullptr,
       .addend = addend ? addend + corner : nullptr,
       .activation = last ? operands.activation : Unary{},
+      .a_offsets = a.offsets,
   };
   if (!operands.panels.format) return kernels_->multiply(block);
+  if (operands.panels.rounds_activations()) return multiply_rounded(*kernels_, block);
   multiply_decoded(*kernels_, block, operands.panels.from(depths.begin * width));
 }
 

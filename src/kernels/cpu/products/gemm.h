@@ -11,6 +11,8 @@
 
 namespace opscope {
 
+inline constexpr int64_t kWidestPanel = 64;  // AVX-512's.
+
 struct Range {
   int64_t begin = 0;
   int64_t end = 0;
@@ -53,19 +55,22 @@ struct Panels {
     return {static_cast<const char*>(data) + element * (format ? size_of(format->dtype) : 4),
             format};
   }
+
+  bool rounds_activations() const { return format && format->activations != DType::kFloat32; }
 };
 
 struct PackedWeights : Panels {
   Memory memory;
 };
 
-/// The same into new memory, on all threads. Weights keep their format unless they are scaled.
-PackedWeights pack_weights(const MatrixView& b, float scale);
+/// The same into new memory, on all threads. Weights keep their dtype unless they are scaled.
+PackedWeights pack_weights(const MatrixView& b, float scale, DType factors = DType::kFloat32);
 
 /// Rows of the left-hand matrix, ready for the micro-kernel.
 struct Rows {
   const float* data;
   int64_t stride;
+  const std::int32_t* offsets = nullptr;  ///< As GemmBlock's.
 };
 
 /// c = activation(a * b + bias + residual).

@@ -95,9 +95,10 @@ std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request
   MatrixView b = right_matrix(stored, weights->data);
   b.dtype = weights->dtype;
   const float alpha = stored.geometry.alpha;
-  return cached_weights(strf("panels of {}: {} {} {} {}", gemm_kernels().panel_width, b.rows,
-                             b.row_stride, b.column_stride, alpha),
-                        {weights}, [&] { return pack_weights(b, alpha); });
+  return cached_weights(
+      strf("{} panels of {}: {} {} {} {}", weight_format(b.dtype, request.factors, b.rows).name,
+           gemm_kernels().panel_width, b.rows, b.row_stride, b.column_stride, alpha),
+      {weights}, [&] { return pack_weights(b, alpha, request.factors); });
 }
 
 KernelOrReason prepare_matmul(const KernelRequest& request) {
@@ -108,6 +109,7 @@ KernelOrReason prepare_matmul(const KernelRequest& request) {
 
   Kernel kernel;
   kernel.variant = simd_target();
+  if (packed && packed->rounds_activations()) kernel.multiplies = DType::kBFloat16;
   kernel.input(0).strides = request.strides(0);
   kernel.input(1) = {.strides = request.strides(1), .packed = packed != nullptr};
   kernel.input(fused::kResidual).in_place = true;

@@ -34,14 +34,14 @@ std::function<void(const KernelArgs&)> conversion(DType from, DType to, int64_t 
   };
 }
 
-void round_floats(float* values, int64_t count, DType to) {
+void round_floats(const float* x, float* y, int64_t count, DType to) {
   const WeightFormat& format = weight_format(to);
   parallel_for(count, kElementsPerThread, [&](int64_t begin, int64_t end) {
     std::array<std::uint16_t, 1024> narrow;
     for (int64_t length = 0; begin < end; begin += length) {
       length = std::min<int64_t>(narrow.size(), end - begin);
-      format.encode(values + begin, narrow.data(), length);
-      format.decode(narrow.data(), values + begin, length);
+      format.encode(x + begin, narrow.data(), length);
+      format.decode(narrow.data(), y + begin, length);
     }
   });
 }

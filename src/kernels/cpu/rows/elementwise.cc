@@ -2,6 +2,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/batch_norm.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/rows/long_rows.h"
 #include "kernels/cpu/simd/simd.h"
 #include "runtime/threads.h"
 
@@ -26,36 +27,14 @@ KernelOrReason prepare_binary(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const std::optional<Binary> known = binary_of(request.op);
   if (!known || request.input_count() != 2) return decline("needs two inputs");
-  const Shape& shape = request.output_shape();
-  const std::vector<int> order = elementwise_order(request);
-  const Strides output = strides_in_order(shape, order);
   Kernel kernel;
-  kernel.variant = simd_target();
-  kernel.output_strides = output;
-  std::array<Strides, 3> strides{Strides{}, Strides{}, output};
-  for (const int i : {0, 1}) {
-    const Shape& own = request.shape(i);
-    Strides wanted = request.strides(i);
-    strides[i] = broadcast_strides(own, wanted, shape);
-    const int64_t step = StridedLoop<1>(shape, {strides[i]}, order).row().strides[0];
-    if (step != 0 && step != 1) {  // Ask for it in the output's order.
-      Shape padded = own;
-      padded.insert(padded.begin(), shape.size() - own.size(), 1);
-      wanted = strides_in_order(padded, order);
-      wanted.erase(wanted.begin(), wanted.end() - rank_of(own));
-      strides[i] = broadcast_strides(own, wanted, shape);
-    }
-    kernel.input(i) = {.strides = wanted, .in_place = true};
-  }
-  kernel.run = [function = *known, loop = StridedLoop<3>(shape, strides, order),
+  kernel.run = [function = *known, loop = lay_out_binary(request, {0, 1}, kernel),
                 binary = row_kernels().binary](const KernelArgs& args) {
     const auto& steps = loop.row().strides;
-    parallel_for(loop.count(), kElementsPerThread, [&](int64_t begin, int64_t end) {
-      loop.for_rows(begin, end, [&](const auto& at, int64_t length) {
-        binary(function, args.in(0) + at[0], steps[0], args.in(1) + at[1], steps[1],
-               args.out() + at[2], length);
-      });
-    });
+    for_long_rows(loop, args.in(0), args.in(1),
+                  [&](const float* a, const float* b, int64_t at, int64_t length) {
+                    binary(function, a, steps[0], b, steps[1], args.out() + at, length);
+                  });
   };
   return kernel;
 }
@@ -70,7 +49,8 @@ KernelOrReason prepare_batch_norm(const KernelRequest& request) {
   const std::vector<int> order = elementwise_order(request);
   Strides by_channel(shape.size());
   by_channel[1] = 1;
-  kernel.run = [terms = *known, affine = row_kernels().affine,
+  kernel.run = [terms = *known, activation = request.activation, unary = row_kernels().unary,
+                affine = row_kernels().affine,
                 loop = StridedLoop<2>(shape, {strides_in_order(shape, order), by_channel}, order)](
                    const KernelArgs& args) {
     const auto* scale = reinterpret_cast<const float*>(terms.scale->data);
@@ -79,6 +59,8 @@ KernelOrReason prepare_batch_norm(const KernelRequest& request) {
       loop.for_rows(begin, end, [&](const auto& at, int64_t length) {
         affine(args.in(0) + at[0], scale + at[1], shift + at[1], loop.row().strides[1],
                args.out() + at[0], length);
+        if (activation.kind != Unary::kIdentity)
+          unary(activation, args.out() + at[0], args.out() + at[0], length);
       });
     });
   };
@@ -86,6 +68,31 @@ KernelOrReason prepare_batch_norm(const KernelRequest& request) {
 }
 
 }  // namespace
+
+StridedLoop<3> lay_out_binary(const KernelRequest& request, std::array<int, 2> inputs,
+                              Kernel& kernel) {
+  const Shape& shape = request.output_shape();
+  const std::vector<int> order = elementwise_order(request);
+  const Strides output = strides_in_order(shape, order);
+  kernel.variant = simd_target();
+  kernel.output_strides = output;
+  std::array<Strides, 3> strides{Strides{}, Strides{}, output};
+  for (const int i : {0, 1}) {
+    const Shape& own = request.shape(inputs[i]);
+    Strides wanted = request.strides(inputs[i]);
+    strides[i] = broadcast_strides(own, wanted, shape);
+    const int64_t step = StridedLoop<1>(shape, {strides[i]}, order).row().strides[0];
+    if (step != 0 && step != 1) {  // Ask for it in the output's order.
+      Shape padded = own;
+      padded.insert(padded.begin(), shape.size() - own.size(), 1);
+      wanted = strides_in_order(padded, order);
+      wanted.erase(wanted.begin(), wanted.end() - rank_of(own));
+      strides[i] = broadcast_strides(own, wanted, shape);
+    }
+    kernel.input(inputs[i]) = {.strides = wanted, .in_place = true};
+  }
+  return {shape, strides, order};
+}
 
 Kernel following_input(const KernelRequest& request) {
   Kernel kernel;
@@ -98,7 +105,8 @@ Kernel following_input(const KernelRequest& request) {
 void add_elementwise_kernels(KernelRegistry& registry) {
   registry.add(unary_ops(), "highway.unary", prepare_unary);
   registry.add(kBinaryOps, "highway.binary", prepare_binary);
-  registry.add("BatchNormalization", "highway.affine", prepare_batch_norm);
+  registry.add(strf("BatchNormalization {}", fused::kBatchNorm), "highway.affine",
+               prepare_batch_norm);
 }
 
 }  // namespace opscope

@@ -48,8 +48,32 @@ KernelOrReason prepare_gather(const KernelRequest& request) {
   return kernel;
 }
 
+/// Fills the padding along one axis from the rest of the same tensor, a slab at a time. The corners
+/// come right once every axis has had its turn.
+struct Extension {
+  StridedCopy slab;
+  std::vector<std::array<int64_t, 2>> moves;  ///< From and to, in bytes.
+};
+
+Extension extension_of(const std::string& mode, Shape shape, const Strides& strides, int axis,
+                       int64_t before, int64_t kept, int64_t size) {
+  const int64_t length = std::exchange(shape[axis], 1);
+  Extension extension{StridedCopy(size, shape, strides, strides), {}};
+  const int64_t period = std::max<int64_t>(2 * (kept - 1), 1);
+  for (int64_t i = 0; i < length - kept; ++i) {
+    const int64_t at = i - before + (i < before ? 0 : kept);
+    const int64_t turned = std::abs(at) % period;
+    const int64_t source = mode == "edge"   ? std::clamp<int64_t>(at, 0, kept - 1)
+                           : mode == "wrap" ? (at % kept + kept) % kept
+                                            : std::min(turned, period - turned);
+    extension.moves.push_back(
+        {(before + source) * strides[axis] * size, (before + at) * strides[axis] * size});
+  }
+  return extension;
+}
+
 KernelOrReason prepare_pad(const KernelRequest& request) {
-  if (request.attrs().text("mode") != "constant") return decline("needs the mode constant");
+  const std::string mode = request.attrs().text("mode");
   const Ints pads = pad_amounts(request);
   const Shape& shape = request.output_shape();
   const auto size = static_cast<int64_t>(size_of(request.dtype(0)));
@@ -65,10 +89,16 @@ KernelOrReason prepare_pad(const KernelRequest& request) {
     from += std::max<int64_t>(-pads[axis], 0) * request.strides(0)[axis] * size;
     to += std::max<int64_t>(pads[axis], 0) * strides[axis] * size;
   }
+  std::vector<Extension> extensions;
+  for (int axis = 0; mode != "constant" && axis < rank_of(shape); ++axis) {
+    extensions.push_back(extension_of(mode, shape, strides, axis, std::max<int64_t>(pads[axis], 0),
+                                      kept[axis], size));
+  }
   Kernel kernel;
   kernel.input(0).strides = request.strides(0);
   kernel.output_strides = strides;
-  kernel.run = [=, bytes = element_count(shape) * size, given = request.has(2),
+  kernel.run = [=, bytes = mode == "constant" ? element_count(shape) * size : 0,
+                given = request.has(2),
                 stated = Tensor::from({}, {request.attrs().real("value")}).cast(request.dtype(0)),
                 copy = make_copy(request.dtype(0), kept, request.strides(0), strides)](
                    const KernelArgs& args) {
@@ -77,6 +107,9 @@ KernelOrReason prepare_pad(const KernelRequest& request) {
     for (int64_t done = size; done < bytes; done += std::min<int64_t>(done, 4096))
       std::memcpy(y + done, y, std::min<int64_t>({done, 4096, bytes - done}));
     copy(args.in<char>(0) + from, y + to);
+    for (const Extension& extension : extensions) {
+      for (const auto& [source, place] : extension.moves) extension.slab(y + source, y + place);
+    }
   };
   return kernel;
 }

@@ -1,4 +1,4 @@
-// The ops that build and apply attention masks, on any layout.
+// Element-wise ops that go an element at a time, on any layout: masks, and rarer functions.
 #include <cmath>
 
 #include <cstring>
@@ -10,6 +10,19 @@ namespace opscope {
 namespace {
 
 using Bool = std::uint8_t;
+
+template <class T>
+const T* dense_run(const T* x, int64_t step, int64_t count, T* copy) {
+  if (step == 1) return x;
+  if (step != 0) {
+    for (int64_t i = 0; i < count; ++i) copy[i] = x[i * step];
+    return copy;
+  }
+  const T value = *x;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) copy[i] = value;
+  return copy;
+}
 
 template <class Out, class... In, class Function, std::size_t... kIndex>
 Kernel map_kernel(const KernelRequest& request, Function function, std::index_sequence<kIndex...>) {
@@ -27,11 +40,20 @@ Kernel map_kernel(const KernelRequest& request, Function function, std::index_se
   kernel.run = [function, loop](const KernelArgs& args) {
     parallel_for(loop.count(), kElementsPerThread, [&](int64_t begin, int64_t end) {
       loop.for_rows(begin, end, [&](const auto& at, int64_t length) {
+        // In blocks whose operands are all dense, which the compiler can vectorise.
+        constexpr int64_t kBlock = 256;
+        std::tuple<std::array<In, kBlock>...> copies;
         const auto steps = loop.row().strides;
-        const std::tuple rows{(args.in<In>(kIndex) + at[kIndex])...};
-        Out* y = args.out<Out>() + at[kInputs];
-        for (int64_t i = 0; i < length; ++i)
-          y[i] = function(std::get<kIndex>(rows)[i * steps[kIndex]]...);
+        for (int64_t done = 0; done < length; done += kBlock) {
+          const int64_t count = std::min(kBlock, length - done);
+          const auto apply = [function, count,
+                              y = args.out<Out>() + at[kInputs] + done](const In*... rows) {
+#pragma omp simd
+            for (int64_t i = 0; i < count; ++i) y[i] = function(rows[i]...);
+          };
+          apply(dense_run(args.in<In>(kIndex) + at[kIndex] + done * steps[kIndex], steps[kIndex],
+                          count, std::get<kIndex>(copies).data())...);
+        }
       });
     });
   };
@@ -56,10 +78,41 @@ KernelOrReason prepare_is_nan(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_logic(const KernelRequest& request) {
-  return map_kernel<Bool, Bool, Bool>(request,
-                                      [needed = request.op == "And" ? 2 : 1](Bool a, Bool b) {
-                                        return (a != 0) + (b != 0) >= needed;
-                                      });
+  // By how many of the two are true.
+  const int results = request.op == "And" ? 0b100 : request.op == "Or" ? 0b110 : 0b010;
+  return map_kernel<Bool, Bool, Bool>(
+      request, [results](Bool a, Bool b) { return results >> ((a != 0) + (b != 0)) & 1; });
+}
+
+KernelOrReason prepare_is_inf(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
+  return map_kernel<Bool, float>(request,
+                                 [negative = request.attrs().flag("detect_negative"),
+                                  positive = request.attrs().flag("detect_positive")](float x) {
+                                   return std::isinf(x) && (x < 0 ? negative : positive);
+                                 });
+}
+
+const std::map<std::string, float (*)(float)>& library_functions() {
+  static const std::map<std::string, float (*)(float)> functions{
+      {"Acos", acosf},   {"Acosh", acoshf}, {"Asin", asinf},   {"Asinh", asinhf}, {"Atan", atanf},
+      {"Atanh", atanhf}, {"Cosh", coshf},   {"Log1p", log1pf}, {"Sinh", sinhf},   {"Tan", tanf}};
+  return functions;
+}
+
+KernelOrReason prepare_library_function(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
+  if (request.op == "Shrink") {
+    return map_kernel<float, float>(request, [bias = request.attrs().real("bias"),
+                                              edge = request.attrs().real("lambd")](float x) {
+      return x < -edge ? x + bias : x > edge ? x - bias : 0;
+    });
+  }
+  if (request.input_count() == 1)
+    return map_kernel<float, float>(request, library_functions().at(request.op));
+  if (request.dtype(1) != DType::kFloat32) return decline("needs a float32 exponent");
+  if (request.op == "Mod" && !request.attrs().flag("fmod")) return kNotItsKind;
+  return map_kernel<float, float, float>(request, request.op == "Pow" ? powf : fmodf);
 }
 
 template <class Compare>
@@ -93,7 +146,13 @@ KernelOrReason prepare_fill(const KernelRequest& request) {
 void add_mask_kernels(KernelRegistry& registry) {
   registry.add("Where", "strided.where", prepare_where);
   registry.add("IsNaN", "strided.test", prepare_is_nan);
-  registry.add("And Or", "strided.logic", prepare_logic);
+  registry.add("IsInf", "strided.test", prepare_is_inf);
+  registry.add("Pow Mod Shrink " + join(keys_of(library_functions()), " "), "strided.math",
+               prepare_library_function);
+  registry.add("Not", "strided.logic", [](const KernelRequest& request) -> KernelOrReason {
+    return map_kernel<Bool, Bool>(request, std::logical_not<>());
+  });
+  registry.add("And Or Xor", "strided.logic", prepare_logic);
   registry.add("Equal", "strided.compare", prepare_comparison<std::equal_to<>>);
   registry.add("Greater", "strided.compare", prepare_comparison<std::greater<>>);
   registry.add("GreaterOrEqual", "strided.compare", prepare_comparison<std::greater_equal<>>);

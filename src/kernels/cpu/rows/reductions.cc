@@ -1,7 +1,6 @@
-// Softmax, layer normalisation and sums. Each asks for its reduced axes innermost, unless they
-// already lie together in memory.
+// Softmax, layer normalisation, sums and extremes. Each asks for its reduced axes innermost, unless
+// they already lie together in memory.
 #include <algorithm>
-#include <cstring>
 
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
@@ -80,6 +79,23 @@ KernelOrReason prepare_sum(const KernelRequest& request) {
   kernel.variant = simd_target();
   const AxisSplit split = lay_out_reduction(request, kernel);
   const float divisor = request.op == "ReduceSum" ? 1 : static_cast<float>(split.size);
+  // One block, as a global pool has, is shared among threads by its rows.
+  const auto parts = static_cast<int>(std::min<int64_t>(
+      {request.threads, split.size, split.size * split.inner / kElementsPerThread}));
+  if (split.outer == 1 && split.inner > 1 && parts > 1) {
+    kernel.scratch_bytes = parts * split.inner * sizeof(float);
+    kernel.run = [split, divisor, parts, &rows = row_kernels()](const KernelArgs& args) {
+      auto* sums = reinterpret_cast<float*>(args.scratch);
+      parallel_parts(parts, [&](int part) {
+        const int64_t first = split.size * part / parts;
+        rows.sum_rows(args.in(0) + first * split.inner, split.size * (part + 1) / parts - first,
+                      sums + part * split.inner, split.inner);
+      });
+      rows.sum_rows(sums, parts, args.out(), split.inner);
+      rows.binary(Binary::kDiv, args.out(), 1, &divisor, 0, args.out(), split.inner);
+    };
+    return kernel;
+  }
   kernel.run = [split, divisor, &rows = row_kernels()](const KernelArgs& args) {
     const int64_t block = split.size * split.inner;
     for_each_row(split.outer, block, [&](int64_t at) {
@@ -89,11 +105,37 @@ KernelOrReason prepare_sum(const KernelRequest& request) {
         *y = rows.sum(x, split.size) / divisor;
         return;
       }
-      std::memcpy(y, x, split.inner * sizeof(float));
-      for (int64_t next = split.inner; next < block; next += split.inner) {
-        rows.binary(Binary::kAdd, y, 1, x + next, 1, y, split.inner);
-      }
+      rows.sum_rows(x, split.size, y, split.inner);
       rows.binary(Binary::kDiv, y, 1, &divisor, 0, y, split.inner);
+    });
+  };
+  return kernel;
+}
+
+/// Long runs of columns are shared among threads, since a global pool has only one block of them.
+KernelOrReason prepare_extreme(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
+  static constexpr int64_t kColumns = 256;
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.run = [split = lay_out_reduction(request, kernel),
+                function = request.op == "ReduceMin" ? Binary::kMin : Binary::kMax,
+                &rows = row_kernels()](const KernelArgs& args) {
+    const int64_t runs = ceil_div(split.inner, kColumns);
+    const int64_t size = split.size * std::min(split.inner, kColumns);
+    for_each_row(split.outer * runs, size, [&](int64_t at) {
+      const int64_t block = at / size / runs;
+      const int64_t first = at / size % runs * kColumns;
+      const float* x = args.in(0) + block * split.size * split.inner + first;
+      float* y = args.out() + block * split.inner + first;
+      if (split.inner == 1) {
+        *y = rows.extreme(function, x, split.size);
+        return;
+      }
+      const int64_t count = std::min(kColumns, split.inner - first);
+      std::copy_n(x, count, y);
+      for (int64_t i = 1; i < split.size; ++i)
+        rows.binary(function, y, 1, x + i * split.inner, 1, y, count);
     });
   };
   return kernel;
@@ -107,6 +149,7 @@ void add_reduction_kernels(KernelRegistry& registry) {
   registry.add(strf("LayerNormalization {}", fused::kLayerNorm), "highway.layer_norm",
                prepare_layer_norm);
   registry.add("ReduceSum ReduceMean GlobalAveragePool", "highway.sum", prepare_sum);
+  registry.add("ReduceMax ReduceMin GlobalMaxPool", "highway.extreme", prepare_extreme);
 }
 
 }  // namespace opscope

@@ -1,5 +1,4 @@
-// Products are of 16-bit values, summed in pairs into 32 bits. The instruction that multiplies
-// bytes directly saturates, so it would not be exact.
+// Passes over 8-bit and 16-bit tensors. Their products are in bytes.cc.
 #include "kernels/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,97 +18,6 @@ using DI = hn::RebindToSigned<D>;
 using VI = hn::Vec<DI>;
 using DB = hn::Rebind<Byte, D>;
 
-constexpr int kTileRows = 6;
-constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
-constexpr int64_t kWidth = kVectors * kLanes;
-
-HWY_INLINE VI load_pairs(const std::int16_t* from) {
-  return hn::LoadU(DI(), reinterpret_cast<const std::int32_t*>(from));
-}
-
-/// As in the float kernel, naming the instructions keeps AVX2's sums in their registers. Both
-/// products come before their additions, which Zen 3 schedules about 5% better.
-HWY_INLINE void accumulate(VI* sums, VI a, const VI* b) {
-#if HWY_TARGET == HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
-  auto first = sums[0].raw;
-  auto second = sums[1].raw;
-  auto left = a.raw;
-  decltype(left) products;
-  asm volatile(
-      "vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
-      : "+x"(first), "+x"(second), "+&x"(left), "=&x"(products)
-      : "x"(b[0].raw), "x"(b[1].raw));
-  sums[0] = VI{first};
-  sums[1] = VI{second};
-#elif HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  const auto low = [](VI pairs) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)); };
-  for (int v = 0; v < kVectors; ++v) {
-    sums[v] = hn::Add(hn::Add(sums[v], hn::Mul(low(a), low(b[v]))),
-                      hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b[v])));
-  }
-#else
-  const hn::Repartition<std::int16_t, DI> halves;
-  OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
-    VI second = hn::Zero(DI());
-    const VI first = hn::ReorderWidenMulAccumulate(
-        DI(), hn::BitCast(halves, a), hn::BitCast(halves, b[v]), hn::Zero(DI()), second);
-    sums[v] = hn::Add(sums[v], hn::RearrangeToOddPlusEven(first, second));
-  }
-#endif
-}
-
-template <int kRows>
-HWY_NOINLINE void multiply_tile(const IntegerBlock& block, int64_t row, int64_t panel,
-                                const char* prefetch, int64_t prefetch_step) {
-  VI sums[kRows][kVectors];
-  const std::int16_t* a[kRows];
-  OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = block.a + (row + r) * block.a_stride;
-    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(DI());
-  }
-  const std::int16_t* b = block.b + panel * block.pairs * 2 * kWidth;
-  const auto step = [&](int64_t k) OPSCOPE_INLINE {
-    VI right[kVectors];
-    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load_pairs(b + 2 * v * kLanes);
-    b += 2 * kWidth;
-    OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-      float pair;  // A float's broadcast is a plain load.
-      std::memcpy(&pair, a[r] + 2 * k, sizeof(pair));
-      accumulate(sums[r], hn::BitCast(DI(), splat(pair)), right);
-    }
-  };
-  int64_t k = 0;
-  for (const int64_t end = block.pairs - 4; k <= end; k += 4, prefetch += prefetch_step) {
-    __builtin_prefetch(prefetch, 0, 2);
-    OPSCOPE_UNROLL for (int u = 0; u < 4; ++u) step(k + u);
-  }
-  for (; k < block.pairs; ++k) step(k);
-  std::int32_t* to = block.sums + (row * block.panels + panel) * kWidth;
-  OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r, to += block.panels * kWidth) {
-    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], DI(), to + v * kLanes);
-  }
-}
-
-void multiply(const IntegerBlock& block) {
-  static constexpr decltype(&multiply_tile<1>) kTiles[kTileRows]{
-      multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
-      multiply_tile<4>, multiply_tile<5>, multiply_tile<6>};
-  // Each tile fetches its share of the next panel.
-  const int64_t panel_bytes = block.pairs * kWidth * 4;
-  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
-  const int64_t prefetch_step = HWY_MIN(kWidth * 16 / tiles + 1, 64);
-  for (int64_t panel = 0; panel < block.panels; ++panel) {
-    const char* next = panel + 1 < block.panels
-                           ? reinterpret_cast<const char*>(block.b) + (panel + 1) * panel_bytes
-                           : reinterpret_cast<const char*>(block.b_next);
-    for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-      const int64_t rows = (block.rows - row + tiles - tile - 1) / (tiles - tile);
-      kTiles[rows - 1](block, row, panel, next + panel_bytes * tile / tiles, prefetch_step);
-      row += rows;
-    }
-  }
-}
-
 /// Calls `work(i, count)` for each vector's worth. `count` is the constant kLanes but at the end.
 template <class Work>
 HWY_INLINE void for_vectors(int64_t count, const Work& work) {
@@ -118,64 +26,71 @@ HWY_INLINE void for_vectors(int64_t count, const Work& work) {
   if (i < count) work(i, count - i);
 }
 
-HWY_INLINE V load_floats(const float* from, int64_t count) {
-  return count == kLanes ? load(from) : load_part(from, count);
-}
-HWY_INLINE void store_floats(V value, float* to, int64_t count) {
-  count == kLanes ? store(value, to) : store_part(value, to, count);
-}
-
-/// Less the zero point.
 HWY_INLINE V load_levels(const Byte* from, int64_t count, ByteCode code) {
-  Byte rest[kLanes] = {};
-  if (count < kLanes) from = static_cast<const Byte*>(std::memcpy(rest, from, count));
-  const VI levels = hn::Xor(hn::PromoteTo(DI(), hn::LoadU(DB(), from)), hn::Set(DI(), code.flip));
-  return hn::ConvertTo(D(), hn::Sub(levels, hn::Set(DI(), code.zero)));
+  return HWY_NAMESPACE::load_levels(from, count, code.flip, code.zero);
 }
 
 /// Rounds to even. NaN becomes `low`. The bounds are relative to the zero point.
 HWY_INLINE void store_levels(V value, V low, V high, ByteCode code, Byte* to, int64_t count) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  value = hn::Min(hn::Max(value, low), high);  // Max gives its second operand for NaN.
+#else
   value = hn::Min(hn::IfThenElse(hn::Gt(value, low), value, low), high);
-  // Adding this leaves the rounded value in the lowest bits.
-  const VI levels =
-      hn::Add(hn::BitCast(DI(), hn::Add(value, splat(0x1.8p23F))), hn::Set(DI(), code.zero));
-  const hn::RebindToUnsigned<D> words;
-  const auto bytes = hn::Xor(hn::TruncateTo(DB(), hn::BitCast(words, levels)),
-                             hn::Set(DB(), static_cast<Byte>(code.flip)));
+#endif
+  // Adding this leaves the rounded value in the lowest bits. To flip a byte's top bit is to add it.
+  const VI levels = hn::Add(hn::BitCast(DI(), hn::Add(value, splat(0x1.8p23F))),
+                            hn::Set(DI(), code.zero + code.flip));
+#if HWY_TARGET == HWY_AVX3
+  if (count == kLanes)
+    return _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                            _mm512_maskz_cvtepi32_epi8(0xFFFF, levels.raw));
+  _mm512_mask_cvtepi32_storeu_epi8(to, static_cast<__mmask16>((1U << count) - 1), levels.raw);
+#else
+  const auto bytes = hn::TruncateTo(DB(), hn::BitCast(hn::RebindToUnsigned<D>(), levels));
   if (count == kLanes) return hn::StoreU(bytes, DB(), to);
   Byte rest[kLanes];
   hn::StoreU(bytes, DB(), rest);
   std::memcpy(to, rest, count);
+#endif
 }
 
 HWY_INLINE V level(int value, ByteCode code) {
   return splat(static_cast<float>(value - code.zero));
 }
 
-void widen(const Byte* x, ByteCode code, std::int16_t* y, int64_t count) {
-  const hn::CappedTag<std::int16_t, 16> shorts;
-  const hn::Rebind<Byte, decltype(shorts)> bytes;
-  constexpr int64_t kStep = hn::MaxLanes(shorts);
-  const auto flip = hn::Set(shorts, static_cast<std::int16_t>(code.flip));
-  const auto zero = hn::Set(shorts, static_cast<std::int16_t>(code.zero));
-  // The last vector overlaps the one before it.
-  for (int64_t next = 0; count >= kStep && next < count; next += kStep) {
-    const int64_t i = HWY_MIN(next, count - kStep);
-    hn::StoreU(hn::Sub(hn::Xor(hn::PromoteTo(shorts, hn::LoadU(bytes, x + i)), flip), zero), shorts,
-               y + i);
+/// Calls `work(bytes, from, to, i)` for vectors of the widest kind that the runs hold. A run's last
+/// vector overlaps the one before it.
+template <int64_t kMost, class Work>
+HWY_INLINE void for_runs(const Runs& given, const Work& work) {
+  const hn::CappedTag<Byte, kMost> bytes;
+  constexpr int64_t kStep = hn::MaxLanes(bytes);
+  if constexpr (kStep > 1) {
+    if (given.length < kStep) return for_runs<kStep == 4 ? 1 : kStep / 2>(given, work);
   }
-  for (int64_t i = 0; count < kStep && i < count; ++i)
-    y[i] = static_cast<std::int16_t>((x[i] ^ code.flip) - code.zero);
+  const Runs runs = given;  // A copy, which stores of bytes cannot be taken to change.
+  for (int64_t run = 0; run < runs.count; ++run) {
+    const Byte* from = runs.x + run * runs.x_step;
+    std::byte* to = runs.y + run * runs.y_step;
+    for (int64_t i = 0; i < runs.length - kStep; i += kStep) work(bytes, from, to, i);
+    work(bytes, from, to, runs.length - kStep);
+  }
 }
 
-void weigh_taps(const Byte* const* taps, int64_t count, ByteCode code, const float* weights,
-                int64_t weight_stride, std::int32_t* sums, int64_t channels) {
-  for_vectors(channels, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-    V sum = splat(0);
-    for (int64_t tap = 0; tap < count; ++tap)
-      sum = hn::MulAdd(load_levels(taps[tap] + i, lanes, code),
-                       load(weights + tap * weight_stride + i), sum);
-    hn::StoreU(hn::ConvertTo(DI(), sum), DI(), sums + i);
+void widen(const Runs& runs, ByteCode code) {
+  for_runs<kLanes == 1 ? 1 : 2 * kLanes>(
+      runs, [code](auto bytes, const Byte* from, std::byte* to, int64_t i) OPSCOPE_INLINE {
+        const hn::Rebind<std::int16_t, decltype(bytes)> shorts;
+        const auto levels = hn::Xor(hn::PromoteTo(shorts, hn::LoadU(bytes, from + i)),
+                                    hn::Set(shorts, static_cast<std::int16_t>(code.flip)));
+        hn::StoreU(hn::Sub(levels, hn::Set(shorts, static_cast<std::int16_t>(code.zero))), shorts,
+                   reinterpret_cast<std::int16_t*>(to) + i);
+      });
+}
+
+void flip_runs(const Runs& runs, int flip) {
+  for_runs<64>(runs, [flip](auto bytes, const Byte* from, std::byte* to, int64_t i) OPSCOPE_INLINE {
+    hn::StoreU(hn::Xor(hn::LoadU(bytes, from + i), hn::Set(bytes, static_cast<Byte>(flip))), bytes,
+               reinterpret_cast<Byte*>(to) + i);
   });
 }
 
@@ -245,7 +160,7 @@ void from_points(const std::int32_t* points, int64_t point_stride, std::int32_t*
 HWY_INLINE V scaled(const IntegerRows& rows, int64_t row, int64_t i) {
   const VI sum = hn::Add(hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i),
                          hn::LoadU(DI(), rows.whole_bias + i));
-  return hn::Add(hn::Mul(hn::ConvertTo(D(), sum), load(rows.scale + i)), load(rows.bias + i));
+  return hn::MulAdd(hn::ConvertTo(D(), sum), load(rows.scale + i), load(rows.bias + i));
 }
 
 void scale_sums(const IntegerRows& given, const float* residual, float* y) {
@@ -268,11 +183,33 @@ void round_sums(const IntegerRows& given, ByteCode code, float low, float high, 
   }
 }
 
-void quantize(const float* x, ByteCode code, Byte* y, int64_t count) {
+/// Quantizes `values(i, lanes)`. Division is slow, and a product with the reciprocal that is then
+/// corrected by its remainder has the same bits (Markstein), if nothing overflows on the way.
+template <class Values>
+HWY_INLINE void quantize_each(int64_t count, ByteCode code, Byte* y, const Values& values) {
+  const V low = level(0, code);
+  const V high = level(255, code);
+  const V scale = splat(code.scale);
+  if (!HWY_NATIVE_FMA || !(code.scale > 1e-20F && code.scale < 1e20F)) {
+    return for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+      store_levels(hn::Div(values(i, lanes), scale), low, high, code, y + i, lanes);
+    });
+  }
+  const V inverse = splat(1 / code.scale);
+  const V most = splat(512 * code.scale);
   for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-    store_levels(hn::Div(load_floats(x + i, lanes), splat(code.scale)), level(0, code),
-                 level(255, code), code, y + i, lanes);
+    // NaN stays, and what overflows downwards becomes NaN. Either gives `low`.
+    V value = values(i, lanes);
+    value = HWY_ARCH_X86 ? hn::Min(most, value) : hn::IfThenElse(hn::Gt(value, most), most, value);
+    const V near = hn::Mul(value, inverse);
+    store_levels(hn::MulAdd(hn::NegMulAdd(near, scale, value), inverse, near), low, high, code,
+                 y + i, lanes);
   });
+}
+
+void quantize(const float* x, ByteCode code, Byte* y, int64_t count) {
+  quantize_each(count, code, y,
+                [x](int64_t i, int64_t lanes) OPSCOPE_INLINE { return load_floats(x + i, lanes); });
 }
 
 void dequantize(const Byte* x, ByteCode code, float* y, int64_t count) {
@@ -281,14 +218,49 @@ void dequantize(const Byte* x, ByteCode code, float* y, int64_t count) {
   });
 }
 
-void add(const Byte* a, ByteCode a_code, const Byte* b, ByteCode b_code, Byte* y, ByteCode code,
-         int64_t count) {
-  for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-    const V sum = hn::Add(hn::Mul(load_levels(a + i, lanes, a_code), splat(a_code.scale)),
-                          hn::Mul(load_levels(b + i, lanes, b_code), splat(b_code.scale)));
-    store_levels(hn::Div(sum, splat(code.scale)), level(0, code), level(255, code), code, y + i,
-                 lanes);
+void combine(Binary function, Levels a, Levels b, Byte* y, ByteCode code, int64_t count) {
+  if (function == Binary::kSub) b.code.scale = -b.code.scale;
+  const auto repeated = [](const Levels& x) HWY_ATTR {
+    return splat(static_cast<float>((*x.data ^ x.code.flip) - x.code.zero) * x.code.scale);
+  };
+  const V first_a = repeated(a);
+  const V first_b = repeated(b);
+  quantize_each(count, code, y, [&, a, b](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+    const V left = a.step == 0
+                       ? first_a
+                       : hn::Mul(load_levels(a.data + i, lanes, a.code), splat(a.code.scale));
+    const V right = b.step == 0
+                        ? first_b
+                        : hn::Mul(load_levels(b.data + i, lanes, b.code), splat(b.code.scale));
+    return function == Binary::kMul ? hn::Mul(left, right) : hn::Add(left, right);
   });
+}
+
+#if HWY_TARGET != HWY_SCALAR
+/// A shuffle looks up the low four bits, and each higher one chooses between two halves.
+template <int kBit, class Bytes>
+HWY_INLINE Bytes entries(const Byte* table, Bytes x, Bytes low) {
+  const hn::ScalableTag<Byte> bytes;
+  if constexpr (kBit < 16) {
+    return hn::TableLookupBytes(hn::LoadDup128(bytes, table), low);
+  } else {
+    return hn::IfThenElse(hn::TestBit(x, hn::Set(bytes, kBit)),
+                          entries<kBit / 2>(table + kBit, x, low),
+                          entries<kBit / 2>(table, x, low));
+  }
+}
+#endif
+
+void look_up(const Byte* table, const Byte* x, Byte* y, int64_t count) {
+  int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::ScalableTag<Byte> bytes;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto levels = hn::LoadU(bytes, x + i);
+    hn::StoreU(entries<128>(table, levels, hn::And(levels, hn::Set(bytes, 15))), bytes, y + i);
+  }
+#endif
+  for (; i < count; ++i) y[i] = table[x[i]];
 }
 
 void extend_range(const float* x, int64_t count, float* range) {
@@ -365,9 +337,9 @@ void narrow_bfloat16(const float* x, std::uint16_t* y, int64_t count) {
 
 const IntegerKernels* integers_table() {
   static constexpr IntegerKernels kTable{
-      kTileRows, kWidth,       multiply,      widen,          weigh_taps,     largest_of_taps,
-      to_points, from_points,  scale_sums,    round_sums,     quantize,       dequantize,
-      add,       extend_range, widen_float16, narrow_float16, widen_bfloat16, narrow_bfloat16};
+      widen,         flip_runs,      largest_of_taps, to_points,      from_points, scale_sums,
+      round_sums,    quantize,       dequantize,      combine,        look_up,     extend_range,
+      widen_float16, narrow_float16, widen_bfloat16,  narrow_bfloat16};
   return &kTable;
 }
 
@@ -375,11 +347,13 @@ const IntegerKernels* integers_table() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/cpu/simd/dispatch.h"
+
 namespace opscope {
 
 HWY_EXPORT(integers_table);
 
-const IntegerKernels& integer_kernels() { return *HWY_DYNAMIC_DISPATCH(integers_table)(); }
+const IntegerKernels& integer_kernels() { return *OPSCOPE_DISPATCH(integers_table)(); }
 
 }  // namespace opscope
 #endif

@@ -1,7 +1,10 @@
 // The vectorised inner loops for 8-bit and 16-bit tensors. Like those of simd.h.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+
+#include "kernels/unary.h"
 
 namespace opscope {
 
@@ -13,18 +16,6 @@ struct ByteCode {
   float scale = 1;
 
   std::uint8_t zero_byte() const { return static_cast<std::uint8_t>(zero ^ flip); }
-};
-
-/// sums = a * b, exactly. Values are 16 bits wide, and a "pair" is two neighbours in depth.
-struct IntegerBlock {
-  std::int64_t rows = 0;
-  std::int64_t panels = 0;
-  std::int64_t pairs = 0;
-  const std::int16_t* a = nullptr;
-  std::int64_t a_stride = 0;
-  const std::int16_t* b = nullptr;       ///< As [panel][pair][panel_width][2].
-  std::int32_t* sums = nullptr;          ///< Row by row, each of whole panels.
-  const std::int16_t* b_next = nullptr;  ///< The panel to fetch during the last one.
 };
 
 /// What becomes of rows of sums. Each array has a value for each column, and is padded to whole
@@ -40,19 +31,29 @@ struct IntegerRows {
   std::int64_t y_stride = 0;
 };
 
+/// `count` runs of `length` levels. Steps are in bytes.
+struct Runs {
+  const std::uint8_t* x = nullptr;
+  std::int64_t x_step = 0;
+  std::byte* y = nullptr;
+  std::int64_t y_step = 0;
+  std::int64_t count = 0;
+  std::int64_t length = 0;
+};
+
+/// A row of levels, or one that repeats.
+struct Levels {
+  const std::uint8_t* data = nullptr;
+  std::int64_t step = 1;
+  ByteCode code{};
+};
+
 struct IntegerKernels {
   using Bytes = const std::uint8_t*;
 
-  std::int64_t tile_rows;
-  std::int64_t panel_width;
-  void (*multiply)(const IntegerBlock& block);
+  void (*widen)(const Runs& runs, ByteCode code);  ///< To 16 bits, less the zero point.
+  void (*flip)(const Runs& runs, int flip);
 
-  /// Less the zero point.
-  void (*widen)(Bytes x, ByteCode code, std::int16_t* y, std::int64_t count);
-
-  /// For each channel, the sum over the taps of their values times `weights`, which are whole.
-  void (*weigh_taps)(const Bytes* taps, std::int64_t count, ByteCode code, const float* weights,
-                     std::int64_t weight_stride, std::int32_t* sums, std::int64_t channels);
   void (*largest_of_taps)(const Bytes* taps, std::int64_t count, int flip, std::uint8_t* y,
                           std::int64_t channels);
 
@@ -70,8 +71,13 @@ struct IntegerKernels {
 
   void (*quantize)(const float* x, ByteCode code, std::uint8_t* y, std::int64_t count);
   void (*dequantize)(Bytes x, ByteCode code, float* y, std::int64_t count);
-  void (*add)(Bytes a, ByteCode a_code, Bytes b, ByteCode b_code, std::uint8_t* y, ByteCode code,
-              std::int64_t count);
+
+  /// Dequantizes, applies kAdd, kSub or kMul, and quantizes.
+  void (*combine)(Binary function, Levels a, Levels b, std::uint8_t* y, ByteCode code,
+                  std::int64_t count);
+
+  /// Through a table of 256. `y` may be `x`.
+  void (*look_up)(Bytes table, Bytes x, std::uint8_t* y, std::int64_t count);
 
   /// Widens `range`, which is the least and the largest value so far.
   void (*extend_range)(const float* x, std::int64_t count, float* range);

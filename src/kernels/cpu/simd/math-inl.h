@@ -39,6 +39,8 @@ HWY_INLINE float lane_max(V value) { return hn::GetLane(hn::MaxOfLanes(D(), valu
 HWY_INLINE V negated(V x) { return hn::Neg(x); }
 HWY_INLINE V abs_of(V x) { return hn::Abs(x); }
 HWY_INLINE V sqrt_of(V x) { return hn::Sqrt(x); }
+HWY_INLINE V floor_of(V x) { return hn::Floor(x); }
+HWY_INLINE V round_of(V x) { return hn::Round(x); }
 HWY_INLINE V mul_add(V a, V b, V c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE V if_negative(V x, V yes, V no) { return hn::IfThenElse(hn::Lt(x, splat(0)), yes, no); }
 
@@ -55,9 +57,38 @@ HWY_INLINE V load_part(const float* from, int64_t count, float fill = 0) {
 }
 
 HWY_INLINE void store_part(V value, float* to, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
   float lanes[kLanes];
   store(value, lanes);
   std::memcpy(to, lanes, count * sizeof(float));
+#else
+  hn::BlendedStore(value, hn::FirstN(D(), count), D(), to);
+#endif
+}
+
+// For a `count` that is mostly kLanes.
+HWY_INLINE V load_floats(const float* from, int64_t count) {
+  return count == kLanes ? load(from) : load_part(from, count);
+}
+HWY_INLINE void store_floats(V value, float* to, int64_t count) {
+  count == kLanes ? store(value, to) : store_part(value, to, count);
+}
+
+/// `count` bytes, each with `flip` applied, less `zero`.
+HWY_INLINE V load_levels(const std::uint8_t* from, int64_t count, int flip, int zero) {
+  const hn::Rebind<std::uint8_t, D> bytes;
+  const hn::RebindToSigned<D> words;
+#if HWY_MEM_OPS_MIGHT_FAULT
+  std::uint8_t rest[kLanes] = {};
+  if (count < kLanes) from = static_cast<const std::uint8_t*>(std::memcpy(rest, from, count));
+  const auto levels = hn::LoadU(bytes, from);
+#else
+  const auto levels = count == kLanes ? hn::LoadU(bytes, from)
+                                      : hn::MaskedLoad(hn::FirstN(bytes, count), bytes, from);
+#endif
+  // As the lowest bits of 2^23, a byte is that much larger a float.
+  const auto bits = hn::Xor(hn::PromoteTo(words, levels), hn::Set(words, 0x4B000000 | flip));
+  return hn::Sub(hn::BitCast(D(), bits), splat(0x1p23F + static_cast<float>(zero)));
 }
 
 /// Keeps NaN. x86's Max and Min give their second operand for it; other targets' need not.
@@ -116,6 +147,32 @@ HWY_INLINE V log_of(V x) {
 
 HWY_INLINE V tanh_of(V x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(D(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
+}
+
+/// Highway's sine and cosine reduce their argument in float32, so larger ones go to the C library.
+template <bool kSine>
+HWY_INLINE V wave(V x) {
+  const auto is_near = hn::Le(hn::Abs(x), splat(HWY_NATIVE_FMA ? 39000 : 100));
+  const V near = hn::IfThenElseZero(is_near, x);
+  const V result = kSine ? hn::Sin(D(), near) : hn::Cos(D(), near);
+  if (hn::AllTrue(D(), is_near)) return result;
+  float lanes[kLanes];
+  store(x, lanes);
+  for (float& lane : lanes) lane = kSine ? std::sin(lane) : std::cos(lane);
+  return hn::IfThenElse(is_near, result, load(lanes));
+}
+HWY_INLINE V sin_of(V x) { return wave<true>(x); }
+HWY_INLINE V cos_of(V x) { return wave<false>(x); }
+
+HWY_INLINE V expm1_of(V x) {
+  const auto is_small = hn::Lt(x, splat(80));
+  const V small = hn::Expm1(D(), hn::IfThenElseZero(is_small, hn::Max(x, splat(-80))));
+  return hn::AllTrue(D(), is_small) ? small : hn::IfThenElse(is_small, small, exp_of(x));
+}
+
+HWY_INLINE V softplus_of(V x) {
+  const V tail = exp_nonpositive(hn::Neg(hn::Abs(hn::IfThenZeroElse(hn::IsNaN(x), x))));
+  return hn::Add(if_negative(x, splat(0), x), hn::Log1p(D(), tail));
 }
 
 HWY_INLINE V sigmoid(V x) {

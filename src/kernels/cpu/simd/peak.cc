@@ -53,11 +53,13 @@ const PeakKernels& peak() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/cpu/simd/dispatch.h"
+
 namespace opscope {
 
 HWY_EXPORT(peak);
 
-const PeakKernels& peak_kernels() { return HWY_DYNAMIC_DISPATCH(peak)(); }
+const PeakKernels& peak_kernels() { return OPSCOPE_DISPATCH(peak)(); }
 
 }  // namespace opscope
 #endif

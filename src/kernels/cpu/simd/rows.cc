@@ -109,6 +109,30 @@ float sum(const float* x, int64_t count) {
   return lane_sum(fold(x, count, splat(0), 0, add, add));
 }
 
+void sum_rows(const float* x, int64_t rows, float* y, int64_t count) {
+  std::memcpy(y, x, count * sizeof(float));
+  int64_t row = 1;
+  for (; row + 4 <= rows; row += 4) {
+    const float* next = x + row * count;
+    map(
+        y, count,
+        [](V total, V a, V b, V c, V d)
+            HWY_ATTR { return hn::Add(total, hn::Add(hn::Add(a, b), hn::Add(c, d))); },
+        Source{y}, Source{next}, Source{next + count}, Source{next + 2 * count},
+        Source{next + 3 * count});
+  }
+  for (; row < rows; ++row) binary(Binary::kAdd, y, 1, x + row * count, 1, y, count);
+}
+
+float extreme(Binary function, const float* x, int64_t count) {
+  const float sign = function == Binary::kMin ? -1 : 1;
+  const auto step = [&](V top, V value)
+                        HWY_ATTR { return larger(top, hn::Mul(value, splat(sign))); };
+  const auto merge = [](V a, V b) HWY_ATTR { return larger(a, b); };
+  const V top = fold(x, count, splat(-INFINITY), -sign * INFINITY, step, merge);
+  return hn::AllFalse(D(), hn::IsNaN(top)) ? sign * lane_max(top) : NAN;
+}
+
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {
   const auto max = [](V a, V b) HWY_ATTR { return hn::Max(a, b); };
   const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
@@ -230,8 +254,8 @@ void transpose(const void* source, int64_t from_stride, void* destination, int64
 }  // namespace
 
 const RowKernels* rows_table() {
-  static constexpr RowKernels kTable{unary,      binary, affine,    softmax, attend,
-                                     layer_norm, sum,    transpose, blend};
+  static constexpr RowKernels kTable{unary, binary,   affine,  softmax,   attend, layer_norm,
+                                     sum,   sum_rows, extreme, transpose, blend};
   return &kTable;
 }
 
@@ -241,13 +265,15 @@ const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/cpu/simd/dispatch.h"
+
 namespace opscope {
 
 HWY_EXPORT(rows_table);
 HWY_EXPORT(target_name);
 
-const RowKernels& row_kernels() { return *HWY_DYNAMIC_DISPATCH(rows_table)(); }
-const char* simd_target() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+const RowKernels& row_kernels() { return *OPSCOPE_DISPATCH(rows_table)(); }
+const char* simd_target() { return OPSCOPE_DISPATCH(target_name)(); }
 
 }  // namespace opscope
 #endif

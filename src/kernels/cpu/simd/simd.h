@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/simd/integers.h"
 #include "kernels/unary.h"
 
 namespace opscope {
@@ -38,6 +39,12 @@ struct RowKernels {
 
   float (*sum)(const float* x, int64_t count);
 
+  /// y = the sum of `rows` rows of `count`, which follow one another.
+  void (*sum_rows)(const float* x, int64_t rows, float* y, int64_t count);
+
+  /// By kMax or kMin, and NaN if any is.
+  float (*extreme)(Binary function, const float* x, int64_t count);
+
   /// to[j * to_stride + i] = from[i * from_stride + j], for 4-byte elements at any alignment.
   void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
@@ -63,12 +70,24 @@ struct GemmBlock {
   const float* bias = nullptr;    ///< One for each column, if any.
   const float* addend = nullptr;  ///< Laid out as `c`, and possibly `c` itself.
   Unary activation{};
+  const std::int32_t* a_offsets = nullptr;  ///< Where each depth lies in a row, if not in order.
 };
 
 struct GemmKernels {
   int64_t tile_rows;
   int64_t panel_width;
   void (*multiply)(const GemmBlock& block);
+
+  /// The same where each "float" of `a` and `b` is two neighbours in depth, as bfloat16. Null
+  /// without an instruction for that.
+  void (*multiply_pairs)(const GemmBlock& block);
+
+  /// Rounds rows of floats to such pairs. Strides count floats.
+  void (*round_to_pairs)(const float* x, int64_t x_stride, float* y, int64_t y_stride, int64_t rows,
+                         int64_t pairs);
+
+  /// Joins each two rows of a panel, whose values are bfloat16 already.
+  void (*pair_rows)(const float* x, void* y, int64_t count);
 };
 const GemmKernels& gemm_kernels();
 
@@ -81,12 +100,12 @@ struct PixelOutput {
   Unary activation{};
 };
 
-/// Neighbouring output pixels whose windows have the same taps. Steps count floats.
+/// Neighbouring output pixels whose windows have the same taps. Steps count elements.
 struct WindowRow {
   enum Mode { kWeigh, kSum, kMax };
 
   Mode mode = kWeigh;
-  const float* x = nullptr;  ///< The first pixel's first tap.
+  const void* x = nullptr;  ///< The first pixel's first tap.
   int64_t pixels = 0;
   int64_t pixel_step = 0;
   int64_t rows = 0;
@@ -97,6 +116,9 @@ struct WindowRow {
   const float* weights = nullptr;  ///< Each tap's are padded to whole vectors.
   int64_t weight_row_step = 0;
   int64_t weight_column_step = 0;
+
+  /// If given, `x` is of bytes, and the output is only their sums as int32, which must be exact.
+  const ByteCode* code = nullptr;
 };
 using SlideWindow = void (*)(const WindowRow& row, const PixelOutput& output);
 SlideWindow window_slider();

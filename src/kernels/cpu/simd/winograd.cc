@@ -160,12 +160,14 @@ const WinogradKernels* winograd_table(int size) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/cpu/simd/dispatch.h"
+
 namespace opscope {
 
 HWY_EXPORT(winograd_table);
 
 const WinogradKernels& winograd_kernels(int size) {
-  return *HWY_DYNAMIC_DISPATCH(winograd_table)(size);
+  return *OPSCOPE_DISPATCH(winograd_table)(size);
 }
 
 }  // namespace opscope

@@ -1,9 +1,12 @@
 // Convolution as a matrix product, with a row for each output pixel. The rows are gathered a block
-// at a time, in the cache; those of a 1x1 convolution are the input itself.
+// at a time, in the cache; those of a 1x1 convolution are the input itself, and with few filters
+// or long lines they are read through offsets from the lines.
 #include <cstring>
 
+#include "kernels/batch_norm.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/windows/conv.h"
+#include "kernels/cpu/windows/line_gather.h"
 #include "runtime/threads.h"
 
 namespace opscope {
@@ -11,6 +14,16 @@ namespace {
 
 /// Short runs are copied in whole blocks, and what spills over is overwritten by the next run.
 constexpr int64_t kBlock = 8;
+
+/// Filters keep their 16 bits if that saves enough to pay for decoding them, or if they can be
+/// multiplied so. An image's few channels are not worth rounding.
+const WeightFormat& format_for(const KernelRequest& request, int64_t depth, bool planar) {
+  constexpr int64_t kLeastKept = 1 << 17;
+  const std::vector<Constant> sources = filter_sources(request);
+  const WeightFormat& own = weight_format(sources[0]->dtype, request.factors, depth);
+  const bool keeps = own.decode ? element_count(sources[0]->shape) >= kLeastKept : !planar;
+  return keeps && !sources[1] ? own : weight_format(DType::kFloat32);
+}
 
 class GemmConv {
  public:
@@ -21,16 +34,29 @@ class GemmConv {
         plan_(w.pixels(), depth_, w.filters, threads),
         planar_(planar),
         pixel_step_(planar ? 1 : w.channels),
-        pointwise_(!planar && w.is_pointwise()) {
+        pointwise_(!planar && w.is_pointwise()),
+        lines_(w, planar) {
     const int64_t width = gemm_kernels().panel_width;
-    packed_ = pack_filters(
-        request, planar ? "filters by channel" : "filters by tap", packed_size(depth_, w.filters),
-        [&](const float* panel, int64_t first, float* packed) {
-          for (int64_t k = 0; k < depth_; ++k) {
-            const int64_t row = planar ? k : k % w.taps() * w.channels + k / w.taps();
-            std::copy_n(panel + k * width, width, packed + first * depth_ + row * width);
-          }
-        });
+    const WeightFormat& format = format_for(request, depth_, planar);
+    if (format.encode) format_ = &format;
+    const auto size = static_cast<int64_t>(size_of(format.dtype));
+    packed_ =
+        pack_filters(request, strf("{} filters by {}", format.name, planar ? "channel" : "tap"),
+                     packed_size(depth_, w.filters) * size / 4,
+                     [&](const float* panel, int64_t first, float* packed) {
+                       std::vector<float> floats(format_ ? depth_ * width : 0);
+                       float* to = format_ ? floats.data() : packed + first * depth_;
+                       for (int64_t k = 0; k < depth_; ++k) {
+                         const int64_t row = planar ? k : k % w.taps() * w.channels + k / w.taps();
+                         std::copy_n(panel + k * width, width, to + row * width);
+                       }
+                       if (format_)
+                         format.encode(to, packed + first * depth_ * size / 4, depth_ * width);
+                     });
+    if (!pointwise_ && !panels().rounds_activations() && lines_.suits()) {
+      offsets_ = lines_.offsets();
+      return;
+    }
     const int64_t length = planar ? w.x.kernel : w.channels;
     for (int64_t k = 0, run = 0; k < depth_ && !pointwise_; ++run) {
       const int64_t dy = (planar ? run % w.y.kernel : run / w.x.kernel) * w.y.dilation;
@@ -47,6 +73,7 @@ class GemmConv {
     }
   }
 
+  Panels panels() const { return {packed_->get(), format_}; }
   std::size_t scratch_bytes() const { return plan_.parts() * buffer_floats() * sizeof(float); }
 
   void operator()(const KernelArgs& args) const {
@@ -74,18 +101,21 @@ class GemmConv {
     int64_t dx;
   };
 
-  int64_t buffer_floats() const { return plan_.buffer_size() + 2 * kBlock; }
+  int64_t buffer_floats() const {
+    return offsets_.empty() ? plan_.buffer_size() + 2 * kBlock : lines_.buffer_floats();
+  }
 
   /// `x` starts at input pixel `x_first`, and `y` at the first of `pixels`.
   void compute(const KernelArgs& args, const float* x, int64_t x_first, Range pixels, Range filters,
                float* y, float* buffer) const {
     const float* residual = epilogue_.residual(args);
-    const GemmOperands operands{Panels{packed_->get()}.from(filters.begin * depth_),
+    const GemmOperands operands{panels().from(filters.begin * depth_),
                                 y,
                                 w_.filters,
                                 epilogue_.bias(args),
                                 residual ? residual + pixels.begin * w_.filters : nullptr,
                                 epilogue_.activation};
+    if (!offsets_.empty()) return compute_by_lines(x, pixels, filters, operands, buffer);
     plan_.run({0, pixels.size()}, filters, operands, [&](Range rows, Range depths) {
       const int64_t first = pixels.begin - x_first;
       rows = {first + rows.begin, first + rows.end};
@@ -93,6 +123,21 @@ class GemmConv {
       gather(x, rows, runs_[depths.begin / plan_.block_depth()], buffer);
       return Rows{buffer, plan_.buffer_stride()};
     });
+  }
+
+  void compute_by_lines(const float* x, Range pixels, Range filters, GemmOperands operands,
+                        float* buffer) const {
+    for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
+      const int64_t column = pixel % w_.x.output;
+      count = std::min({lines_.pixels(), w_.x.output - column, pixels.end - pixel});
+      lines_.fill(x, pixel / w_.x.output, {column, column + count}, buffer);
+      plan_.run({0, count}, filters, operands, [&](Range rows, Range depths) {
+        return Rows{buffer + rows.begin * lines_.pixel_stride(), lines_.pixel_stride(),
+                    offsets_.data() + depths.begin};
+      });
+      operands.c += count * w_.filters;
+      if (operands.residual) operands.residual += count * w_.filters;
+    }
   }
 
   void gather(const float* input, Range rows, const std::vector<Run>& runs, float* row) const {
@@ -145,6 +190,9 @@ class GemmConv {
   bool planar_;  // The input is row-major, and runs go along its lines rather than its channels.
   int64_t pixel_step_;
   bool pointwise_;
+  LineGather lines_;
+  std::vector<std::int32_t> offsets_;  // Empty unless it works through `lines_`.
+  const WeightFormat* format_ = nullptr;
   std::shared_ptr<const Memory> packed_;
   std::vector<std::vector<Run>> runs_;  // For each block of depths.
 };
@@ -157,6 +205,7 @@ KernelOrReason prepare_gemm_conv(const KernelRequest& request) {
   Kernel kernel = window_kernel(request);
   if (planar) kernel.input(0).strides.reset();
   const GemmConv conv(request, window, planar, request.threads);
+  if (conv.panels().rounds_activations()) kernel.multiplies = DType::kBFloat16;
   kernel.scratch_bytes = conv.scratch_bytes();
   kernel.run = conv;
   return kernel;

@@ -98,7 +98,7 @@ class WinogradConv {
         reinterpret_cast<const float*>(packed_->get()) + filters.begin * w_.channels;
     for (int64_t point = 0; point < points_of(size_); ++point, weights += point_size) {
       gemm_->multiply({.m = tiles.size(),
-                       .n = round_up(filters.size(), gemm_->panel_width),
+                       .n = std::min(round_up(filters.size(), 16), output_row_),
                        .k = w_.channels,
                        .a = inputs + point * input_point_,
                        .a_stride = input_row_,
@@ -149,6 +149,8 @@ KernelOrReason prepare_winograd(const KernelRequest& request, int size) {
       estimated_cost(w, size) > std::min(estimated_cost(w, 0), estimated_cost(w, 6 - size))) {
     return decline("another kernel needs less work at this size");
   }
+  if (!request.chosen && request.factors != DType::kFloat32 && gemm_kernels().multiply_pairs)
+    return decline("another kernel multiplies in bf16");
   Kernel kernel = window_kernel(request);
   const WinogradConv conv(request, w, size);
   kernel.scratch_bytes = conv.scratch_bytes();

@@ -22,6 +22,17 @@ class Pass {
     starts_.push_back(std::ssize(offsets_));
   }
 
+  /// For bytes, of which each output takes one.
+  void operator()(const char* x, char* y) const {
+    const int64_t inner = input_.inner;
+    parallel_for(input_.outer * size_, ceil_div(4 * kElementsPerThread, inner),
+                 [&](int64_t begin, int64_t end) {
+                   for (; begin < end; ++begin)
+                     std::copy_n(x + begin / size_ * input_.size * inner + offsets_[begin % size_],
+                                 inner, y + begin * inner);
+                 });
+  }
+
   int64_t output_floats() const { return input_.outer * size_ * input_.inner; }
 
   void operator()(const float* x, float* y) const {
@@ -56,8 +67,23 @@ class Pass {
   decltype(RowKernels::blend) blend_ = row_kernels().blend;
 };
 
+template <class T>
+auto resizing(const std::vector<Pass>& passes, int64_t between, int64_t count) {
+  return [=](const KernelArgs& args) {
+    const T* x = args.in<T>(0);
+    if (passes.empty()) std::copy_n(x, count, args.out<T>());
+    for (std::size_t i = 0; i < passes.size(); ++i) {
+      T* y = i + 1 == passes.size() ? args.out<T>()
+                                    : reinterpret_cast<T*>(args.scratch) + i % 2 * between;
+      passes[i](std::exchange(x, y), y);
+    }
+  };
+}
+
 KernelOrReason prepare_resize(const KernelRequest& request) {
-  if (request.dtype(0) != DType::kFloat32)
+  const bool picks_bytes =
+      size_of(request.dtype(0)) == 1 && resize_attrs(request).text("mode") == "nearest";
+  if (request.dtype(0) != DType::kFloat32 && !picks_bytes)
     return decline("needs float32, got {}", request.dtype(0));
   const std::vector<int> order = memory_order(request.shape(0), request.strides(0));
   Shape stored;
@@ -82,15 +108,8 @@ KernelOrReason prepare_resize(const KernelRequest& request) {
   kernel.input(0).strides = strides_in_order(request.shape(0), order);
   kernel.output_strides = strides_in_order(request.output_shape(), order);
   kernel.scratch_bytes = (passes.size() > 2 ? 2 : 1) * between * sizeof(float);
-  kernel.run = [passes, between, count = element_count(stored)](const KernelArgs& args) {
-    const float* x = args.in(0);
-    if (passes.empty()) std::copy_n(x, count, args.out());
-    for (std::size_t i = 0; i < passes.size(); ++i) {
-      float* y = i + 1 == passes.size() ? args.out()
-                                        : reinterpret_cast<float*>(args.scratch) + i % 2 * between;
-      passes[i](std::exchange(x, y), y);
-    }
-  };
+  kernel.run = resizing<float>(passes, between, element_count(stored));
+  if (picks_bytes) kernel.run = resizing<char>(passes, between, element_count(stored));
   return kernel;
 }
 

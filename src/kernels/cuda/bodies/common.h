@@ -22,8 +22,10 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #define OPSCOPE_BODY __device__
+#define OPSCOPE_RARE __device__ __noinline__  // So that it costs other kernels no registers.
 #else
 #define OPSCOPE_BODY
+#define OPSCOPE_RARE
 #endif
 
 namespace opscope::cuda {
@@ -105,6 +107,12 @@ OPSCOPE_BODY inline float exp_of(float x) { return expf(x); }
 OPSCOPE_BODY inline float log_of(float x) { return logf(x); }
 OPSCOPE_BODY inline float tanh_of(float x) { return tanhf(x); }
 OPSCOPE_BODY inline float erf_of(float x) { return erff(x); }
+OPSCOPE_BODY inline float floor_of(float x) { return floorf(x); }
+OPSCOPE_BODY inline float round_of(float x) { return rintf(x); }
+OPSCOPE_RARE inline float sin_of(float x) { return sinf(x); }
+OPSCOPE_RARE inline float cos_of(float x) { return cosf(x); }
+OPSCOPE_RARE inline float expm1_of(float x) { return expm1f(x); }
+OPSCOPE_RARE inline float softplus_of(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
 OPSCOPE_BODY inline float mul_add(float a, float b, float c) { return a * b + c; }
 OPSCOPE_BODY inline float if_negative(float x, float yes, float no) { return x < 0 ? yes : no; }
 OPSCOPE_BODY inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }

@@ -1,0 +1,258 @@
+// Debian's Highway has no dot products, so the instructions are named here.
+#include "kernels/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/bytes.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd/bytes.h"
+#include "kernels/cpu/simd/math-inl.h"
+#include "runtime/isa.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opscope::HWY_NAMESPACE {
+
+#undef OPSCOPE_HAS_QUADS
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)
+#define OPSCOPE_HAS_QUADS
+#endif
+
+namespace {
+
+using DI = hn::RebindToSigned<D>;
+using VI = hn::Vec<DI>;
+
+constexpr int kTileRows = 6;
+constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
+constexpr int64_t kWidth = kVectors * kLanes;
+constexpr int64_t kQuadBytes = 4 * kWidth;
+[[maybe_unused]] constexpr int kFlip = HWY_ARCH_X86 ? 0 : 0x80;
+
+/// Quads by one instruction, by two halves of 16 bits, or by plain arithmetic; or else pairs.
+enum class Dot { kNative, kHalves, kSimulated, kPairs };
+
+template <class T>
+HWY_INLINE VI load_words(const T* from) {
+  return hn::LoadU(DI(), reinterpret_cast<const std::int32_t*>(from));
+}
+
+template <int kByte>
+HWY_INLINE VI simulated_product(VI a, VI b) {
+  const auto signed_byte = [](VI quads) HWY_ATTR {
+    return hn::ShiftRight<24>(hn::ShiftLeft<24 - 8 * kByte>(quads));
+  };
+  return hn::Mul(hn::And(signed_byte(a), hn::Set(DI(), kFlip ? -1 : 0xFF)), signed_byte(b));
+}
+
+// Naming the instructions also keeps the sums in their registers, where GCC would spill products.
+template <Dot kDot>
+HWY_INLINE void add_products(VI& sum, VI a, VI b, [[maybe_unused]] VI ones) {
+  if constexpr (kDot == Dot::kSimulated) {
+    sum = hn::Add(hn::Add(sum, hn::Add(simulated_product<0>(a, b), simulated_product<1>(a, b))),
+                  hn::Add(simulated_product<2>(a, b), simulated_product<3>(a, b)));
+    return;
+  }
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;
+  [[maybe_unused]] decltype(raw) products;
+  if constexpr (kDot == Dot::kPairs) {
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(raw), "=&v"(products)
+                 : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (kDot == Dot::kHalves) {
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(raw), "=&v"(products)
+                 : "v"(a.raw), "v"(b.raw), "vm"(ones.raw));
+  } else if constexpr (HWY_TARGET == HWY_AVX3) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+  }
+  sum = VI{raw};
+#elif HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  const auto low = [](VI pairs) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)); };
+  sum = hn::Add(hn::Add(sum, hn::Mul(low(a), low(b))),
+                hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b)));
+#else
+#if HWY_ARCH_ARM_A64
+  if constexpr (kDot == Dot::kNative) {
+    auto raw = sum.raw;
+    asm volatile(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+                 : "+w"(raw)
+                 : "w"(a.raw), "w"(b.raw));
+    sum = VI{raw};
+    return;
+  }
+#endif
+  const hn::Repartition<std::int16_t, DI> halves;
+  VI second = hn::Zero(DI());
+  const VI first = hn::ReorderWidenMulAccumulate(DI(), hn::BitCast(halves, a),
+                                                 hn::BitCast(halves, b), hn::Zero(DI()), second);
+  sum = hn::Add(sum, hn::RearrangeToOddPlusEven(first, second));
+#endif
+}
+
+HWY_INLINE VI repeated_word(const std::uint8_t* from) {
+  float word = 0;  // A float's broadcast is a plain load.
+  std::memcpy(&word, from, sizeof(word));
+  return hn::BitCast(DI(), splat(word));
+}
+
+/// Rows from `row` on, of which the last repeats, by kUsed vectors from `column` on.
+template <Dot kDot, int kRows, int kUsed>
+HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t column,
+                                const std::int32_t* start, const std::int8_t* prefetch,
+                                int64_t prefetch_step) {
+  VI sums[kRows][kUsed];
+  const std::uint8_t* a[kRows];
+  OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
+    a[r] = block.a + HWY_MIN(row + r, block.rows - 1) * block.a_stride;
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) sums[r][v] =
+        load_words(start + column + v * kLanes);
+  }
+  const VI ones = hn::Set(DI(), 0x10001);
+  const std::int8_t* b = block.b.quads + 4 * column;
+  const auto step = [&](int64_t at) OPSCOPE_INLINE {
+    VI right[kUsed];
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) right[v] = load_words(b + 4 * v * kLanes);
+    b += kQuadBytes;
+    OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const VI left = repeated_word(a[r] + at);
+      OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v)
+          add_products<kDot>(sums[r][v], left, right[v], ones);
+    }
+  };
+  int64_t at = 0;
+  for (const int64_t end = block.depth - 4; kDot != Dot::kSimulated && at < end;
+       at += 8, prefetch += prefetch_step) {
+    __builtin_prefetch(prefetch, 0, 2);
+    step(at);
+    step(at + 4);
+  }
+  for (; at < block.depth; at += 4) step(at);
+  if constexpr (kDot == Dot::kHalves) {
+    const std::int32_t* from = block.b.excess_from;
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) {
+      if (!from) break;
+      for (int64_t i = from[column / kLanes + v], end = from[column / kLanes + v + 1]; i < end;
+           ++i) {
+        const VI right = load_words(block.b.excess + 4 * kLanes * i);
+        OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r)
+            add_products<kDot>(sums[r][v], repeated_word(a[r] + block.b.excess_at[i]), right, ones);
+      }
+    }
+  }
+  std::int32_t* to = block.sums + row * block.sums_stride + column;
+  const int64_t stride = block.sums_stride;
+  OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r, to += stride) {
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) hn::StoreU(sums[r][v], DI(), to + v * kLanes);
+  }
+}
+
+template <Dot kDot, int kUsed>
+void multiply_columns(const ByteBlock& block, int64_t column, const std::int32_t* start) {
+  // Each tile fetches its share of the next panel.
+  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t prefetch_step = HWY_MIN(2 * kQuadBytes / tiles + 1, 64);
+  const int64_t share = block.depth * kWidth / tiles;
+  const std::int8_t* prefetch = block.b_next;
+  for (int64_t row = 0; row < block.rows; row += kTileRows, prefetch += share) {
+    const int64_t left = block.rows - row;
+    if constexpr (kDot != Dot::kSimulated) {
+      if (left <= 2)
+        return multiply_tile<kDot, 2, kUsed>(block, row, column, start, prefetch, prefetch_step);
+      if (left <= 4)
+        return multiply_tile<kDot, 4, kUsed>(block, row, column, start, prefetch, prefetch_step);
+    }
+    multiply_tile<kDot, kTileRows, kUsed>(block, row, column, start, prefetch, prefetch_step);
+  }
+}
+
+// With A and B for the bytes as they are: the sum of (A - a_zero)(B - zero) is that of AB, less
+// a_zero times the column's total, less zero times the row's.
+template <Dot kDot>
+void multiply(const ByteBlock& block) {
+  std::int32_t start[kWidth];
+  for (int64_t j = 0; j < kWidth; j += kLanes) {
+    const VI totals = kDot == Dot::kPairs ? hn::Zero(DI()) : load_words(block.b.totals + j);
+    hn::StoreU(hn::Mul(totals, hn::Set(DI(), kFlip - block.a_zero)), DI(), start + j);
+  }
+  if (kDot != Dot::kSimulated && block.columns > kWidth - kLanes) {
+    multiply_columns<kDot, kDot == Dot::kSimulated ? 1 : kVectors>(block, 0, start);
+  } else {
+    int64_t j = 0;
+    if constexpr (kDot != Dot::kSimulated) {
+      for (; j + kLanes < block.columns; j += 2 * kLanes)
+        multiply_columns<kDot, 2>(block, j, start);
+    }
+    for (; j < block.columns; j += kLanes) multiply_columns<kDot, 1>(block, j, start);
+  }
+  const int64_t rows = block.b.zeros ? block.rows : 0;
+  const int64_t stride = block.sums_stride;
+  const std::int32_t* totals = block.a_totals;
+  for (int64_t j = 0; rows > 0 && j < block.columns; j += kLanes) {
+    const VI zeros = load_words(block.b.zeros + j);
+    std::int32_t* sums = block.sums + j;
+    for (int64_t r = 0; r < rows; ++r, sums += stride)
+      hn::StoreU(hn::Sub(load_words(sums), hn::Mul(zeros, hn::Set(DI(), totals[r]))), DI(), sums);
+  }
+}
+
+#ifdef OPSCOPE_HAS_QUADS
+std::int32_t total(const std::uint8_t* row, int64_t count) {
+  const hn::Repartition<std::uint8_t, D> bytes;
+  const hn::Repartition<std::uint64_t, D> wide;
+  auto sums = hn::Zero(wide);
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    sums = hn::Add(sums, hn::SumsOf8(hn::Xor(hn::LoadU(bytes, row + i), hn::Set(bytes, kFlip))));
+  std::uint64_t sum = hn::GetLane(hn::SumOfLanes(wide, sums));
+  for (; i < count; ++i) sum += row[i] ^ kFlip;
+  return static_cast<std::int32_t>(sum - kFlip * count);
+}
+
+bool saturates(const std::int8_t* quad) {
+  const hn::Repartition<std::int16_t, D> pairs;
+  const auto both = hn::BitCast(pairs, load_words(quad));
+  const auto sum = hn::Add(hn::ShiftRight<8>(both), hn::ShiftRight<8>(hn::ShiftLeft<8>(both)));
+  return !hn::AllFalse(pairs, hn::Gt(hn::Abs(sum), hn::Set(pairs, 128)));
+}
+
+template <Dot kDot>
+constexpr ByteKernels kWithQuads{
+    kTileRows,      kWidth, kLanes,   multiply<Dot::kPairs>, kDot != Dot::kHalves, kFlip,
+    multiply<kDot>, total,  saturates};
+#endif
+
+}  // namespace
+
+const ByteKernels* bytes_table([[maybe_unused]] IsaSet usable) {
+#ifdef OPSCOPE_HAS_QUADS
+  constexpr IsaSet kDots =
+      HWY_TARGET == HWY_AVX3 ? isa::kAvx512Vnni : isa::kAvxVnni | isa::kNeonDot;
+  if (usable & isa::kSimulatedDots) return &kWithQuads<Dot::kSimulated>;
+  if (usable & kDots) return &kWithQuads<Dot::kNative>;
+#endif
+#if defined(OPSCOPE_HAS_QUADS) && HWY_ARCH_X86
+  return &kWithQuads<Dot::kHalves>;
+#else
+  static constexpr ByteKernels kTable{kTileRows, kWidth, kLanes, multiply<Dot::kPairs>};
+  return &kTable;
+#endif
+}
+
+}  // namespace opscope::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+#include "kernels/cpu/simd/dispatch.h"
+
+namespace opscope {
+
+HWY_EXPORT(bytes_table);
+
+const ByteKernels& byte_kernels() { return *OPSCOPE_DISPATCH(bytes_table)(usable_isa()); }
+
+}  // namespace opscope
+#endif
