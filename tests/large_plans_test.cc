@@ -1,6 +1,7 @@
 // Sizes whose products pass 2^31, or wrap in 64 bits, are planned on the fast kernels. Nothing of
 // that size is allocated or run.
 #include "executor/model_impl.h"
+#include "kernels/cpu/simd/bytes.h"
 #include "planner/plan.h"
 #include "planner/target.h"
 #include "support/helpers.h"
@@ -54,7 +55,9 @@ TEST(LargePlans, UseTheFastKernels) {
        {{kLong, 4096}, {4096, kLong}}},
       {"highway.int8_conv", "ConvInteger(u8[7,64,7,7], w:u8[64,64,1,1])", {images}},
       {"highway.int8_conv", linear_conv("[64,1,3,3]", R"({"group": 64})"), {images}},
-      {"highway.int8_winograd", linear_conv("[64,64,3,3]", R"({"pads": [1,1,1,1]})"), {images}},
+      {byte_kernels().has_dot ? "highway.int8_conv" : "highway.int8_winograd",
+       linear_conv("[64,64,3,3]", R"({"pads": [1,1,1,1]})"),
+       {images}},
       {"highway.int8_pool", R"(MaxPool(u8[7,7,7,7]) {"kernel_shape": [2,2]})", {images}},
       {"highway.int8_add",
        "z = w:u8[]; ms.QLinearAdd(u8[7,7], 0.5, z, u8[7,7], 0.5, z, 0.5, z)",

@@ -32,30 +32,35 @@ TEST(OpCases, MatchTheReferenceOnOneThreadOnFiveAndUnfused) {
 TEST(OpCases, MatchTheReferenceOnEveryKernelThatTuningCouldChoose) {
   const TemporaryFolder folder;
   const ExecutorOptions options{.threads = 2, .tuning = folder / "tuning.json"};
+  std::vector<std::pair<Case, Sketch>> cases;
+  for (const Case& test : load_cases()) {
+    const auto has = [&](const char* op) { return test.sketch.find(op) != std::string::npos; };
+    if (has("Conv") || has("Pool") || has("Pow")) cases.emplace_back(test, Sketch(test.sketch));
+  }
   for (const std::string& kernel : cpu_kernels().rivals()) {
     write_tuning(options.tuning, {{{cpu_name(), 2, ""}, kernel}});
-    int uses = 0;
-    for (const Case& test : load_cases()) {
-      if (test.sketch.find("Conv") == std::string::npos &&
-          test.sketch.find("Pow") == std::string::npos &&
-          test.sketch.find("Pool") == std::string::npos)
-        continue;
-      EXPECT_EQ(check_case(test, options), "") << test.name << " on " << kernel;
-      for (const StepInfo& step : Sketch(test.sketch).executor(options).plan().steps)
-        uses += step.kernel.starts_with(kernel) ? 1 : 0;
+    int64_t uses = 0;
+    for (const auto& [test, sketch] : cases) {
+      const std::vector<StepInfo> steps = sketch.executor(options).plan().steps;
+      const auto own = std::count_if(steps.begin(), steps.end(), [&](const StepInfo& step) {
+        return step.kernel.starts_with(kernel);
+      });
+      // Otherwise it is the default plan, which the tests above have run.
+      EXPECT_EQ(own == 0 ? "" : check_case(test, options), "") << test.name << " on " << kernel;
+      uses += own;
     }
     EXPECT_GT(uses, 3) << kernel;
   }
 }
 
 TEST(OpCases, GetTheKernelsAndFusionsThatTheyName) {
-  for (const std::string& name : machine_isa_names()) {
-    // With dot products, int8_winograd gives way to int8_conv.
-    if (isa_up_to(name) & (isa::kAvxVnni | isa::kAvx512Vnni | isa::kNeonDot)) continue;
-    for (const Case& test : load_cases()) {
-      if (!OPSCOPE_HAS_ONEDNN && test.steps.find("onednn") != std::string::npos) continue;
-      const std::string found =
-          steps_of(Sketch(test.sketch).executor({.threads = 2, .max_isa = name}).plan());
+  for (const Case& test : load_cases()) {
+    if (!OPSCOPE_HAS_ONEDNN && test.steps.find("onednn") != std::string::npos) continue;
+    const Sketch sketch(test.sketch);
+    for (const std::string& name : machine_isa_names()) {
+      // With dot products, int8_winograd gives way to int8_conv.
+      if (isa_up_to(name) & (isa::kAvxVnni | isa::kAvx512Vnni | isa::kNeonDot)) continue;
+      const std::string found = steps_of(sketch.executor({.threads = 2, .max_isa = name}).plan());
       EXPECT_TRUE(found == test.steps) << test.name << " on " << name << " gives => " << found;
     }
   }

@@ -163,7 +163,7 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
       int64_t size = 1;
       if (data && !data->shape.empty()) {
         size = op == "GatherND" ? *std::min_element(data->shape.begin(), data->shape.end())
-                                : data->shape[normalize_axis(node.source->attrs.integer("axis"),
+                                : data->shape[normalize_axis(node.attrs().integer_or("axis", 0),
                                                              rank_of(data->shape))];
       }
       limit(node.inputs[1], size);

@@ -44,16 +44,6 @@ const Attribute* Attributes::find(std::string_view name) const {
   return nullptr;
 }
 
-int64_t Attributes::integer(std::string_view name, int64_t fallback) const {
-  return AttributeReader(*this).integer_or(name, fallback);
-}
-float Attributes::real(std::string_view name, float fallback) const {
-  return AttributeReader(*this).real_or(name, fallback);
-}
-std::string Attributes::text(std::string_view name, std::string fallback) const {
-  return AttributeReader(*this).text_or(name, std::move(fallback));
-}
-
 const Attribute* AttributeReader::find(std::string_view name) const {
   const Attribute* value = given_->find(name);
   return value || !defaults_ ? value : defaults_->find(name);

@@ -37,12 +37,6 @@ class Attributes {
   bool has(std::string_view name) const { return find(name) != nullptr; }
   const std::vector<Entry>& entries() const { return entries_; }
 
-  // For callers that do not use AttributeReader yet.
-  int64_t integer(std::string_view name, int64_t fallback = 0) const;
-  bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback); }
-  float real(std::string_view name, float fallback = 0) const;
-  std::string text(std::string_view name, std::string fallback = "") const;
-
  private:
   std::vector<Entry> entries_;
 };
@@ -87,14 +81,6 @@ class AttributeReader {
   /// With the defaults written out, to pass on to another op.
   Attributes all() const { return all_but({}); }
   Attributes all_but(std::initializer_list<std::string_view> names) const;
-
-  // For callers that still repeat a default.
-  int64_t integer(std::string_view name, int64_t fallback) const {
-    return integer_or(name, fallback);
-  }
-  bool flag(std::string_view name, bool fallback) const { return integer_or(name, fallback); }
-  float real(std::string_view name, float fallback) const { return real_or(name, fallback); }
-  operator Attributes() const { return all(); }
 
  private:
   const Attribute* find(std::string_view name) const;

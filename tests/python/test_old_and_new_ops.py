@@ -133,6 +133,7 @@ for model in (earlier, opscope.Model.load("m.onnx")):
 
 
 def test_a_programs_own_op_comes_before_one_that_was_added_later(opscope):
+    pytest.importorskip("opscope", reason="built without Python")
     save(opscope, *one_node("Scale", [f32(1)], 7, scale=3.0))
     printed = subprocess.check_output([sys.executable, "-c", OWN_OP], cwd=opscope.folder, text=True)
     assert printed.split() == ["[3.]", "[-1.]"]

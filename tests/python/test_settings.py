@@ -89,6 +89,10 @@ def test_a_tuning_choice_that_is_not_used_gets_a_warning(opscope):
         assert f"'{STEM}' runs on highway.conv" in declined
 
 
+@pytest.mark.skipif(
+    BIN.parent.name == "sanitize",
+    reason="with Clang, oneDNN's own OpenMP binds the thread before ours can see the CPUs",
+)
 def test_binding_threads_does_not_change_their_number(opscope):
     def threads(**variables):
         plain = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_"))}

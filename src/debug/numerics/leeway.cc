@@ -22,7 +22,7 @@ constexpr const char* kTieNote = "equal values, or nearly equal ones, may be pic
 constexpr const char* kUnsortedNote = "with sorted=0, the order is open";
 
 const std::string& op_name(const OpenResult& it) { return it.seen.node().op->name; }
-const Attributes& attrs_of(const OpenResult& it) { return it.seen.node().source->attrs; }
+AttributeReader attrs_of(const OpenResult& it) { return it.seen.node().attrs(); }
 bool is_first_output(const OpenResult& it) { return it.seen.node().outputs[0] == it.seen.id; }
 
 bool draws_numbers(const std::string& op) {
@@ -67,11 +67,11 @@ class Tally {
 
 bool fits_distribution(const OpenResult& it, const std::vector<double>& values) {
   const bool uniform = op_name(it).starts_with("RandomUniform");
-  const double low = attrs_of(it).real("low");
-  const double high = attrs_of(it).real("high", 1);
+  const double low = uniform ? attrs_of(it).real("low") : 0;
+  const double high = uniform ? attrs_of(it).real("high") : 0;
   const double mean = uniform ? (low + high) / 2 : attrs_of(it).real("mean");
   const double deviation =
-      std::abs(uniform ? (high - low) / std::sqrt(12) : attrs_of(it).real("scale", 1));
+      std::abs(uniform ? (high - low) / std::sqrt(12) : attrs_of(it).real("scale"));
   const double reach = deviation * (uniform ? std::sqrt(3) : 8);
   const double rounding = it.rtol * (std::abs(mean) + reach);
   // Rounding hides the shape of a narrow distribution, and of integers.
@@ -152,7 +152,7 @@ struct PickedLines {
 
   PickedLines(const OpenResult& it, const Tensor& x) : source{1, x.size(), 1} {
     if (op_name(it) != "MaxPool") {
-      const int64_t axis = attrs_of(it).integer("axis", op_name(it) == "TopK" ? -1 : 0);
+      const int64_t axis = attrs_of(it).integer("axis");
       source = split_at(x.shape(), normalize_axis(axis, rank_of(x.shape())));
     }
     picks = element_count(it.seen.known.shape()) / std::max<int64_t>(count(), 1);
@@ -176,7 +176,7 @@ bool are_tied(double a, double b, double slack) {
 }
 
 bool is_unsorted(const OpenResult& it) {
-  return op_name(it) == "TopK" && !attrs_of(it).flag("sorted", true);
+  return op_name(it) == "TopK" && !attrs_of(it).flag("sorted");
 }
 
 /// Whether any that TopK picks is tied with the next.
@@ -185,7 +185,7 @@ bool picks_among_ties(const OpenResult& it, const Tensor& x) {
   for (int64_t line = 0; line < lines.count(); ++line) {
     std::vector<double> values = lines.read(x, line, lines.source.size);
     std::sort(values.begin(), values.end(), nan_is_largest);
-    if (attrs_of(it).flag("largest", true)) std::reverse(values.begin(), values.end());
+    if (attrs_of(it).flag("largest")) std::reverse(values.begin(), values.end());
     for (int64_t i = 0; i < std::min(lines.picks, lines.source.size - 1); ++i) {
       if (are_tied(values[i], values[i + 1], it.slack)) return true;
     }

@@ -104,7 +104,7 @@ std::string past_dropped_clamp(const std::string& name, const ResolvedGraph& ori
 /// The axis of a weight's output channels.
 int channel_axis(const ResolvedNode& reader, int rank) {
   const std::string& op = reader.op->name;
-  if (op == "Gemm") return reader.source->attrs.flag("transB") ? 0 : 1;
+  if (op == "Gemm") return reader.attrs().flag("transB") ? 0 : 1;
   return op == "MatMul" ? rank - 1 : op == "ConvTranspose" ? 1 : 0;
 }
 
@@ -117,7 +117,7 @@ Range range_read_by(const Program& program, const ResolvedNode& node, const Rang
   if (op != "Clip") return {};
   const auto bound = [&](std::size_t input, const char* attribute, float none) -> double {
     if (input >= node.inputs.size() || node.inputs[input] == kNone)
-      return node.source->attrs.real(attribute, none);
+      return node.attrs().real_or(attribute, none);
     const Constant& value = program.constants[node.inputs[input]];
     return value && element_count(value->shape) == 1 ? value_at(value->dense(), 0) : none;
   };

@@ -28,7 +28,7 @@ bool only_moves(const ResolvedNode& node) {
   const Op& op = *node.op;
   if (op.custom || op.compiled || node.has_side_effects) return false;
   if (op.view) return !op.is_view;
-  return kMovers.contains(op.name) && node.source->attrs.text("reduction", "none") == "none";
+  return kMovers.contains(op.name) && node.attrs().text_or("reduction", "none") == "none";
 }
 
 /// Whether its elements end up in the output, rather than say which do.

@@ -74,7 +74,7 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   if (step.main != kNone && graph.nodes[step.main].op->compiled) {
     const Attributes& attrs = graph.nodes[step.main].source->attrs;
     for (const auto& entry : attrs.entries())
-      info.attributes[entry.first] = attrs.text(entry.first);
+      info.attributes[entry.first] = AttributeReader(attrs).text(entry.first);
   }
   info.declined = step.declined;
   return info;
