@@ -9,6 +9,9 @@ opscope_units(sources
   vectors/*.cc remote/*.cc)
 # Each of these includes itself, once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS kernels/cpu/simd/*.cc)
+# On x86, GCC interleaves independent chains of instructions only if asked.
+set_source_files_properties(kernels/cpu/simd/rows.cc PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 
 add_library(opscope SHARED ${simd_sources} ${parsers} ${sources})
 add_library(opscope::opscope ALIAS opscope)

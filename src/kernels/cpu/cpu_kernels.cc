@@ -13,6 +13,7 @@ const KernelRegistry& cpu_kernels() {
     add_attention_kernels(kernels);
     add_channelwise_kernels(kernels);
     add_bottleneck_kernels(kernels);
+    add_narrow_conv_kernels(kernels);
     add_winograd_kernels(kernels);
     add_gemm_conv_kernels(kernels);
     add_integer_matmul_kernels(kernels);

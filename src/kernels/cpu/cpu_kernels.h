@@ -15,6 +15,7 @@ void add_matmul_kernels(KernelRegistry& registry);
 void add_attention_kernels(KernelRegistry& registry);
 void add_channelwise_kernels(KernelRegistry& registry);
 void add_bottleneck_kernels(KernelRegistry& registry);
+void add_narrow_conv_kernels(KernelRegistry& registry);
 void add_winograd_kernels(KernelRegistry& registry);
 void add_gemm_conv_kernels(KernelRegistry& registry);
 void add_onednn_kernels(KernelRegistry& registry);

@@ -104,11 +104,11 @@ int workers_for(const KernelRequest& request, const PlaneWindow& w) {
 /// Sums each channel's window, with weights or without, a few pixels at a time.
 class ChannelSums {
  public:
-  ChannelSums(const KernelRequest& request, const PlaneWindow& w)
+  ChannelSums(const KernelRequest& request, const PlaneWindow& w, WindowRow::Mode mode)
       : w_(w),
-        lines_(w),
+        lines_(w, mode),
         workers_(workers_for(request, w)),
-        pixels_(round_up(ceil_div(4096, w.channels), 6)) {}
+        pixels_(round_up(ceil_div(4096, w.channels), 8)) {}
 
   int64_t weight_step() const { return round_up(w_.channels, 64); }
   std::size_t scratch_bytes() const { return workers_ * worker_bytes(); }
@@ -121,13 +121,11 @@ class ChannelSums {
       auto* sums = reinterpret_cast<std::int32_t*>(scratch + worker * worker_bytes());
       lines_.for_rows(piece(w_.batch * w_.y.output, 1, worker, workers_), x, 0, weights,
                       weight_step(), [&](WindowRow& row, int64_t pixel, int64_t padded) {
-                        row.mode = weights ? WindowRow::kWeigh : WindowRow::kSum;
                         row.code = &code;
-                        const auto* first = static_cast<const Byte*>(row.x);
                         for (int64_t done = 0, all = row.pixels; done < all; done += row.pixels) {
                           row.pixels = std::min(pixels_, all - done);
-                          if (row.rows * row.columns > 0) row.x = first + done * row.pixel_step;
                           slide_(row, {reinterpret_cast<float*>(sums), w_.channels});
+                          row.origin += row.pixels * row.pixel_step;
                           finish(sums, Range{pixel + done, pixel + done + row.pixels},
                                  row.rows * row.columns, padded);
                         }
@@ -148,7 +146,7 @@ class ChannelSums {
 void plan_depthwise(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
                     Kernel& kernel) {
   const IntegerEpilogue epilogue(request, w.filters);
-  const ChannelSums sums(request, w);
+  const ChannelSums sums(request, w, WindowRow::kWeigh);
   const int64_t stride = sums.weight_step();
   const auto weights =
       IntegerFilters(request, roles).packed("depthwise levels", [&](const ByteMatrix& matrix) {
@@ -242,7 +240,7 @@ KernelOrReason prepare_integer_average(const KernelRequest& request) {
   const bool is_global = request.resolved->op->name == "GlobalAveragePool";
   const PlaneWindow w(request, is_global ? Window{plane, ones, plane, ones, ones, none, none}
                                          : pool_window(request));
-  const ChannelSums sums(request, w);
+  const ChannelSums sums(request, w, WindowRow::kSum);
   Kernel kernel = channels_last_kernel(request);
   kernel.scratch_bytes = sums.scratch_bytes();
   kernel.run = [=, counts_padding = request.attrs().is_set("count_include_pad"),

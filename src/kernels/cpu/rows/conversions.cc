@@ -1,4 +1,6 @@
 // Cast, and the conversions that the planner adds.
+#include <limits>
+
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/weight_formats.h"
 #include "runtime/elements.h"
@@ -6,6 +8,16 @@
 
 namespace opscope {
 namespace {
+
+/// Masks, pixels and indices, in a loop that the compiler vectorises.
+template <class From>
+void to_floats(const void* x, void* y, int64_t count, bool is_bool = false) {
+  const auto* from = static_cast<const From*>(x);
+  auto* to = static_cast<float*>(y);
+  const From most = is_bool ? 1 : std::numeric_limits<From>::max();
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i] < most ? from[i] : most);
+}
 
 KernelOrReason prepare_cast(const KernelRequest& request) {
   Kernel kernel = following_input(request);
@@ -22,6 +34,9 @@ void convert_run(DType from, const void* x, DType to, void* y, int64_t count) {
     return weight_format(from).decode(x, static_cast<float*>(y), count);
   if (from == DType::kFloat32 && is_half(to))
     return weight_format(to).encode(static_cast<const float*>(x), y, count);
+  if (to == DType::kFloat32 && (from == DType::kBool || from == DType::kUInt8))
+    return to_floats<std::uint8_t>(x, y, count, from == DType::kBool);
+  if (to == DType::kFloat32 && from == DType::kInt32) return to_floats<std::int32_t>(x, y, count);
   convert_elements(from, x, to, y, count);
 }
 

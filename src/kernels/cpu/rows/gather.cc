@@ -35,7 +35,27 @@ auto gather_for(int64_t bytes) {
   return bytes == 4 ? gather<Index, 4> : bytes == 8 ? gather<Index, 8> : gather<Index, 0>;
 }
 
+/// One index, as takes Q, K or V from a transposed whole. The elements keep their order in memory.
+Kernel one_slice(const KernelRequest& request) {
+  const int axis = request.axis();
+  const Shape& shape = request.output_shape();
+  Strides from = request.strides(0);
+  const auto step = from[axis] * static_cast<int64_t>(size_of(request.dtype(0)));
+  from.erase(from.begin() + axis);
+  const Strides to = strides_in_order(shape, memory_order(shape, from));
+  Kernel kernel;
+  kernel.input(0) = {.strides = request.strides(0), .any_alignment = true};
+  kernel.output_strides = to;
+  kernel.run = [step, size = request.shape(0)[axis], is_wide = request.dtype(1) == DType::kInt64,
+                copy = make_copy(request.dtype(0), shape, from, to)](const KernelArgs& args) {
+    const int64_t index = is_wide ? *args.in<int64_t>(1) : *args.in<std::int32_t>(1);
+    copy(args.in<char>(0) + checked_index(index, size) * step, args.outputs[0]);
+  };
+  return kernel;
+}
+
 KernelOrReason prepare_gather(const KernelRequest& request) {
+  if (request.rank(1) == 0) return one_slice(request);
   const AxisSplit data = split_at(request.shape(0), request.axis());
   const auto bytes = static_cast<int64_t>(data.inner * size_of(request.dtype(0)));
   Kernel kernel;
@@ -97,7 +117,7 @@ KernelOrReason prepare_pad(const KernelRequest& request) {
   Kernel kernel;
   kernel.input(0).strides = request.strides(0);
   kernel.output_strides = strides;
-  kernel.run = [=, bytes = mode == "constant" ? element_count(shape) * size : 0,
+  kernel.run = [=, bytes = mode == "constant" && kept != shape ? element_count(shape) * size : 0,
                 given = request.has(2),
                 stated = Tensor::from({}, {request.attrs().real("value")}).cast(request.dtype(0)),
                 copy = make_copy(request.dtype(0), kept, request.strides(0), strides)](

@@ -1,7 +1,7 @@
 // Element-wise ops that go an element at a time, on any layout: masks, and rarer functions.
 #include <cmath>
-
 #include <cstring>
+
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/elementwise.h"
 #include "runtime/threads.h"
@@ -65,11 +65,19 @@ Kernel map_kernel(const KernelRequest& request, Function function) {
   return map_kernel<Out, In...>(request, function, std::index_sequence_for<In...>());
 }
 
+template <class Bits>
+Kernel where_kernel(const KernelRequest& request) {
+  return map_kernel<Bits, Bool, Bits, Bits>(
+      request, [](Bool condition, Bits x, Bits y) { return condition ? x : y; });
+}
+
 KernelOrReason prepare_where(const KernelRequest& request) {
-  if (request.dtype(1) != DType::kFloat32)
-    return decline("needs float32, got {}", request.dtype(1));
-  return map_kernel<float, Bool, float, float>(
-      request, [](Bool condition, float x, float y) { return condition ? x : y; });
+  switch (size_of(request.dtype(1))) {
+    case 1: return where_kernel<std::uint8_t>(request);
+    case 4: return where_kernel<std::uint32_t>(request);
+    case 8: return where_kernel<std::uint64_t>(request);
+    default: return decline("needs elements of 1, 4 or 8 bytes, got {}", request.dtype(1));
+  }
 }
 
 KernelOrReason prepare_is_nan(const KernelRequest& request) {
@@ -117,11 +125,14 @@ KernelOrReason prepare_library_function(const KernelRequest& request) {
 
 template <class Compare>
 KernelOrReason prepare_comparison(const KernelRequest& request) {
-  if (request.dtype(0) == DType::kInt64)
-    return map_kernel<Bool, int64_t, int64_t>(request, Compare());
-  if (request.dtype(0) == DType::kFloat32)
-    return map_kernel<Bool, float, float>(request, Compare());
-  return decline("needs float32 or int64, got {}", request.dtype(0));
+  const auto on = [&]<class T>(T) { return map_kernel<Bool, T, T>(request, Compare()); };
+  switch (request.dtype(0)) {
+    case DType::kFloat32: return on(float{});
+    case DType::kInt64: return on(int64_t{});
+    case DType::kInt32: return on(std::int32_t{});
+    case DType::kUInt8: return on(std::uint8_t{});
+    default: return decline("needs float32, int64, int32 or uint8, got {}", request.dtype(0));
+  }
 }
 
 KernelOrReason prepare_fill(const KernelRequest& request) {

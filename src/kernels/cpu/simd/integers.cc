@@ -26,17 +26,16 @@ HWY_INLINE void for_vectors(int64_t count, const Work& work) {
   if (i < count) work(i, count - i);
 }
 
-HWY_INLINE V load_levels(const Byte* from, int64_t count, ByteCode code) {
-  return HWY_NAMESPACE::load_levels(from, count, code.flip, code.zero);
+/// NaN becomes `low`.
+HWY_INLINE V bounded(V value, V low, V high) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(hn::Max(value, low), high);  // Max gives its second operand for NaN.
+#else
+  return hn::Min(hn::IfThenElse(hn::Gt(value, low), value, low), high);
+#endif
 }
 
-/// Rounds to even. NaN becomes `low`. The bounds are relative to the zero point.
-HWY_INLINE void store_levels(V value, V low, V high, ByteCode code, Byte* to, int64_t count) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-  value = hn::Min(hn::Max(value, low), high);  // Max gives its second operand for NaN.
-#else
-  value = hn::Min(hn::IfThenElse(hn::Gt(value, low), value, low), high);
-#endif
+HWY_INLINE void store_levels(V value, ByteCode code, Byte* to, int64_t count) {
   // Adding this leaves the rounded value in the lowest bits. To flip a byte's top bit is to add it.
   const VI levels = hn::Add(hn::BitCast(DI(), hn::Add(value, splat(0x1.8p23F))),
                             hn::Set(DI(), code.zero + code.flip));
@@ -52,6 +51,31 @@ HWY_INLINE void store_levels(V value, V low, V high, ByteCode code, Byte* to, in
   hn::StoreU(bytes, DB(), rest);
   std::memcpy(to, rest, count);
 #endif
+}
+
+/// Stores `values(i, lanes)`, rounded to even. They and their bounds count from the zero point.
+template <class Values>
+HWY_INLINE void round_each(int64_t count, V low, V high, ByteCode code, Byte* y,
+                           const Values& values) {
+  int64_t i = 0;
+#if HWY_TARGET == HWY_AVX2  // It has no narrowing store, and packs two vectors as fast as one.
+  const auto words = [&](int64_t at) OPSCOPE_INLINE {
+    return _mm256_cvtps_epi32(bounded(values(at, kLanes), low, high).raw);
+  };
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    const __m256i shorts = _mm256_packs_epi32(words(i), words(i + kLanes));
+    const __m256i levels =
+        _mm256_add_epi16(shorts, _mm256_set1_epi16(static_cast<std::int16_t>(code.zero)));
+    const __m128i bytes =
+        _mm_packus_epi16(_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1));
+    _mm_storeu_si128(
+        reinterpret_cast<__m128i*>(y + i),
+        _mm_xor_si128(_mm_shuffle_epi32(bytes, 0xD8), _mm_set1_epi8(static_cast<char>(code.flip))));
+  }
+#endif
+  for_vectors(count - i, [&](int64_t at, int64_t lanes) OPSCOPE_INLINE {
+    store_levels(bounded(values(i + at, lanes), low, high), code, y + i + at, lanes);
+  });
 }
 
 HWY_INLINE V level(int value, ByteCode code) {
@@ -177,9 +201,8 @@ void scale_sums(const IntegerRows& given, const float* residual, float* y) {
 void round_sums(const IntegerRows& given, ByteCode code, float low, float high, Byte* y) {
   const IntegerRows rows = given;  // A copy, which stores of bytes cannot be taken to change.
   for (int64_t row = 0; row < rows.rows; ++row, y += rows.y_stride) {
-    for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-      store_levels(scaled(rows, row, i), splat(low), splat(high), code, y + i, lanes);
-    });
+    round_each(rows.columns, splat(low), splat(high), code, y,
+               [&](int64_t i, int64_t) OPSCOPE_INLINE { return scaled(rows, row, i); });
   }
 }
 
@@ -191,19 +214,17 @@ HWY_INLINE void quantize_each(int64_t count, ByteCode code, Byte* y, const Value
   const V high = level(255, code);
   const V scale = splat(code.scale);
   if (!HWY_NATIVE_FMA || !(code.scale > 1e-20F && code.scale < 1e20F)) {
-    return for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-      store_levels(hn::Div(values(i, lanes), scale), low, high, code, y + i, lanes);
+    return round_each(count, low, high, code, y, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+      return hn::Div(values(i, lanes), scale);
     });
   }
   const V inverse = splat(1 / code.scale);
   const V most = splat(512 * code.scale);
-  for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+  round_each(count, low, high, code, y, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
     // NaN stays, and what overflows downwards becomes NaN. Either gives `low`.
-    V value = values(i, lanes);
-    value = HWY_ARCH_X86 ? hn::Min(most, value) : hn::IfThenElse(hn::Gt(value, most), most, value);
+    const V value = at_most(values(i, lanes), most);
     const V near = hn::Mul(value, inverse);
-    store_levels(hn::MulAdd(hn::NegMulAdd(near, scale, value), inverse, near), low, high, code,
-                 y + i, lanes);
+    return hn::MulAdd(hn::NegMulAdd(near, scale, value), inverse, near);
   });
 }
 
@@ -213,25 +234,26 @@ void quantize(const float* x, ByteCode code, Byte* y, int64_t count) {
 }
 
 void dequantize(const Byte* x, ByteCode code, float* y, int64_t count) {
+  const LevelCode levels(code);
   for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-    store_floats(hn::Mul(load_levels(x + i, lanes, code), splat(code.scale)), y + i, lanes);
+    store_floats(hn::Mul(load_levels(x + i, lanes, levels), splat(code.scale)), y + i, lanes);
   });
 }
 
 void combine(Binary function, Levels a, Levels b, Byte* y, ByteCode code, int64_t count) {
   if (function == Binary::kSub) b.code.scale = -b.code.scale;
-  const auto repeated = [](const Levels& x) HWY_ATTR {
-    return splat(static_cast<float>((*x.data ^ x.code.flip) - x.code.zero) * x.code.scale);
+  const auto reader = [](Levels x) OPSCOPE_INLINE {
+    const V first = splat(static_cast<float>((*x.data ^ x.code.flip) - x.code.zero) * x.code.scale);
+    return [x, first, levels = LevelCode(x.code), scale = splat(x.code.scale)](
+               int64_t i, int64_t lanes) OPSCOPE_INLINE {
+      return x.step == 0 ? first : hn::Mul(load_levels(x.data + i, lanes, levels), scale);
+    };
   };
-  const V first_a = repeated(a);
-  const V first_b = repeated(b);
-  quantize_each(count, code, y, [&, a, b](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-    const V left = a.step == 0
-                       ? first_a
-                       : hn::Mul(load_levels(a.data + i, lanes, a.code), splat(a.code.scale));
-    const V right = b.step == 0
-                        ? first_b
-                        : hn::Mul(load_levels(b.data + i, lanes, b.code), splat(b.code.scale));
+  const auto read_a = reader(a);
+  const auto read_b = reader(b);
+  quantize_each(count, code, y, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+    const V left = read_a(i, lanes);
+    const V right = read_b(i, lanes);
     return function == Binary::kMul ? hn::Mul(left, right) : hn::Add(left, right);
   });
 }

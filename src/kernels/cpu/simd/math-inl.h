@@ -1,5 +1,5 @@
 // Float functions on vectors, right for every input, NaN and the infinities included. Highway's own
-// Exp, Log and Tanh are right only within their ranges, so they are guarded here.
+// Exp and Log are right only within their ranges, so they are guarded here.
 //
 // This header is read once for each target, so its guard toggles.
 #if defined(OPSCOPE_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -20,7 +20,7 @@
 
 // For the lambdas and the short loops of code whose vectors must stay in registers.
 #define OPSCOPE_INLINE HWY_ATTR __attribute__((always_inline))
-#define OPSCOPE_UNROLL _Pragma("GCC unroll 16")
+#define OPSCOPE_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace opscope::HWY_NAMESPACE {
@@ -46,13 +46,18 @@ HWY_INLINE V if_negative(V x, V yes, V no) { return hn::IfThenElse(hn::Lt(x, spl
 
 /// The first `count` lanes from memory, and `fill` in the rest.
 HWY_INLINE V load_part(const float* from, int64_t count, float fill = 0) {
-#if HWY_MEM_OPS_MIGHT_FAULT
+#if HWY_MEM_OPS_MIGHT_FAULT && HWY_TARGET != HWY_AVX2  // Whose masked load is safe too.
   float lanes[kLanes];
   for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? from[i] : fill;
   return load(lanes);
 #else
   const auto mask = hn::FirstN(D(), count);
-  return hn::IfThenElse(mask, hn::MaskedLoad(mask, D(), from), splat(fill));
+#if HWY_TARGET == HWY_AVX2
+  const V values{_mm256_maskload_ps(from, _mm256_castps_si256(mask.raw))};
+#else
+  const V values = hn::MaskedLoad(mask, D(), from);
+#endif
+  return hn::IfThenElse(mask, values, splat(fill));
 #endif
 }
 
@@ -60,7 +65,13 @@ HWY_INLINE void store_part(V value, float* to, int64_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
   float lanes[kLanes];
   store(value, lanes);
-  std::memcpy(to, lanes, count * sizeof(float));
+  const float* from = lanes;
+  OPSCOPE_UNROLL for (int64_t piece = kLanes; piece > 0; piece /= 2) {  // Fixed sizes need no call.
+    if ((count & piece) == 0) continue;
+    std::memcpy(to, from, piece * sizeof(float));
+    to += piece;
+    from += piece;
+  }
 #else
   hn::BlendedStore(value, hn::FirstN(D(), count), D(), to);
 #endif
@@ -74,8 +85,18 @@ HWY_INLINE void store_floats(V value, float* to, int64_t count) {
   count == kLanes ? store(value, to) : store_part(value, to, count);
 }
 
-/// `count` bytes, each with `flip` applied, less `zero`.
-HWY_INLINE V load_levels(const std::uint8_t* from, int64_t count, int flip, int zero) {
+/// A ByteCode as vectors. As the lowest bits of 2^23, a byte is that much larger a float.
+struct LevelCode {
+  HWY_INLINE explicit LevelCode(ByteCode code)
+      : bits(hn::BitCast(D(), hn::Set(hn::RebindToSigned<D>(), 0x4B000000 | code.flip))),
+        zero(splat(0x1p23F + static_cast<float>(code.zero))) {}
+
+  V bits;
+  V zero;
+};
+
+/// `count` levels, less their zero point.
+HWY_INLINE V load_levels(const std::uint8_t* from, int64_t count, const LevelCode& code) {
   const hn::Rebind<std::uint8_t, D> bytes;
   const hn::RebindToSigned<D> words;
 #if HWY_MEM_OPS_MIGHT_FAULT
@@ -86,20 +107,18 @@ HWY_INLINE V load_levels(const std::uint8_t* from, int64_t count, int flip, int 
   const auto levels = count == kLanes ? hn::LoadU(bytes, from)
                                       : hn::MaskedLoad(hn::FirstN(bytes, count), bytes, from);
 #endif
-  // As the lowest bits of 2^23, a byte is that much larger a float.
-  const auto bits = hn::Xor(hn::PromoteTo(words, levels), hn::Set(words, 0x4B000000 | flip));
-  return hn::Sub(hn::BitCast(D(), bits), splat(0x1p23F + static_cast<float>(zero)));
+  return hn::Sub(hn::Xor(hn::BitCast(D(), hn::PromoteTo(words, levels)), code.bits), code.zero);
 }
 
-/// Keeps NaN. x86's Max and Min give their second operand for it; other targets' need not.
-HWY_INLINE V clip(V x, V low, V high) {
+// These keep NaN. x86's Max and Min give their second operand for it; other targets' need not.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-  return hn::Min(high, hn::Max(low, x));
+HWY_INLINE V at_least(V x, V low) { return hn::Max(low, x); }
+HWY_INLINE V at_most(V x, V high) { return hn::Min(high, x); }
 #else
-  x = hn::IfThenElse(hn::Lt(x, low), low, x);
-  return hn::IfThenElse(hn::Gt(x, high), high, x);
+HWY_INLINE V at_least(V x, V low) { return hn::IfThenElse(hn::Lt(x, low), low, x); }
+HWY_INLINE V at_most(V x, V high) { return hn::IfThenElse(hn::Gt(x, high), high, x); }
 #endif
-}
+HWY_INLINE V clip(V x, V low, V high) { return at_most(at_least(x, low), high); }
 
 /// NaN if either is.
 HWY_INLINE V larger(V a, V b) {
@@ -118,18 +137,33 @@ HWY_INLINE V polynomial(V x, float first, Rest... rest) {
   return sum;
 }
 
-/// exp(x) for x <= 0 or NaN, within 2e-7 of its value, and 0 where that would be subnormal. It
-/// takes half the instructions of Highway's Exp, which softmax and the activations can feel.
+/// Adding this rounds to an integer n, and leaves the exponent of 2^n in the lowest bits.
+inline constexpr float kExponentShifter = 0x1.8p23F + 127;
+inline constexpr float kLogOfLeastNormal = -87.33F;
+
+HWY_INLINE V power_of_two(V shifted) {
+  return hn::BitCast(D(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted)));
+}
+
+/// Two factors of exp(kSign * x), for |x| up to 87. The polynomial is a minimax fit, within 1e-7.
+/// It takes half the instructions of Highway's Exp, which softmax and the activations can feel.
+template <int kSign>
+HWY_INLINE void exp_factors(V x, V& power, V& rest) {
+  const V shifted = hn::MulAdd(x, splat(kSign * 1.44269504F), splat(kExponentShifter));
+  const V n = hn::Sub(shifted, splat(kExponentShifter));
+  const V r = hn::NegMulAdd(n, splat(kSign * 1.42860682e-6F),
+                            hn::NegMulAdd(n, splat(kSign * 0.693145752F), x));
+  power = power_of_two(shifted);
+  rest = polynomial(r, kSign * 0.00829030624F, 0.0418979759F, kSign * 0.166676366F, 0.499991492F,
+                    kSign * 0.999999707F, 1.F);
+}
+
+/// exp(x) for x <= 0 or NaN, within 3e-7 of its value, and 0 where that would be subnormal.
 HWY_INLINE V exp_nonpositive(V x) {
-  // Adding 1.5 * 2^23 rounds to an integer n, whose bits then end the mantissa.
-  const V shifter = splat(0x1.8p23F + 127);
-  const V shifted = hn::MulAdd(x, splat(1.44269504F), shifter);
-  const V n = hn::Sub(shifted, shifter);
-  const V r = hn::NegMulAdd(n, splat(1.42860682e-6F), hn::NegMulAdd(n, splat(0.693145752F), x));
-  const V power =
-      hn::BitCast(D(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted)));
-  const V e = polynomial(r, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F);
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), hn::Mul(e, power));
+  V power;
+  V rest;
+  exp_factors<1>(x, power, rest);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(kLogOfLeastNormal)), hn::Mul(rest, power));
 }
 
 HWY_INLINE V exp_of(V x) {
@@ -146,7 +180,12 @@ HWY_INLINE V log_of(V x) {
 }
 
 HWY_INLINE V tanh_of(V x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(D(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
+  // Near zero the Taylor series keeps the relative error small, which 1 - e would not.
+  const V series = polynomial(hn::Mul(x, x), 21844.F / 6081075, -1382.F / 155925, 62.F / 2835,
+                              -17.F / 315, 2.F / 15, -1.F / 3, 1.F);
+  const V e = exp_nonpositive(hn::Mul(hn::Abs(x), splat(-2)));
+  const V far = hn::CopySign(hn::Div(hn::Sub(splat(1), e), hn::Add(splat(1), e)), x);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), hn::Mul(x, series), far);
 }
 
 /// Highway's sine and cosine reduce their argument in float32, so larger ones go to the C library.
@@ -176,8 +215,11 @@ HWY_INLINE V softplus_of(V x) {
 }
 
 HWY_INLINE V sigmoid(V x) {
-  const V e = exp_nonpositive(hn::Neg(hn::Abs(x)));
-  return hn::Div(if_negative(x, e, splat(1)), hn::Add(e, splat(1)));
+  V power;
+  V rest;
+  exp_factors<-1>(at_most(x, splat(20)), power, rest);  // From there on it is 1.
+  return hn::IfThenZeroElse(hn::Lt(x, splat(kLogOfLeastNormal)),
+                            hn::Div(splat(1), hn::MulAdd(rest, power, splat(1))));
 }
 
 /// erfc(x) for x >= 0 or NaN, within 1.5e-7: Abramowitz and Stegun's formula 7.1.26.
@@ -201,8 +243,17 @@ HWY_INLINE V hard_swish(V x) {
   return hn::Mul(x, clip(polynomial(x, 1.F / 6, 0.5F), splat(0), splat(1)));
 }
 
+/// The normal distribution's tail beyond |x| is 2 to the power of a polynomial, which needs no
+/// division. Both polynomials are minimax fits; the first is weighted for the result's error.
 HWY_INLINE V gelu(V x) {
-  const V tail = hn::Mul(erfc_nonnegative(hn::Mul(hn::Abs(x), splat(0.707106781F))), splat(0.5F));
+  V log = polynomial(hn::Abs(x), -2.33494701e-6F, 3.3737792e-5F, -0.000161293718F, -0.000191703831F,
+                     0.00712686553F, -0.0525336134F, -0.459198281F, -1.15110604F, -1.F);
+  log = at_least(log, splat(-127));  // Whose power is 0.
+  const V shifted = hn::Add(log, splat(kExponentShifter));
+  const V fraction = hn::Sub(log, hn::Sub(shifted, splat(kExponentShifter)));
+  const V tail =
+      hn::Mul(power_of_two(shifted), polynomial(fraction, 0.00132647273F, 0.00967151277F,
+                                                0.0555073374F, 0.240222421F, 0.693146978F, 1.F));
   return hn::Mul(x, if_negative(x, tail, hn::Sub(splat(1), tail)));
 }
 

@@ -29,6 +29,24 @@ HWY_INLINE void map(float* y, int64_t count, const Function& function, Sources..
   if (i < count) store_part(function(sources.part(i, count - i)...), y + i, count - i);
 }
 
+/// The same for a long chain of instructions, which the CPU would mostly wait for. The compiler
+/// interleaves those of four vectors.
+template <class Function>
+HWY_INLINE void map_interleaved(const float* x, float* y, int64_t count, const Function& function) {
+  constexpr int kTogether = kLanes >= 8 ? 4 : 1;
+  int64_t i = 0;
+  for (; kTogether > 1 && i + kTogether * kLanes <= count; i += kTogether * kLanes) {
+    V results[kTogether];
+    OPSCOPE_UNROLL for (int k = 0; k < kTogether; ++k) results[k] =
+        function(load(x + i + k * kLanes));
+    OPSCOPE_UNROLL for (int k = 0; k < kTogether; ++k) store(results[k], y + i + k * kLanes);
+  }
+  for (; i < count; i += kLanes) {
+    const int64_t lanes = HWY_MIN(count - i, kLanes);
+    store_floats(function(load_floats(x + i, lanes)), y + i, lanes);
+  }
+}
+
 /// Folds `step` over the row in four independent chains, with `fill` in the unused lanes.
 template <class Step, class Merge>
 HWY_INLINE V fold(const float* x, int64_t count, V start, float fill, const Step& step,
@@ -53,7 +71,8 @@ void unary(const Unary& function, const float* from, float* y, int64_t count) {
   const V alpha = splat(function.alpha);
   const V beta = splat(function.beta);
 #define OPSCOPE_CASE(kind, op, formula) \
-  case Unary::kind: return map(y, count, [&](V x) HWY_ATTR { return formula; }, Source{from});
+  case Unary::kind:                     \
+    return map_interleaved(from, y, count, [&](V x) OPSCOPE_INLINE { return formula; });
   switch (function.kind) { OPSCOPE_ACTIVATIONS(OPSCOPE_CASE) }
 #undef OPSCOPE_CASE
 }
@@ -133,6 +152,30 @@ float extreme(Binary function, const float* x, int64_t count) {
   return hn::AllFalse(D(), hn::IsNaN(top)) ? sign * lane_max(top) : NAN;
 }
 
+void add_dots(const float* x, int64_t x_step, const float* weights, int64_t length, float* y,
+              int64_t y_step, int64_t count) {
+  constexpr int kTogether = 8;
+  for (int64_t first = 0; first < count; first += kTogether) {
+    V sums[kTogether];
+    const float* runs[kTogether];
+    OPSCOPE_UNROLL for (int p = 0; p < kTogether; ++p) {
+      sums[p] = splat(0);
+      runs[p] = x + HWY_MIN(first + p, count - 1) * x_step;
+    }
+    const auto add = [&](int64_t at, int64_t lanes) OPSCOPE_INLINE {
+      const V weight = load_floats(weights + at, lanes);
+      OPSCOPE_UNROLL for (int p = 0; p < kTogether; ++p) sums[p] =
+          hn::MulAdd(load_floats(runs[p] + at, lanes), weight, sums[p]);
+    };
+    int64_t at = 0;
+    for (; at + kLanes <= length; at += kLanes) add(at, kLanes);
+    if (at < length) add(at, length - at);
+    OPSCOPE_UNROLL for (int p = 0; p < kTogether; ++p) {
+      if (first + p < count) y[(first + p) * y_step] += lane_sum(sums[p]);
+    }
+  }
+}
+
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {
   const auto max = [](V a, V b) HWY_ATTR { return hn::Max(a, b); };
   const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
@@ -153,7 +196,7 @@ void softmax(const float* x, float* y, int64_t count, bool logarithm) {
     return map(
         y, count, [&](V value) HWY_ATTR { return hn::Sub(hn::Sub(value, top), log); }, Source{x});
   }
-  map(y, count, weight, Source{x});
+  map_interleaved(x, y, count, weight);
   const V scale = splat(1 / sum(y, count));
   map(y, count, [&](V value) HWY_ATTR { return hn::Mul(value, scale); }, Source{y});
 }
@@ -254,8 +297,8 @@ void transpose(const void* source, int64_t from_stride, void* destination, int64
 }  // namespace
 
 const RowKernels* rows_table() {
-  static constexpr RowKernels kTable{unary, binary,   affine,  softmax,   attend, layer_norm,
-                                     sum,   sum_rows, extreme, transpose, blend};
+  static constexpr RowKernels kTable{unary, binary,   affine,  softmax,  attend,    layer_norm,
+                                     sum,   sum_rows, extreme, add_dots, transpose, blend};
   return &kTable;
 }
 

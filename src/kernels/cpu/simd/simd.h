@@ -45,6 +45,10 @@ struct RowKernels {
   /// By kMax or kMin, and NaN if any is.
   float (*extreme)(Binary function, const float* x, int64_t count);
 
+  /// y[p * y_step] += the dot product of `weights` with the run at x + p * x_step, for each p.
+  void (*add_dots)(const float* x, int64_t x_step, const float* weights, int64_t length, float* y,
+                   int64_t y_step, int64_t count);
+
   /// to[j * to_stride + i] = from[i * from_stride + j], for 4-byte elements at any alignment.
   void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
@@ -100,12 +104,17 @@ struct PixelOutput {
   Unary activation{};
 };
 
-/// Neighbouring output pixels whose windows have the same taps. Steps count elements.
+inline constexpr int64_t kMostGroupChannels = 64;
+
+/// Neighbouring output pixels whose windows have the same lines inside the input. Steps count
+/// elements.
 struct WindowRow {
   enum Mode { kWeigh, kSum, kMax };
 
   Mode mode = kWeigh;
-  const void* x = nullptr;  ///< The first pixel's first tap.
+  const void* x = nullptr;  ///< The start of the first of those lines.
+  int64_t length = 0;       ///< Of a line. Taps beyond either end are left out.
+  int64_t origin = 0;       ///< Where in it the first pixel's first tap lies.
   int64_t pixels = 0;
   int64_t pixel_step = 0;
   int64_t rows = 0;
@@ -116,6 +125,10 @@ struct WindowRow {
   const float* weights = nullptr;  ///< Each tap's are padded to whole vectors.
   int64_t weight_row_step = 0;
   int64_t weight_column_step = 0;
+
+  /// If given, each tap's weights are [group][channel][filter], and not one for each channel.
+  int64_t group_channels = 0;
+  int64_t group_filters = 0;
 
   /// If given, `x` is of bytes, and the output is only their sums as int32, which must be exact.
   const ByteCode* code = nullptr;

@@ -16,6 +16,7 @@ class LineGather {
   bool suits() const;
 
   int64_t pixels() const { return pixels_; }  ///< The most in a stretch.
+  int64_t line_floats() const { return line_floats_; }
   int64_t buffer_floats() const { return planes_ * w_.y.kernel * line_floats_; }
   std::vector<std::int32_t> offsets() const;
   int64_t pixel_stride() const { return w_.x.stride * pixel_step_; }

@@ -6,11 +6,17 @@
 
 namespace opscope {
 
-/// Cuts a window's output lines into rows of pixels that have the same taps inside the input.
+/// Gives a window's output lines as rows of pixels. For a mean, which divides by the number of
+/// taps, they are cut where that changes.
 class WindowLines {
  public:
-  explicit WindowLines(const PlaneWindow& w)
-      : w_(w), down_(stretches(w.y)), across_(stretches(w.x)) {}
+  WindowLines(const PlaneWindow& w, WindowRow::Mode mode)
+      : w_(w),
+        mode_(mode),
+        down_(stretches(w.y)),
+        across_(mode == WindowRow::kSum
+                    ? stretches(w.x)
+                    : std::vector<Stretch>{{{0, w.x.output}, {0, w.x.kernel}}}) {}
 
   /// Calls `visit(row, first output pixel, taps within the input or its padding)`. `x` starts at
   /// the input line `x_first`, and each tap's weights, if any, lie `weight_step` apart.
@@ -27,7 +33,10 @@ class WindowLines {
             w_.x.origin(across.outputs.begin) + across.taps.begin * w_.x.dilation;
         const bool any = down->taps.size() * across.taps.size() > 0;
         const int64_t tap = down->taps.begin * w_.x.kernel + across.taps.begin;
-        WindowRow row{.x = x + (any ? (y * w_.x.input + column) * w_.channels : 0),
+        WindowRow row{.mode = mode_,
+                      .x = x + (any ? y * w_.x.input * w_.channels : 0),
+                      .length = w_.x.input * w_.channels,
+                      .origin = column * w_.channels,
                       .pixels = across.outputs.size(),
                       .pixel_step = w_.x.stride * w_.channels,
                       .rows = down->taps.size(),
@@ -53,6 +62,7 @@ class WindowLines {
   static std::vector<Stretch> stretches(const PlaneWindow::Axis& axis);
 
   PlaneWindow w_;
+  WindowRow::Mode mode_;
   std::vector<Stretch> down_;
   std::vector<Stretch> across_;
 };
