@@ -232,14 +232,38 @@ KernelOrReason prepare_integer_pool(const KernelRequest& request) {
   return kernel;
 }
 
+/// Each thread sums its share of an image's pixels.
+Kernel global_average(const KernelRequest& request) {
+  const int64_t channels = request.shape(0)[1];
+  const int64_t pixels = product(request.shape(0), 2, request.rank(0));
+  const auto parts = static_cast<int>(
+      std::clamp<int64_t>(pixels * channels / (2 * kElementsPerThread), 1, request.threads));
+  const int64_t stride = round_up(channels, 16);  // So that no two threads share a cache line.
+  Kernel kernel = channels_last_kernel(request);
+  kernel.scratch_bytes = parts * stride * sizeof(float);
+  kernel.run = [=, batch = request.shape(0)[0], from = ByteCoding(request, request.dtype(0), 1, 2),
+                to = ByteCoding(request, request.outputs[0].dtype, 3, 4),
+                &kernels = integer_kernels(), &rows = row_kernels()](const KernelArgs& args) {
+    auto* sums = reinterpret_cast<float*>(args.scratch);
+    const float factor = from(args).scale / static_cast<float>(pixels);
+    for (int64_t image = 0; image < batch; ++image) {
+      parallel_parts(parts, [&](int part) {
+        const Range own = piece(pixels, 1, part, parts);
+        kernels.sum_levels(args.in<Byte>(0) + (image * pixels + own.begin) * channels, own.size(),
+                           from(args), sums + part * stride, channels);
+      });
+      for (int part = 1; part < parts; ++part)
+        rows.binary(Binary::kAdd, sums, 1, sums + part * stride, 1, sums, channels);
+      rows.binary(Binary::kMul, sums, 1, &factor, 0, sums, channels);
+      kernels.quantize(sums, to(args), args.out<Byte>() + image * channels, channels);
+    }
+  };
+  return kernel;
+}
+
 KernelOrReason prepare_integer_average(const KernelRequest& request) {
-  const Shape& shape = request.shape(0);
-  const Shape plane(shape.begin() + 2, shape.end());
-  const Ints ones(plane.size(), 1);
-  const Ints none(plane.size(), 0);
-  const bool is_global = request.resolved->op->name == "GlobalAveragePool";
-  const PlaneWindow w(request, is_global ? Window{plane, ones, plane, ones, ones, none, none}
-                                         : pool_window(request));
+  if (request.resolved->op->name == "GlobalAveragePool") return global_average(request);
+  const PlaneWindow w(request, pool_window(request));
   const ChannelSums sums(request, w, WindowRow::kSum);
   Kernel kernel = channels_last_kernel(request);
   kernel.scratch_bytes = sums.scratch_bytes();

@@ -29,27 +29,33 @@ void transpose_bytes(const void* source, int64_t from_stride, void* destination,
 Copy transposing_copy(int64_t size, const Shape& shape, const Strides& from, const Strides& to,
                       int across, int along) {
   constexpr int64_t kBand = 32;
+  constexpr int64_t kMostColumns = 2048;  // So that an image of few channels is shared out too.
   Shape rest = shape;
   rest[across] = rest[along] = 1;
   const int64_t rows = shape[along];
   const int64_t columns = shape[across];
   const int64_t bands = ceil_div(rows, kBand);
-  return
-      [=, planes = StridedLoop<2>(rest, {from, to}), from_stride = from[along],
-       to_stride = to[across], transpose = size == 1 ? transpose_bytes : row_kernels().transpose](
-          const void* source, void* destination) {
-        const int64_t grain = ceil_div(kElementsPerThread, std::min(kBand, rows) * columns);
-        parallel_for(planes.count() * bands, grain, [&](int64_t begin, int64_t end) {
-          for (int64_t item = begin; item < end; ++item) {
-            const int64_t row = item % bands * kBand;
-            planes.for_rows(item / bands, item / bands + 1, [&](const auto& at, int64_t) {
-              transpose(static_cast<const char*>(source) + size * (at[0] + row * from_stride),
-                        from_stride, static_cast<char*>(destination) + size * (at[1] + row),
-                        to_stride, std::min(kBand, rows - row), columns);
-            });
-          }
+  const int64_t width = round_up(ceil_div(columns, ceil_div(columns, kMostColumns)), 16);
+  const int64_t tiles = bands * ceil_div(columns, width);
+  return [=, planes = StridedLoop<2>(rest, {from, to}), from_stride = from[along],
+          to_stride = to[across],
+          transpose = size == 1 ? transpose_bytes : row_kernels().transpose](const void* source,
+                                                                             void* destination) {
+    const int64_t grain =
+        ceil_div(kElementsPerThread, std::min(kBand, rows) * std::min(width, columns));
+    parallel_for(planes.count() * tiles, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t row = item % bands * kBand;
+        const int64_t column = item % tiles / bands * width;
+        planes.for_rows(item / tiles, item / tiles + 1, [&](const auto& at, int64_t) {
+          transpose(static_cast<const char*>(source) + size * (at[0] + row * from_stride + column),
+                    from_stride,
+                    static_cast<char*>(destination) + size * (at[1] + row + column * to_stride),
+                    to_stride, std::min(kBand, rows - row), std::min(width, columns - column));
         });
-      };
+      }
+    });
+  };
 }
 
 KernelOrReason prepare_copy(const KernelRequest& request) {

@@ -58,19 +58,25 @@ template <class Values>
 HWY_INLINE void round_each(int64_t count, V low, V high, ByteCode code, Byte* y,
                            const Values& values) {
   int64_t i = 0;
-#if HWY_TARGET == HWY_AVX2  // It has no narrowing store, and packs two vectors as fast as one.
-  const auto words = [&](int64_t at) OPSCOPE_INLINE {
-    return _mm256_cvtps_epi32(bounded(values(at, kLanes), low, high).raw);
+#if HWY_TARGET == HWY_AVX2  // It has no narrowing store, and packs several vectors as fast as one.
+  const __m256i zero = _mm256_set1_epi16(static_cast<std::int16_t>(code.zero));
+  const auto shorts = [&](int64_t at) OPSCOPE_INLINE {
+    const __m256i first = _mm256_cvtps_epi32(bounded(values(at, kLanes), low, high).raw);
+    const __m256i second = _mm256_cvtps_epi32(bounded(values(at + kLanes, kLanes), low, high).raw);
+    return _mm256_add_epi16(_mm256_packs_epi32(first, second), zero);
   };
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    const __m256i shorts = _mm256_packs_epi32(words(i), words(i + kLanes));
-    const __m256i levels =
-        _mm256_add_epi16(shorts, _mm256_set1_epi16(static_cast<std::int16_t>(code.zero)));
-    const __m128i bytes =
-        _mm_packus_epi16(_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1));
-    _mm_storeu_si128(
-        reinterpret_cast<__m128i*>(y + i),
-        _mm_xor_si128(_mm_shuffle_epi32(bytes, 0xD8), _mm_set1_epi8(static_cast<char>(code.flip))));
+  const auto bytes = [&](__m256i first, __m256i second) OPSCOPE_INLINE {
+    const __m256i mixed = _mm256_xor_si256(_mm256_packus_epi16(first, second),
+                                           _mm256_set1_epi8(static_cast<char>(code.flip)));
+    return _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  };
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(y + i),
+                        bytes(shorts(i), shorts(i + 2 * kLanes)));
+  if (i + 2 * kLanes <= count) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(y + i),
+                     _mm256_castsi256_si128(bytes(shorts(i), zero)));
+    i += 2 * kLanes;
   }
 #endif
   for_vectors(count - i, [&](int64_t at, int64_t lanes) OPSCOPE_INLINE {
@@ -130,6 +136,23 @@ void largest_of_taps(const Byte* const* taps, int64_t count, int flip, Byte* y, 
     return i;
   };
   run(hn::CappedTag<Byte, 1>(), run(hn::ScalableTag<Byte>(), 0));
+}
+
+void sum_levels(const Byte* x, int64_t rows, ByteCode code, float* sums, int64_t channels) {
+  const LevelCode levels(code);
+  std::memset(sums, 0, channels * sizeof(float));
+  const auto add = [&](int together) OPSCOPE_INLINE {
+    for (; rows >= together; rows -= together, x += together * channels) {
+      for_vectors(channels, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+        V sum = load_levels(x + i, lanes, levels);
+        OPSCOPE_UNROLL for (int r = 1; r < together; ++r) sum =
+            hn::Add(sum, load_levels(x + r * channels + i, lanes, levels));
+        store_floats(hn::Add(sum, load_floats(sums + i, lanes)), sums + i, lanes);
+      });
+    }
+  };
+  add(8);
+  add(1);
 }
 
 void to_points(const Byte* const* taps, ByteCode code, std::int16_t* points, int64_t point_stride,
@@ -359,9 +382,9 @@ void narrow_bfloat16(const float* x, std::uint16_t* y, int64_t count) {
 
 const IntegerKernels* integers_table() {
   static constexpr IntegerKernels kTable{
-      widen,         flip_runs,      largest_of_taps, to_points,      from_points, scale_sums,
-      round_sums,    quantize,       dequantize,      combine,        look_up,     extend_range,
-      widen_float16, narrow_float16, widen_bfloat16,  narrow_bfloat16};
+      widen,        flip_runs,     largest_of_taps, sum_levels,     to_points,      from_points,
+      scale_sums,   round_sums,    quantize,        dequantize,     combine,        look_up,
+      extend_range, widen_float16, narrow_float16,  widen_bfloat16, narrow_bfloat16};
   return &kTable;
 }
 

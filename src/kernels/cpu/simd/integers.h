@@ -57,6 +57,9 @@ struct IntegerKernels {
   void (*largest_of_taps)(const Bytes* taps, std::int64_t count, int flip, std::uint8_t* y,
                           std::int64_t channels);
 
+  /// Of rows that follow one another, less their zero point. The sums must be exact in float32.
+  void (*sum_levels)(Bytes x, std::int64_t rows, ByteCode code, float* sums, std::int64_t channels);
+
   /// Winograd's transforms for tiles of 2x2, whose 16 points lie `point_stride` apart. The first is
   /// of 4x4 taps, with at least 16 channels. The second gives two lines of two rows of sums.
   void (*to_points)(const Bytes* taps, ByteCode code, std::int16_t* points,
