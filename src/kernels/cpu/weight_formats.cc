@@ -1,5 +1,6 @@
 #include "kernels/cpu/weight_formats.h"
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/cpu/simd/simd.h"
@@ -38,6 +39,13 @@ const WeightFormat& weight_format(DType dtype, DType factors, int64_t depth) {
     if (format.dtype == dtype && multiplies && depth % format.block == 0) return format;
   }
   return kWeightFormats.back();
+}
+
+const WeightFormat& plain_format(DType dtype) {
+  const auto found =
+      std::find_if(kWeightFormats.rbegin(), kWeightFormats.rend(),
+                   [&](const WeightFormat& format) { return format.dtype == dtype; });
+  return found == kWeightFormats.rend() ? kWeightFormats.back() : *found;
 }
 
 }  // namespace opscope

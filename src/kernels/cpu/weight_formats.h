@@ -21,7 +21,9 @@ struct WeightFormat {
 
 /// The row for weights of this dtype and depth, with activations that may be rounded to `factors`.
 /// That of float32 if there is none.
-const WeightFormat& weight_format(DType dtype, DType factors = DType::kFloat32,
-                                  std::int64_t depth = 0);
+const WeightFormat& weight_format(DType dtype, DType factors, std::int64_t depth);
+
+/// The last row of a dtype, which holds elements as tensors do.
+const WeightFormat& plain_format(DType dtype);
 
 }  // namespace opscope

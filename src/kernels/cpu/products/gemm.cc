@@ -28,7 +28,7 @@ void decode_matrix(const MatrixView& from, float* to, int64_t stride) {
   const int64_t length = by_rows ? from.columns : from.rows;
   const auto size = static_cast<int64_t>(size_of(from.dtype));
   const int64_t step = (by_rows ? from.column_stride : from.row_stride) * size;
-  const auto decode = weight_format(from.dtype).decode;
+  const auto decode = plain_format(from.dtype).decode;
   alignas(float) std::array<char, kRun * sizeof(float)> stored;
   std::array<float, kRun> values;
   for (int64_t line = 0; line < (by_rows ? from.rows : from.columns); ++line) {

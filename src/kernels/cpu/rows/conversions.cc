@@ -31,9 +31,9 @@ KernelOrReason prepare_cast(const KernelRequest& request) {
 
 void convert_run(DType from, const void* x, DType to, void* y, int64_t count) {
   if (is_half(from) && to == DType::kFloat32)
-    return weight_format(from).decode(x, static_cast<float*>(y), count);
+    return plain_format(from).decode(x, static_cast<float*>(y), count);
   if (from == DType::kFloat32 && is_half(to))
-    return weight_format(to).encode(static_cast<const float*>(x), y, count);
+    return plain_format(to).encode(static_cast<const float*>(x), y, count);
   if (to == DType::kFloat32 && (from == DType::kBool || from == DType::kUInt8))
     return to_floats<std::uint8_t>(x, y, count, from == DType::kBool);
   if (to == DType::kFloat32 && from == DType::kInt32) return to_floats<std::int32_t>(x, y, count);
@@ -50,7 +50,7 @@ std::function<void(const KernelArgs&)> conversion(DType from, DType to, int64_t 
 }
 
 void round_floats(const float* x, float* y, int64_t count, DType to) {
-  const WeightFormat& format = weight_format(to);
+  const WeightFormat& format = plain_format(to);
   parallel_for(count, kElementsPerThread, [&](int64_t begin, int64_t end) {
     std::array<std::uint16_t, 1024> narrow;
     for (int64_t length = 0; begin < end; begin += length) {

@@ -22,7 +22,7 @@ const WeightFormat& format_for(const KernelRequest& request, int64_t depth, bool
   const std::vector<Constant> sources = filter_sources(request);
   const WeightFormat& own = weight_format(sources[0]->dtype, request.factors, depth);
   const bool keeps = own.decode ? element_count(sources[0]->shape) >= kLeastKept : !planar;
-  return keeps && !sources[1] ? own : weight_format(DType::kFloat32);
+  return keeps && !sources[1] ? own : plain_format(DType::kFloat32);
 }
 
 class GemmConv {
