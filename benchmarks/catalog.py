@@ -39,6 +39,22 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def add_case_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--exporter", choices=EXPORTERS, default="legacy")
+    parser.add_argument("--zoo", metavar="GLOB", help="these models of the zoo instead")
+
+
+def chosen_cases(args: argparse.Namespace) -> dict[str, tuple[Path, Path]]:
+    """Each model's file and its inputs, by name."""
+    if args.zoo:
+        found = sorted(args.folder.glob(f"zoo/{args.zoo}.onnx"))
+        return {path.stem: (path, inputs_path(path.parent, path.stem)) for path in found}
+    return {
+        name: (model_path(args.folder, name, args.exporter), inputs_path(args.folder, name))
+        for name in args.models
+    }
+
+
 def opscope(*arguments: object) -> str:
     """Runs the command that `./dev build` leaves, and returns its standard output."""
     done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)

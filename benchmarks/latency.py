@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from catalog import EXPORTERS, argument_parser, inputs_path, model_path
+from catalog import add_case_options, argument_parser, chosen_cases
 from peers import PEERS
 from turns import interleave, our_turn, timed
 
@@ -42,12 +42,11 @@ def measure(model: Path, one: Path, args: argparse.Namespace) -> list[list[float
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--exporter", choices=EXPORTERS, default="legacy")
+    add_case_options(parser)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--zoo", metavar="GLOB", help="these models of the zoo instead")
     args = parser.parse_args()
 
     print(
@@ -56,14 +55,7 @@ def main() -> None:
     print(", ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in PEERS))
     print(f"{'ms':34}", *(f"{name:>11}" for name in ("opscope", *PEERS)), " speed-up (range)")
     speedups: list[list[float]] = []
-    cases = {
-        name: (model_path(args.folder, name, args.exporter), inputs_path(args.folder, name))
-        for name in args.models
-    }
-    if args.zoo:
-        found = sorted(args.folder.glob(f"zoo/{args.zoo}.onnx"))
-        cases = {path.stem: (path, inputs_path(path.parent, path.stem)) for path in found}
-    for name, case in cases.items():
+    for name, case in chosen_cases(args).items():
         ours, *peers = measure(*case, args)
         faster = min(peers, key=statistics.median)
         ratios = [[b / a for a, b in zip(ours, each, strict=True)] for each in (*peers, faster)]

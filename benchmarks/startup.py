@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from catalog import COMMAND, EXPORTERS, argument_parser, inputs_path, model_path
+from catalog import COMMAND, add_case_options, argument_parser, chosen_cases
 
 ROUNDS = 5
 PEER = """
@@ -48,14 +48,13 @@ def theirs(model: Path, inputs: Path) -> tuple[float, float]:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--exporter", choices=EXPORTERS, default="legacy")
+    add_case_options(parser)
     args = parser.parse_args()
-    print(f"{'':12} {'load and first run, ms':>28} {'peak memory, MiB':>28}")
-    print(f"{'':12}" + f" {'opscope':>9} {'onnxruntime':>11} {'ratio':>6}" * 2)
-    for name in args.models:
-        case = model_path(args.folder, name, args.exporter), inputs_path(args.folder, name)
+    print(f"{'':34} {'load and first run, ms':>28} {'peak memory, MiB':>28}")
+    print(f"{'':34}" + f" {'opscope':>9} {'onnxruntime':>11} {'ratio':>6}" * 2)
+    for name, case in chosen_cases(args).items():
         rounds = [(ours(*case), theirs(*case)) for _ in range(ROUNDS)]
-        line = f"{name:12}"
+        line = f"{name:34}"
         for figure, unit in enumerate((1000, 1 / 1024)):
             a, b = (statistics.median(each[side][figure] for each in rounds) for side in (0, 1))
             line += f" {a * unit:9.0f} {b * unit:11.0f} {a / b:6.2f}"

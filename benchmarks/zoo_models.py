@@ -1,5 +1,7 @@
 """Makes the wider set of models that `zoo_check.py` holds opscope to: speech, detection, recurrent,
-quantized and optimised ones. Each is NAME.onnx with NAME.inputs.npz, in the folder "zoo"."""
+quantized and optimised ones, and more families of image networks.
+
+Each is NAME.onnx with NAME.inputs.npz, in the folder "zoo"."""
 
 from __future__ import annotations
 
