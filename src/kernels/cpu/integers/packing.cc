@@ -28,14 +28,6 @@ void for_each_level(const ByteMatrix matrix, int64_t first, const Place& place) 
   }
 }
 
-void pack_pairs(const ByteMatrix& matrix, int64_t width, std::int16_t* panel) {
-  std::array<int, kWidestPanel> zeros{};
-  for (int64_t j = 0; j < matrix.columns; ++j) zeros[j] = matrix.zero(j);
-  for_each_level(matrix, 0, [&](int64_t k, int64_t j, int level) {
-    panel[(k & ~1) * width + 2 * j + (k & 1)] = static_cast<std::int16_t>(level - zeros[j]);
-  });
-}
-
 void pack_quads(const ByteMatrix matrix, int64_t width, std::int32_t* panel) {
   auto* quads = reinterpret_cast<std::uint32_t*>(panel + 2 * width);
   std::array<std::uint32_t, kWidestPanel> totals{};
@@ -68,6 +60,29 @@ void pack_quads(const ByteMatrix matrix, int64_t width, std::int32_t* panel) {
 }
 
 }  // namespace
+
+void pack_pairs(const ByteMatrix matrix, int64_t width, std::int16_t* panel) {
+  // Dense columns go in runs that the compiler can widen as vectors, and are then dealt out.
+  constexpr int64_t kRun = 32;
+  const int64_t whole = matrix.depth_stride == 1 ? matrix.depth / kRun * kRun : 0;
+  const int flip = matrix.is_signed ? 0x80 : 0;
+  std::array<int, kWidestPanel> zeros{};
+  for (int64_t j = 0; j < matrix.columns; ++j) zeros[j] = matrix.zero(j);
+  for (int64_t first = 0; first < whole; first += kRun) {
+    for (int64_t j = 0; j < matrix.columns; ++j) {
+      const std::uint8_t* from = matrix.data + j * matrix.column_stride + first;
+      std::array<std::int16_t, kRun> run;
+      for (int64_t k = 0; k < kRun; ++k)
+        run[k] = static_cast<std::int16_t>((from[k] ^ flip) - zeros[j]);
+#pragma GCC unroll 16
+      for (int64_t k = 0; k < kRun; k += 2)
+        std::memcpy(panel + (first + k) * width + 2 * j, &run[k], 4);
+    }
+  }
+  for_each_level(matrix, whole, [&](int64_t k, int64_t j, int level) {
+    panel[(k & ~1) * width + 2 * j + (k & 1)] = static_cast<std::int16_t>(level - zeros[j]);
+  });
+}
 
 ByteMatrix ByteMatrix::part(Range some) const {
   ByteMatrix result = *this;

@@ -26,6 +26,9 @@ struct ByteMatrix {
   }
 };
 
+/// Writes up to `width` columns, less their zero points, as [pair][width][2].
+void pack_pairs(ByteMatrix matrix, int64_t width, std::int16_t* panel);
+
 /// Panels of quads, or else of pairs.
 class PackedBytes {
  public:

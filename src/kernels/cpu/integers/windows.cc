@@ -289,6 +289,13 @@ KernelOrReason prepare_integer_average(const KernelRequest& request) {
 
 }  // namespace
 
+Memory filters_by_tap(const Strided& filters) {
+  Memory memory = allocate(element_count(filters.shape));
+  make_copy(filters.dtype, filters.shape, filters.strides, channels_last(filters.shape))(
+      filters.data, memory.get());
+  return memory;
+}
+
 void add_integer_window_kernels(KernelRegistry& registry) {
   const std::string ops = strf("ConvInteger QLinearConv {}", fused::kIntegerConv);
   registry.add(ops, "highway.int8_winograd", [](const KernelRequest& request) {

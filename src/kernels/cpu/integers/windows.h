@@ -38,6 +38,9 @@ void for_each_window(const PlaneWindow& w, const std::uint8_t* input, Range pixe
   });
 }
 
+/// A channels-last copy, made on all threads.
+Memory filters_by_tap(const Strided& filters);
+
 struct IntegerFilters {
   Constant values;
   Constant zeros;
@@ -50,7 +53,7 @@ struct IntegerFilters {
   template <class Make>
   auto packed(std::string_view format, const Make& make) const {
     return cached_weights(strf("{}, {}", format, PackedBytes::format()), {values, zeros}, [&] {
-      const Memory by_tap = store_as(*values, channels_last(values->shape), nullptr, values->dtype);
+      const Memory by_tap = filters_by_tap(*values);
       const Tensor dense = zeros ? zeros->dense() : Tensor();
       const int64_t depth = element_count(values->shape) / values->shape[0];
       return make(ByteMatrix{reinterpret_cast<const std::uint8_t*>(by_tap.get()), depth,

@@ -10,37 +10,42 @@ namespace {
 constexpr int64_t kPoints = 16;
 constexpr int64_t kMostChannels = INT32_MAX / (4 * 9 * 255 * 255);
 
+/// Three rows of `count`, `from_step` apart, become four, `to_step` apart.
+void mix_filters(const std::int16_t* from, int64_t from_step, std::int16_t* to, int64_t to_step,
+                 int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const int a = from[i];
+    const int b = from[i + from_step];
+    const int c = from[i + 2 * from_step];
+    to[i] = static_cast<std::int16_t>(2 * a);
+    to[i + to_step] = static_cast<std::int16_t>(a + b + c);
+    to[i + 2 * to_step] = static_cast<std::int16_t>(a - b + c);
+    to[i + 3 * to_step] = static_cast<std::int16_t>(2 * c);
+  }
+}
+
 /// Each point's matrix as the micro-kernel's panels, `point_size` apart.
 Memory pack_points(const ByteMatrix& filters, int64_t point_size) {
   const int64_t channels = filters.depth / 9;
   const int64_t width = byte_kernels().panel_width;
-  const int flip = filters.is_signed ? 0x80 : 0;
+  const int64_t panel = round_up(channels, 2) * width;
   Memory memory = allocate(kPoints * point_size * sizeof(std::int16_t));
   auto* packed = reinterpret_cast<std::int16_t*>(memory.get());
-  std::fill_n(packed, kPoints * point_size, 0);
-  const auto mix = [](int a, int b, int c) {
-    return std::array{2 * a, a + b + c, a - b + c, 2 * c};
-  };
-  const auto place = [&](int64_t filter, int64_t channel) {
-    const int zero = filters.zero(filter);
-    const std::uint8_t* from = filters.data + filter * filters.column_stride + channel;
-    const auto tap = [&](int64_t index) { return (from[index * channels] ^ flip) - zero; };
-    const std::array rows{mix(tap(0), tap(1), tap(2)), mix(tap(3), tap(4), tap(5)),
-                          mix(tap(6), tap(7), tap(8))};
-    std::int16_t* to = packed + (filter / width * round_up(channels, 2) + (channel & ~1)) * width +
-                       filter % width * 2 + (channel & 1);
-    for (int x = 0; x < 4; ++x) {
-      const std::array column = mix(rows[0][x], rows[1][x], rows[2][x]);
-      for (int y = 0; y < 4; ++y)
-        to[(4 * y + x) * point_size] = static_cast<std::int16_t>(column[y]);
-    }
-  };
   parallel_for(ceil_div(filters.columns, width), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * width; first < end * width; first += width) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        for (int64_t j = first; j < std::min(first + width, filters.columns); ++j)
-          place(j, channel);
-      }
+    std::vector<std::int16_t> taps;
+    std::vector<std::int16_t> lines(12 * panel);  // Mixed along each line, but not yet across them.
+    for (int64_t i = begin; i < end; ++i) {
+      ByteMatrix tap = filters.part({i * width, std::min((i + 1) * width, filters.columns)});
+      tap.depth = channels;
+      taps.assign(9 * panel, 0);
+      for (int64_t k = 0; k < 9; ++k, tap.data += channels)
+        pack_pairs(tap, width, &taps[k * panel]);
+      for (int64_t y = 0; y < 3; ++y)
+        mix_filters(&taps[3 * y * panel], panel, &lines[4 * y * panel], panel, panel);
+      for (int64_t x = 0; x < 4; ++x)
+        mix_filters(&lines[x * panel], 4 * panel, packed + x * point_size + i * panel,
+                    4 * point_size, panel);
     }
   });
   return memory;
