@@ -12,6 +12,7 @@ import importlib.metadata
 import math
 import statistics
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,11 @@ def measure(model: Path, one: Path, args: argparse.Namespace) -> list[list[float
         return interleave(turns, args.rounds)
 
 
+def mean_speedup(speedups: Iterable[float]) -> float:
+    """The geometric mean over the files that the peer ran, or NaN if it refused them all."""
+    return statistics.geometric_mean([x for x in speedups if math.isfinite(x)] or [math.nan])
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     add_case_options(parser)
@@ -66,7 +72,7 @@ def main() -> None:
             f" {speedups[-1][-1]:.2f} ({min(ratios[-1]):.2f} to {max(ratios[-1]):.2f})",
             flush=True,
         )
-    *each_peer, best = (statistics.geometric_mean(column) for column in zip(*speedups, strict=True))
+    *each_peer, best = map(mean_speedup, zip(*speedups, strict=True))
     print(f"{'geometric mean speed-up':46}", *(f"{x:11.2f}" for x in each_peer), f" {best:.2f}")
 
 
