@@ -4,8 +4,8 @@ opscope_units(sources
   runtime/*.cc graph/*.cc graph/ops/*.cc
   kernels/*.cc kernels/reference/*.cc kernels/tvm/*.cc kernels/cpu/*.cc kernels/cpu/integers/*.cc
   kernels/cpu/products/*.cc kernels/cpu/rows/*.cc kernels/cpu/windows/*.cc
-  planner/*.cc planner/fusions/*.cc executor/*.cc reports/*.cc
-  debug/*.cc debug/capture/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/tvm/*.cc
+  planner/*.cc planner/fusions/*.cc executor/*.cc executor/state/*.cc reports/*.cc
+  debug/*.cc debug/calls/*.cc debug/capture/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/tvm/*.cc
   vectors/*.cc remote/*.cc)
 # Each of these includes itself, once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS kernels/cpu/simd/*.cc)

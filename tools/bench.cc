@@ -10,8 +10,10 @@ int bench(CommandLine& line) {
   line.number("--warmup", "Untimed runs after the first (3)", options.warmup, 0);
   output.declare(line);
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
+  setup.give_calls(options);
   BenchReport report = setup.on_executor([&](auto& executor) {
     return with_progress(setup.model, "running", options.progress,
                          [&] { return executor.bench(options); });

@@ -9,8 +9,10 @@ int check(CommandLine& line) {
   line.list("--ignore", "GLOB", "Nodes whose Infs and NaNs are meant; may repeat", options.ignore);
   output.declare(line, {"html"});
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
+  setup.give_calls(options);
   const CheckReport report = setup.on_executor([&](auto& executor) {
     return with_progress(setup.model, "checking", options.progress,
                          [&] { return executor.check(options); });

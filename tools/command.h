@@ -44,6 +44,9 @@ struct Setup {
   bool only_plans = false;  ///< Generated inputs need no more than their shapes.
   mutable std::optional<std::uint64_t> seed_used;  ///< Once an input has been generated.
 
+  int calls = 0;
+  int decode = 0;
+
   std::string server;  ///< Empty to run here.
   RemoteOptions remote;
 
@@ -53,11 +56,21 @@ struct Setup {
   void declare_loading(CommandLine& line);
   void declare_running(CommandLine& line);
 
+  /// For the verbs that can make a series of calls.
+  void declare_calls(CommandLine& line);
+
+  /// The options with --calls and --decode.
+  template <class Options>
+  void give_calls(Options& options) const {
+    options.calls = calls;
+    options.decode = decode;
+  }
+
   /// For the verbs that can run elsewhere.
   void declare_remote(CommandLine& line);
 
-  /// Throws if there is a server.
-  void expect_local(std::string_view feature) const;
+  /// Throws if there is a server, or a series of calls.
+  void expect_one_local_call(std::string_view feature) const;
 
   /// Guards a second model, tensor file or dump, which is opened only after the inputs are saved.
   void will_read(const std::string& path) const;

@@ -2,6 +2,7 @@
 
 #include "debug/numerics/sensitivity.h"
 #include "formats/json/field.h"
+#include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
 #include "terminal.h"
 
@@ -30,8 +31,7 @@ std::map<std::string, std::string> read_renames(const std::vector<std::string>& 
 }
 
 bool holds_tensors(const std::string& path) {
-  if (std::filesystem::is_directory(path)) return true;
-
+  if (std::filesystem::is_directory(path)) return !holds_model(path);
   const Bytes content = map_file(path);
   return is_npy(content.view) || is_npz(content.view) || is_safetensors(content.view) ||
          is_tvm_params(content.view) || lower_case(path).ends_with(".pb");
@@ -63,7 +63,8 @@ std::optional<Setup> running_reference(const Setup& setup, const std::string& ag
     if (versus.empty()) return std::nullopt;
     other.executor = {.threads = setup.executor.threads,
                       .kernels = Kernels::kReference,
-                      .checkpoint_root = setup.executor.checkpoint_root};
+                      .checkpoint_root = setup.executor.checkpoint_root,
+ .state = setup.executor.state};
   } else if (const std::optional<ExecutorOptions> variant = variant_of(setup.executor, against)) {
     other.executor = *variant;
   } else if (!std::filesystem::exists(against)) {
@@ -134,11 +135,13 @@ int diff(CommandLine& line) {
             sensitivity);
   output.declare(line, {"html"});
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
+  setup.give_calls(options);
   setup.will_read(against);
   if (sensitivity) {
-    setup.expect_local("--sensitivity");
+    setup.expect_one_local_call("--sensitivity");
     if (!renames.empty() || !options.ignore.empty())
       throw invalid("--sensitivity: expected no --map or --ignore, which it has no use for");
     if (output.format() == "html")

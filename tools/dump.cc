@@ -24,15 +24,17 @@ int dump(CommandLine& line) {
                 as_tvm = index == 2;
               });
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
+  setup.give_calls(options);
   if (!as_tvm && is_one_file_dump(path)) {
     reserve_output(path);
   } else {
     check_folder_name(path, as_tvm ? "" : "npz safetensors params");
   }
   if (as_tvm) {
-    setup.expect_local("--format tvm");
+    setup.expect_one_local_call("--format tvm");
     DebugExecutor executor = setup.prepare();
     print(strf("Saved {}\n", with_progress(setup.model, "dumping", options.progress,
                                            [&] { return tvm::dump(executor, path, options); })));

@@ -25,6 +25,13 @@ struct View {
   }
 };
 
+void drop_samples(Profile& profile) {
+  for (StepProfile& step : profile.steps) step.samples_us.clear();
+  profile.run.plain_samples_us.clear();
+  profile.run.profiled_samples_us.clear();
+  for (Profile& phase : profile.phases) drop_samples(phase);
+}
+
 Profile load_profile(const std::string& path) {
   const Bytes content = map_file(path);
   return within(path, [&] { return Profile::from_json(content.view); });
@@ -32,6 +39,7 @@ Profile load_profile(const std::string& path) {
 
 /// Of the files that `compare` takes, only a profile is JSON with steps.
 bool is_profile(const std::string& path) {
+  if (std::filesystem::is_directory(path)) return false;
   const Bytes content = map_file(path);
   if (!is_text(content.view)) return false;
   try {
@@ -60,9 +68,11 @@ int profile(CommandLine& line) {
   line.flag("--samples", "Keep every sample in JSON and CSV", samples);
   view.declare(line, {"trace", "html", "tvm-json", "tvm-csv"});
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
-  if (view.output.is_for_tvm()) setup.expect_local("--format " + view.output.format());
+  setup.give_calls(options);
+  if (view.output.is_for_tvm()) setup.expect_one_local_call("--format " + view.output.format());
   if (!metrics.empty()) {
     const std::string all = join(metrics, ",");
     const std::vector<std::string_view> names = split(all, ',');
@@ -72,11 +82,7 @@ int profile(CommandLine& line) {
     Profile result = view.apply(with_progress(setup.model, "profiling", options.progress,
                                               [&] { return executor.profile(options); }));
     result.seed = setup.seed_used;
-    if (!samples) {
-      for (StepProfile& step : result.steps) step.samples_us.clear();
-      result.run.plain_samples_us.clear();
-      result.run.profiled_samples_us.clear();
-    }
+    if (!samples) drop_samples(result);
     if constexpr (kIsLocal<decltype(executor)>) {
       if (view.output.is_for_tvm()) return view.output.write_for_tvm(executor.model(), result);
     }

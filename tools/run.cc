@@ -65,9 +65,23 @@ std::string outputs_json(const Outputs& outputs) {
   return format_json({{"outputs", std::move(list)}});
 }
 
+/// A line, or a list, for each row of the batch.
+std::string tokens_text(const Tensor& tokens, bool as_json) {
+  std::vector<std::vector<std::int64_t>> rows(tokens.shape()[0]);
+  for (std::int64_t i = 0; i < tokens.size(); ++i) rows[i / tokens.shape()[1]].push_back(tokens.data<std::int64_t>()[i]);
+  if (as_json) return format_json({{"tokens", rows}});
+  std::string text;
+  for (const std::vector<std::int64_t>& row : rows) {
+    for (const std::int64_t token : row) text += strf("{} ", token);
+    text.back() = '\n';
+  }
+  return text;
+}
+
 template <class Executor>
-Outputs outputs_of(Executor& executor) {
-  executor.run();
+Outputs outputs_of(Executor& executor, const Setup& setup) {
+  if (setup.decode > 0) return {{"tokens", executor.decode(setup.decode)}};
+  setup.calls > 0 ? executor.run_calls(setup.calls) : executor.run();
   if constexpr (kIsLocal<Executor>) executor.flush_checkpoints();
   Outputs outputs;
   for (const TensorInfo& info : executor.outputs()) {
@@ -87,6 +101,7 @@ int run(CommandLine& line) {
   Output output;
   output.declare_unchecked(line, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
   const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());
@@ -94,13 +109,17 @@ int run(CommandLine& line) {
       !output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt";
   if (as_tensors) check_tensor_extension(output.path);
   const Outputs outputs = setup.on_executor(
-      [&](auto& executor) { return within(setup.model, [&] { return outputs_of(executor); }); });
+      [&](auto& executor) { return within(setup.model, [&] { return outputs_of(executor, setup); }); });
   if (as_tensors) {
     save_tensors(output.path, TensorMap(outputs.begin(), outputs.end()));
     notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), output.path));
     return 0;
   }
   const std::string format = output.format();
+  if (setup.decode > 0 && format != "csv") {
+    output.write(tokens_text(outputs[0].second, format == "json"));
+    return 0;
+  }
   output.write(format == "json"  ? outputs_json(outputs)
                : format == "csv" ? outputs_csv(outputs)
                                  : outputs_table(outputs, output.table_options().width));

@@ -3,6 +3,7 @@
 
 #include "executor/tvm_loading.h"
 #include "formats/dumps/checkpoint_series.h"
+#include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
 #include "runtime/file_guard.h"
 #include "runtime/limits.h"
@@ -24,7 +25,7 @@ void Setup::declare(CommandLine& line) {
 }
 
 void Setup::declare_model(CommandLine& line) {
-  line.text("MODEL", "", "Graph JSON, ONNX, or a TVM graph, library or package", model, true);
+  line.text("MODEL", "", "Graph JSON, ONNX or its folder, or a TVM graph, library or package", model, true);
 }
 
 void Setup::declare_loading(CommandLine& line) {
@@ -46,6 +47,7 @@ void Setup::declare_loading(CommandLine& line) {
             });
   declare_log_level(line);
   line.then([this] {
+    model = model_file_at(model).string();
     for (const std::filesystem::path& path : {std::filesystem::path(model), load.params, load.lib})
       note_input(path);
   });
@@ -87,6 +89,24 @@ void Setup::declare_running(CommandLine& line) {
   });
 }
 
+void Setup::declare_calls(CommandLine& line) {
+  line.group("Models with state");
+  line.each("--state", "IN=OUT", "After each call, output OUT becomes input IN; may hold a *, and repeat",
+            [this](const std::string& pair) {
+              const std::size_t equals = pair.find('=');
+              if (equals == std::string::npos) throw invalid("--state {}: expected the form 'past*=present*'", pair);
+              const auto [entry, added] = executor.state.emplace(pair.substr(0, equals), pair.substr(equals + 1));
+              if (entry->second != pair.substr(equals + 1))
+                throw invalid("--state {}: expected one output for '{}', found '{}' too", pair, entry->first, entry->second);
+            });
+  line.number("--calls", "Make so many calls on the same inputs", calls, 1);
+  line.number("--decode", "Generate so many tokens, greedily, after the prompt", decode, 1);
+  line.then([this] {
+    if (calls > 0 && decode > 0) throw invalid("expected --calls or --decode, found both");
+    if (calls > 1 && executor.state.empty()) notice("warning: without --state, every call is the same");
+  });
+}
+
 void Setup::declare_remote(CommandLine& line) {
   line.group("On another machine");
   line.text("--remote", "ADDRESS", "HOST:PORT of `opscope serve`, or ssh://USER@HOST",
@@ -101,8 +121,9 @@ void Setup::declare_remote(CommandLine& line) {
               remote.deadline_s);
 }
 
-void Setup::expect_local(std::string_view feature) const {
+void Setup::expect_one_local_call(std::string_view feature) const {
   if (!server.empty()) throw unsupported("{} does not work with --remote", feature);
+  if (calls + decode > 0) throw unsupported("{} does not work with --calls or --decode", feature);
 }
 
 void Setup::will_read(const std::string& path) const {
@@ -110,8 +131,11 @@ void Setup::will_read(const std::string& path) const {
   note_input(path);
   if (!fs::exists(save_inputs)) return;
   try {
-    if (fs::is_directory(path)) open_newest(path);
-    if (fs::is_regular_file(path)) weight_files(path);
+    if (fs::is_directory(path) && !holds_model(path)) {
+      open_newest(path);
+    } else {
+      weight_files(model_file_at(path));
+    }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // It is no model, or loading it will say why.
   }

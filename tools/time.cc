@@ -18,9 +18,11 @@ int time(CommandLine& line) {
   line.number("--deadline-ms", "Stop after about this long", options.deadline_ms);
   output.declare(line, {"tvm-json", "tvm-csv"});
   setup.declare(line);
+  setup.declare_calls(line);
   setup.declare_remote(line);
   line.parse();
-  if (output.is_for_tvm()) setup.expect_local("--format " + output.format());
+  setup.give_calls(options);
+  if (output.is_for_tvm()) setup.expect_one_local_call("--format " + output.format());
   setup.on_executor([&](auto& executor) {
     TimingReport report = with_progress(setup.model, "timing", options.progress,
                                         [&] { return executor.run_individual(options); });

@@ -17,6 +17,10 @@ struct BenchOptions {
   int runs = 0;    ///< 0: about a second's worth.
   int warmup = 3;  ///< Untimed runs after the first.
   Progress progress{};
+
+  // With one of these, a run is all of the calls. The executor's state stays as it was.
+  int calls = 0;   ///< With state: make so many calls, from the state that the executor has now.
+  int decode = 0;  ///< Or generate so many tokens, as `GraphExecutor::decode` does.
 };
 
 enum class TimingMode {
@@ -35,6 +39,8 @@ struct TimingOptions {
   double deadline_ms = 0;             ///< Stop after about this long; 0 for no limit.
   int cooldown_every = 1;             ///< Pause only after the first repeat of every so many.
   Progress progress{};
+  int calls = 0;  ///< These two are as in BenchOptions.
+  int decode = 0;
 };
 
 struct CaptureOptions {
@@ -44,6 +50,8 @@ struct CaptureOptions {
   std::vector<std::string> ops{};      ///< Only the outputs of these ops. Empty: any.
   bool stats_only = false;             ///< For a dump: statistics in the manifest, and no values.
   Progress progress{};
+  int calls = 0;  ///< These two are as in BenchOptions.
+  int decode = 0;
 };
 
 struct ExtractOptions {
@@ -58,6 +66,7 @@ struct CapturedTensor {
   Tensor value{};                     ///< A copy, row-major.
   bool recomputed = false;            ///< The run never stores it, so it was worked out aside.
   std::vector<std::int64_t> trips{};  ///< The trip of each loop around it, outermost first.
+  std::optional<std::int64_t> call{};  ///< From 0, if several are made.
 };
 
 /// A GraphExecutor that can be timed and looked into. It uses the same plan, kernels and memory, so

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +56,10 @@ struct ExecutorOptions {
 
   /// The newest instruction set to use, such as "avx2". Empty: the best that the CPU has.
   std::string max_isa{};
+
+  /// From inputs to outputs. After each run, the output becomes the input. A * on both sides stands
+  /// for the same text. One that is not set starts empty along a symbolic length, else as zeros.
+  std::map<std::string, std::string> state{};
 };
 
 /// Runs a Model. Executors of one Model share its weights, packed ones included. An executor
@@ -88,6 +93,17 @@ class GraphExecutor {
   void load_params(const std::filesystem::path& path);
 
   void run();
+
+  /// The same `count` times over, with the state that the options name.
+  void run_calls(int count);
+
+  /// Starts the state afresh.
+  void reset_state();
+
+  /// Generates tokens greedily: one call on the prompt, which is the input `input_ids`, and one for
+  /// each further token. Returns int64[batch, tokens]. It finds the usual names of a cache by itself,
+  /// and keeps the mask and the positions in step. The executor's inputs stay as they were.
+  Tensor decode(int tokens);
 
   /// Waits until the checkpoints of past runs are on the disk, and throws if one could not be
   /// written. A failure is otherwise thrown by the next run that saves one.

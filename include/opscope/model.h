@@ -59,7 +59,8 @@ struct LoadOptions {
 /// Its files are mapped, so they must not be rewritten in place while it lives.
 class Model {
  public:
-  /// Reads graph JSON, ONNX or a TVM model, telling which from the content.
+  /// Reads graph JSON, ONNX or a TVM model, telling which from the content. A folder stands for
+  /// the decoder that its genai_config.json names, or for its one ONNX file.
   static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
   /// The same from memory. Files that the model names are relative to the working directory.

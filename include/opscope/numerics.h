@@ -38,9 +38,10 @@ struct NodeOutput {
   DType dtype = DType::kFloat32;
   Shape shape{};
   bool recomputed = false;            ///< See `CapturedTensor`.
-  std::vector<std::int64_t> trips{};  ///< Likewise.
+  std::vector<std::int64_t> trips{};  ///< Likewise,
+  std::optional<std::int64_t> call{};  ///< and likewise.
 
-  OPSCOPE_FIELDS(name, node, op, dtype, shape, recomputed, (trips))
+  OPSCOPE_FIELDS(name, node, op, dtype, shape, recomputed, (trips), (call))
 };
 
 struct DiffOptions {
@@ -58,6 +59,10 @@ struct DiffOptions {
   /// Patterns with * and ?, for nodes whose differences are meant. Later nodes still answer for
   /// their own errors.
   std::vector<std::string> ignore{};
+
+  /// These two are as in BenchOptions. Both sides are fed our tokens, or a stored reference's.
+  int calls = 0;
+  int decode = 0;
 };
 
 /// How far a tensor is from the reference's. Masked and non-finite positions must agree, and are
@@ -105,8 +110,9 @@ struct DiffReport {
 
     /// If the source is unknown, the nodes that it may be, in order. `node` is where it shows.
     std::vector<std::string> suspects{};
+    std::optional<std::int64_t> call{};
 
-    OPSCOPE_FIELDS(node, tensor, row, reason, suspects)
+    OPSCOPE_FIELDS(node, tensor, (call), row, reason, suspects)
   };
 
   /// One of the model's outputs.
@@ -116,6 +122,29 @@ struct DiffReport {
     std::string verdict{};               ///< Likewise.
 
     OPSCOPE_FIELDS(name, error, verdict)
+  };
+
+  /// A node on quantized weights, next to the float original.
+  struct Layer {
+    std::string node{};
+    std::string op{};
+    std::string tensor{};
+    double sqnr_db = 0;  ///< Of its own error, over all calls.
+
+    OPSCOPE_FIELDS(node, op, tensor, sqnr_db)
+  };
+
+  /// The two sides' logits, over all of a generation's tokens.
+  struct Generation {
+    double kl_divergence = 0;  ///< The mean of KL(theirs || ours), in nats.
+    double max_kl_divergence = 0;
+    double equal_top_tokens = 1;                          ///< A share, from 0 to 1.
+    std::optional<std::int64_t> first_different_token{};  ///< Its call.
+    std::vector<std::vector<std::int64_t>> tokens{};      ///< Our top tokens, for each row.
+    std::vector<std::vector<std::int64_t>> reference_tokens{};
+
+    OPSCOPE_FIELDS(kl_divergence, max_kl_divergence, equal_top_tokens, first_different_token, tokens,
+                   reference_tokens)
   };
 
   /// A node that is right by itself, and makes much more of the error that it is given.
@@ -144,13 +173,18 @@ struct DiffReport {
   std::vector<Output> outputs{};
   std::optional<Amplifier> amplifier{};  ///< The one that loses most, if any loses 10 dB.
 
+  /// Where only one side has weights in blocks of 8 bits or fewer: the layers that those hurt most,
+  /// the worst first.
+  std::vector<Layer> worst_layers{};
+  std::optional<Generation> generation{};
+
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
   std::string to_html() const;
   static DiffReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, against, outputs, first_divergence, amplifier, warnings, unmatched,
+  OPSCOPE_FIELDS(model, against, outputs, first_divergence, amplifier, (worst_layers), (generation), warnings, unmatched,
                  only_reference, tensors)
 };
 
@@ -191,6 +225,8 @@ struct CheckOptions {
   /// Patterns with * and ?, for nodes whose Infs and NaNs are meant, and count as supplied.
   std::vector<std::string> ignore{};
   Progress progress{};
+  int calls = 0;  ///< These two are as in BenchOptions. The first call with a finding is the last.
+  int decode = 0;
 };
 
 struct TensorCheck : NodeOutput {
@@ -226,8 +262,9 @@ struct CheckReport {
     /// Of an Inf or a NaN: it shows in an "output", is "hidden" in finite values that do, or is
     /// "discarded". Findings rank in that order, and then in the graph's.
     std::string fate{};
+    std::optional<std::int64_t> call{};
 
-    OPSCOPE_FIELDS(node, op, tensor, index, position, (trips), value, inputs, note, fate)
+    OPSCOPE_FIELDS(node, op, tensor, (call), index, position, (trips), value, inputs, note, fate)
   };
 
   std::string model{};

@@ -21,6 +21,8 @@ struct ProfileOptions {
   std::vector<std::shared_ptr<MetricCollector>> collectors{};
   bool device_kernels = false;  ///< Also list each step's GPU kernels, through CUPTI.
   Progress progress{};
+  int calls = 0;  ///< These two are as in BenchOptions. `runs` then counts passes over all calls.
+  int decode = 0;
 };
 
 /// One kernel that a GPU ran for a step, as its driver reports it.
@@ -107,11 +109,26 @@ struct Profile : ReportHeader {
                    budget_ms, (plain_samples_us), (profiled_samples_us))
   };
 
+  /// What one generated token costs, as medians.
+  struct Token {
+    std::int64_t context = 0;  ///< The positions that it attends to, its own included.
+    double us = kNotMeasured;  ///< Unobserved.
+    double attention_us = kNotMeasured;
+
+    OPSCOPE_FIELDS(context, us, attention_us)
+  };
+
   std::vector<StepProfile> steps{};
   Run run{};
   std::vector<Ceiling> ceilings{};
   std::vector<Span> timeline{};  ///< Of one further observed run.
   std::string grouped_by{};      ///< "op", "shape" or "module" if the steps are groups.
+
+  /// For a generation, in place of `steps` and `run`: "prefill", and "decode", whose run is one token.
+  std::vector<Profile> phases{};
+  std::string name{};           ///< Of a phase.
+  std::vector<Token> tokens{};  ///< Of the decode phase.
+  std::optional<double> tokens_per_s{};  ///< Of a phase, over all rows of the batch.
 
   /// With a row for each group of steps. A fused step goes with its costliest node. A group's
   /// `op`, `kernel` and `device` list all of its steps', as "highway.conv, onednn.conv".
@@ -124,7 +141,7 @@ struct Profile : ReportHeader {
   std::string to_html() const;   ///< One page that needs no other file.
   static Profile from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(OPSCOPE_BASE(ReportHeader), (grouped_by), run, ceilings, steps, timeline)
+  OPSCOPE_FIELDS((name), (tokens_per_s), OPSCOPE_BASE(ReportHeader), (grouped_by), run, ceilings, steps, timeline, (tokens), (phases))
 };
 
 struct CompareOptions {

@@ -50,6 +50,9 @@ class RemoteExecutor {
   void load_params(const TensorMap& params);
 
   void run();
+  void run_calls(int count);
+  void reset_state();
+  Tensor decode(int tokens);
 
   /// An error unless `run` has been called since the inputs and weights last changed.
   Tensor get_output(const NameOrIndex& output);

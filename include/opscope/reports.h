@@ -155,13 +155,22 @@ struct BenchReport {
   std::optional<RunOptions> options{};  ///< These two are as in ReportHeader.
   std::optional<std::uint64_t> seed{};
 
+  std::optional<std::int64_t> calls{};  ///< In each run, if there are several.
+
+  // For a generation, as medians. Tokens are counted over all rows of the batch.
+  std::optional<std::int64_t> prompt_tokens{};
+  std::optional<double> first_token_us{};  ///< The call on the prompt.
+  std::optional<double> prefill_tokens_per_s{};
+  std::optional<double> decode_tokens_per_s{};  ///< Empty if only one token is generated.
+
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
   static BenchReport from_json(std::string_view text);
 
   OPSCOPE_FIELDS(model, device, threads, options, machine, seed, median_us, ci95_us, first_us,
-                 samples_us)
+                 (calls), (prompt_tokens), (first_token_us), (prefill_tokens_per_s),
+                 (decode_tokens_per_s), samples_us)
 };
 
 struct StepTiming : StepInfo {
@@ -179,6 +188,10 @@ struct StepTiming : StepInfo {
 struct TimingReport : ReportHeader {
   std::vector<StepTiming> steps{};
 
+  /// For a generation, in place of `steps`: "prefill", and "decode" at its last token.
+  std::vector<TimingReport> phases{};
+  std::string name{};  ///< Of a phase.
+
   auto begin() const { return steps.begin(); }
   auto end() const { return steps.end(); }
   std::size_t size() const { return steps.size(); }
@@ -189,7 +202,7 @@ struct TimingReport : ReportHeader {
   std::string to_csv() const;
   static TimingReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(OPSCOPE_BASE(ReportHeader), steps)
+  OPSCOPE_FIELDS((name), OPSCOPE_BASE(ReportHeader), steps, (phases))
 };
 
 /// The result of `tune`.

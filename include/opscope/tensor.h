@@ -29,6 +29,14 @@ enum class DType : std::uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+
+  // For quantized weights and activations. In memory each element has a byte to itself.
+  kInt4,
+  kUInt4,
+  kFloat8E4M3FN,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2,
+  kFloat8E5M2FNUZ,
 };
 
 using Shape = std::vector<std::int64_t>;

@@ -88,7 +88,8 @@ TensorMap to_tensors(nb::handle mapping) {
 
 nb::object to_array(const Tensor& tensor) {
   if (!tensor.defined()) return nb::none();
-  if (tensor.dtype() == DType::kBFloat16) return to_array(tensor.cast(DType::kFloat32));
+  if (const DType held = numpy_dtype(tensor.dtype()); held != tensor.dtype())
+    return to_array(tensor.cast(held));
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());

@@ -52,6 +52,7 @@ void bind_profiles(nb::module_& module) {
   record<StepProfile, StepInfo>(module, "StepProfile", "A step's time within a run.");
   record<Ceiling::Bandwidth>(module, "Bandwidth", "For one size of working set.");
   record<Ceiling>(module, "Ceiling", "The most that a device was measured to do.");
+  record<Profile::Token>(module, "TokenCost", "What one generated token costs.");
   record<Profile::Run>(module, "RunProfile", "Whole runs, plain and observed.");
   report<Profile, ReportHeader>(module, "Profile", "steps", "Each step's time inside whole runs.")
       .def("grouped", &Profile::grouped, "key"_a)
@@ -67,6 +68,8 @@ void bind_diffs(nb::module_& module) {
   record<TensorDiff, NodeOutput>(module, "TensorDiff", "A row of a diff.");
   record<DiffReport::Divergence>(module, "Divergence", "Where two runs part.");
   record<DiffReport::Output>(module, "OutputDiff", "One of the model's outputs.");
+  record<DiffReport::Layer>(module, "HurtLayer", "A layer that quantized weights hurt.");
+  record<DiffReport::Generation>(module, "GenerationDiff", "How the logits of two generations differ.");
   record<DiffReport::Amplifier>(module, "Amplifier", "Where an error grows most.");
   report<DiffReport>(module, "DiffReport", "tensors", "The result of `diff`.");
   record<TensorSensitivity>(module, "TensorSensitivity", "The harm of rounding it.");

@@ -3,6 +3,9 @@
 from . import _core, tvm
 from ._core import (
     Amplifier,
+    TokenCost,
+    HurtLayer,
+    GenerationDiff,
     Bandwidth,
     BenchReport,
     CapturedTensor,
@@ -88,6 +91,9 @@ __version__ = _core.version()
 
 __all__ = [
     "Amplifier",
+    "TokenCost",
+    "HurtLayer",
+    "GenerationDiff",
     "Bandwidth",
     "BenchReport",
     "CapturedTensor",

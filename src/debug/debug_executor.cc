@@ -1,5 +1,6 @@
 #include "opscope/debug_executor.h"
 
+#include "debug/calls/calls.h"
 #include "debug/capture/capture.h"
 #include "debug/capture/saving.h"
 #include "debug/numerics/check.h"
@@ -17,6 +18,10 @@ decltype(auto) with_impl(const DebugExecutor& self, const Work& work) {
   return self.impl().call([&] { return work(DebugImpl::of(self)); });
 }
 
+DiffReport diff_stored(DebugImpl& executor, TensorSource& stored, const DiffOptions& options) {
+  return makes_calls(options) ? diff_calls(executor, stored, options) : diff_with(executor, stored, options);
+}
+
 }  // namespace
 
 DebugExecutor::DebugExecutor(const Model& model, const ExecutorOptions& options)
@@ -30,12 +35,14 @@ PlanReport DebugExecutor::plan() {
 }
 
 BenchReport DebugExecutor::bench(const BenchOptions& options) {
+  if (makes_calls(options)) return with_impl(*this, [&](DebugImpl& executor) { return bench_calls(executor, options); });
   ExecutorSteps steps(impl());
   return impl().call([&] { return time_whole_runs(steps, options); });
 }
 
 TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
   return with_impl(*this, [&](DebugImpl& executor) {
+    if (makes_calls(options)) return time_calls(executor, options);
     const ResolvedGraph& graph = executor.graph();
     return time_steps(executor, options,
                       options.node ? &graph.nodes[find_node(graph, *options.node)] : nullptr);
@@ -43,6 +50,7 @@ TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
 }
 
 Profile DebugExecutor::profile(const ProfileOptions& options) {
+  if (makes_calls(options)) return with_impl(*this, [&](DebugImpl& executor) { return profile_calls(executor, options); });
   ExecutorSteps steps(impl());
   return impl().call([&] { return profile_steps(steps, options); });
 }
@@ -96,10 +104,10 @@ void DebugExecutor::clear_replacements() {
 void DebugExecutor::capture(const std::function<void(CapturedTensor)>& receive,
                             const CaptureOptions& options) {
   with_impl(*this, [&](DebugImpl& executor) {
-    capture_tensors(executor, options, false, [&](const ObservedTensor& seen) {
+    capture_calls(executor, options, [&](const ObservedTensor& seen, std::optional<int64_t> call) {
       receive({seen.name(), seen.node().name,
                seen.known.constant ? seen.known.constant->copy() : seen.known.tensor,
-               seen.recomputed, seen.trips});
+               seen.recomputed, seen.trips, call});
     });
   });
 }
@@ -114,32 +122,35 @@ DiffReport DebugExecutor::diff(DebugExecutor& reference, const DiffOptions& opti
     if (&reference == this)
       throw invalid("expected another executor as the reference, found the same one");
     DebugImpl& theirs = DebugImpl::of(reference);
+    if (!makes_calls(options)) executor.start_state();
     within("the reference", [&] {
-      theirs.take_inputs(executor, [&](const std::string& name) { return renamed(name, options); });
-      theirs.take_inputs(executor, [](const std::string& name) { return name; });
-      theirs.check_inputs();
+      theirs.take_inputs(executor, [&](const std::string& name) { return renamed(name, options); }, makes_calls(options));
+      theirs.take_inputs(executor, [](const std::string& name) { return name; }, makes_calls(options));
+      if (!makes_calls(options)) theirs.check_inputs();
     });
+    if (makes_calls(options)) return diff_calls(executor, theirs, options);
     return diff_with(executor, *running_source(theirs), options);
   });
 }
 
 DiffReport DebugExecutor::diff(const TensorMap& reference, const DiffOptions& options) {
   return with_impl(*this, [&](DebugImpl& executor) {
-    return diff_with(executor, *stored_source(reference, "the given tensors"), options);
+    return diff_stored(executor, *stored_source(reference, "the given tensors"), options);
   });
 }
 
 DiffReport DebugExecutor::diff(const std::filesystem::path& dump_or_tensor_file,
                                const DiffOptions& options) {
   return with_impl(*this, [&](DebugImpl& executor) {
-    return diff_with(executor, *stored_source(dump_or_tensor_file), options);
+    return diff_stored(executor, *stored_source(dump_or_tensor_file), options);
   });
 }
 
 DiffReport DebugExecutor::diff_reference_kernels(const DiffOptions& options) {
   DebugExecutor reference(model(), {.threads = this->options().threads,
                                     .kernels = Kernels::kReference,
-                                    .checkpoint_root = this->options().checkpoint_root});
+                                    .checkpoint_root = this->options().checkpoint_root,
+ .state = this->options().state});
   reference.impl().call([&] { reference.impl().take_weights(impl()); });
   return diff(reference, options);
 }
@@ -149,7 +160,7 @@ SensitivityReport DebugExecutor::sensitivity(const SensitivityOptions& options) 
 }
 
 CheckReport DebugExecutor::check(const CheckOptions& options) {
-  return with_impl(*this, [&](DebugImpl& executor) { return check_tensors(executor, options); });
+  return with_impl(*this, [&](DebugImpl& executor) { return makes_calls(options) ? check_calls(executor, options) : check_tensors(executor, options); });
 }
 
 std::vector<std::filesystem::path> DebugExecutor::extract(const std::filesystem::path& path,

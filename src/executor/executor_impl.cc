@@ -71,7 +71,9 @@ int input_index(const Model& model, const NameOrIndex& which) {
 GraphExecutor::Impl::Impl(const Model& model, const ExecutorOptions& options, KernelChoices choices)
     : model_(emulated(model.impl().exact ? *model.impl().exact : model, options.emulate)),
       target_(graph(), options, std::move(choices)),
-      inputs_(model_.inputs().size()) {
+      inputs_(model_.inputs().size()),
+      state_(state_pairs(model_, options.state)),
+      next_state_(state_.size()) {
   install(model_.impl().program);
 }
 
@@ -112,6 +114,7 @@ void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& valu
   const bool is_absent = graph().values[graph().inputs[index]].kind.optional && value.defined() &&
                          value.type() == TensorType{model_.inputs()[index].dtype, absent_shape()};
   if (!is_absent) check_given(model_.inputs()[index], value, "input", !copy);
+  take_up_state();
   store_input(index, value, copy);
 }
 
@@ -121,11 +124,12 @@ Tensor GraphExecutor::Impl::as_computed(const Tensor& value) const {
 }
 
 void GraphExecutor::Impl::take_inputs(
-    const Impl& other, const std::function<std::string(const std::string&)>& rename) {
+    const Impl& other, const std::function<std::string(const std::string&)>& rename, bool for_next_call) {
   std::map<std::string, int> positions;
   for (int i = 0; i < std::ssize(inputs_); ++i) positions.emplace(model_.inputs()[i].name, i);
+  const std::vector<Tensor> values = other.next_inputs();
   for (std::size_t from = 0; from < other.inputs_.size(); ++from) {
-    const Tensor& value = other.inputs_[from].value;
+    const Tensor& value = for_next_call ? values[from] : other.inputs_[from].value;
     const auto to = positions.find(rename(other.model_.inputs()[from].name));
     if (to == positions.end() || inputs_[to->second].value.defined() || !value.defined()) continue;
     const DType dtype = model_.inputs()[to->second].dtype;
@@ -170,9 +174,9 @@ void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy)
 
 Tensor GraphExecutor::Impl::input(const NameOrIndex& which) const {
   const int index = input_index(model_, which);
-  if (!inputs_[index].value.defined())
-    throw invalid("input '{}' is not set", model_.inputs()[index].name);
-  return inputs_[index].value.clone();
+  const Tensor value = has_next_state_ ? next_inputs()[index] : inputs_[index].value;
+  if (!value.defined()) throw invalid("input '{}' is not set", model_.inputs()[index].name);
+  return value.clone();
 }
 
 int GraphExecutor::Impl::output_index(const NameOrIndex& which) const {
@@ -227,7 +231,9 @@ void GraphExecutor::Impl::load_params(const TensorMap& params, bool copy) {
   }
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     const auto given = params.find(model_.inputs()[i].name);
-    if (given != params.end()) store_input(i, given->second, true);
+    if (given == params.end()) continue;
+    take_up_state();
+    store_input(i, given->second, true);
   }
 }
 
@@ -253,6 +259,7 @@ void GraphExecutor::Impl::check_inputs(const std::vector<bool>& needed) const {
 
 void GraphExecutor::Impl::check_inputs() {
   if (inputs_checked_) return;
+  start_state();
   std::vector<bool> needed(runner_->graph().values.size());
   for (const Stage& stage : runner_->program().stages) {
     for (const ValueId id : stage.inputs) needed[id] = true;
@@ -268,7 +275,9 @@ void GraphExecutor::Impl::run(RunContext context) {
   running(false);
   for (const auto& [index, destination] : destinations_) {
     const ValueId id = graph().outputs[index];
-    if (runner_->graph().values[id].producer != kNone)
+    const Tensor& held = runner_->frame().boundary(id);
+    const bool is_there = held.raw_data() == destination.raw_data() && held.type() == destination.type();
+    if (runner_->graph().values[id].producer != kNone && !is_there)
       runner_->frame().set_storage(id, destination);
   }
   runner_->run(context);
@@ -278,16 +287,58 @@ void GraphExecutor::Impl::run(RunContext context) {
   running(true);
 }
 
+void GraphExecutor::Impl::advance() {
+  take_up_state();
+  run({});
+  for (std::size_t i = 0; i < state_.size(); ++i)
+    carry_state(model_, state_[i], runner_->frame().output(state_[i].output), next_state_[i]);
+  has_next_state_ = !state_.empty();
+}
+
+void GraphExecutor::Impl::take_up_state() {
+  if (!std::exchange(has_next_state_, false)) return;
+  for (std::size_t i = 0; i < state_.size(); ++i) store_input(state_[i].input, next_state_[i], true);
+}
+
+void GraphExecutor::Impl::start_state() {
+  std::vector<int> unset;
+  for (const StatePair& pair : state_) {
+    if (!inputs_[pair.input].value.defined()) unset.push_back(pair.input);
+  }
+  if (unset.empty()) return;
+  std::vector<Tensor> inputs = next_inputs();
+  complete_inputs(model_, unset, {.state = target_.options().state}, inputs);
+  for (const int input : unset) store_input(input, inputs[input], true);
+}
+
+void GraphExecutor::Impl::reset_state() {
+  has_next_state_ = inputs_checked_ = outputs_current_ = false;
+  for (const StatePair& pair : state_) {
+    inputs_[pair.input] = {};
+    runner_->frame().set_input(graph().inputs[pair.input], {});
+    changed({graph().inputs[pair.input]});
+  }
+}
+
+std::vector<Tensor> GraphExecutor::Impl::next_inputs() const {
+  std::vector<Tensor> inputs;
+  inputs.reserve(inputs_.size());
+  for (const Input& input : inputs_) inputs.push_back(input.value);
+  for (std::size_t i = 0; has_next_state_ && i < state_.size(); ++i) inputs[state_[i].input] = next_state_[i];
+  return inputs;
+}
+
 // Most outputs are written where they belong. One that is an input, a constant or made by its
 // kernel is copied there.
 void GraphExecutor::Impl::deliver_outputs() {
   for (const auto& [index, destination] : destinations_) {
+    const Tensor& held = runner_->frame().boundary(graph().outputs[index]);
+    if (held.raw_data() == destination.raw_data() && held.type() == destination.type()) continue;
     const Tensor result = runner_->frame().output(index);
     if (result.type() != destination.type()) {
       throw invalid("output '{}': expected memory for {}, found {}", model_.outputs()[index].name,
                     result.type(), destination.type());
     }
-    if (result.raw_data() == destination.raw_data()) continue;
     std::memcpy(destination.raw_data(), result.raw_data(), result.byte_size());
   }
 }

@@ -6,6 +6,7 @@
 
 #include "executor/model_impl.h"
 #include "executor/runner.h"
+#include "executor/state/roles.h"
 #include "opscope/graph_executor.h"
 #include "runtime/threads.h"
 
@@ -37,7 +38,7 @@ class GraphExecutor::Impl {
   void load_params(const TensorMap& params, bool copy);
 
   /// Sets the inputs that have no value from another executor's, whose names go through `rename`.
-  void take_inputs(const Impl& other, const std::function<std::string(const std::string&)>& rename);
+  void take_inputs(const Impl& other, const std::function<std::string(const std::string&)>& rename, bool for_next_call = false);
 
   /// Loads what another executor of the same model has loaded.
   void take_weights(const Impl& other);
@@ -51,7 +52,22 @@ class GraphExecutor::Impl {
   /// The same for the inputs that a whole run needs.
   void check_inputs();
 
+  /// Runs, and leaves the state as it was.
   void run(RunContext context);
+
+  /// Runs on the state that the latest such run left, and keeps the next. That takes the inputs'
+  /// place only once one is set or it runs again, so that the debugger sees the call just made.
+  void advance();
+
+  /// Gives the state's inputs their start, where they have no value.
+  void start_state();
+  void reset_state();
+
+  /// What `advance` would run on. Undefined where not set.
+  std::vector<Tensor> next_inputs() const;
+
+  /// See `CacheFill`.
+  void grow_in_place(std::shared_ptr<const CacheFill> cache) { target_.grow_in_place(std::move(cache)); }
 
   /// Lets go of the intermediate tensors. The outputs stay.
   void release_memory() {
@@ -86,11 +102,15 @@ class GraphExecutor::Impl {
   Tensor as_computed(const Tensor& value) const;
   void store_input(int index, const Tensor& given, bool copy);
   void deliver_outputs();
+  void take_up_state();
 
   Model model_;
   Target target_;
   Overlay overlay_;
   std::vector<Input> inputs_;
+  std::vector<StatePair> state_;
+  std::vector<Tensor> next_state_;
+  bool has_next_state_ = false;
   std::map<ValueId, Tensor> extra_inputs_;
   std::map<int, Tensor> destinations_;
   std::unique_ptr<Runner> runner_;

@@ -1,6 +1,7 @@
 #include "opscope/graph_executor.h"
 
 #include "executor/executor_impl.h"
+#include "executor/state/calls.h"
 #include "formats/tensor_formats.h"
 #include "kernels/checkpoints.h"
 
@@ -42,8 +43,26 @@ void GraphExecutor::load_params(const std::filesystem::path& path) {
 
 void GraphExecutor::run() {
   impl_->call([&] {
-    impl_->run({});
+    impl_->advance();
     impl_->target().tuning().warn_of_unused();
+  });
+}
+
+void GraphExecutor::run_calls(int count) {
+  if (count < 1) throw invalid("calls: expected 1 or more, found {}", count);
+  for (int call = 0; call < count; ++call) within(strf("call {}", call), [&] { run(); });
+}
+
+void GraphExecutor::reset_state() {
+  impl_->call([&] { impl_->reset_state(); });
+}
+
+Tensor GraphExecutor::decode(int tokens) {
+  if (tokens < 1) throw invalid("decode: expected 1 token or more, found {}", tokens);
+  return impl_->call([&] {
+    Calls calls(*impl_, {.decode = tokens});
+    calls.run_until(tokens, false);
+    return calls.top_tokens();
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "executor/input_tools.h"
 #include "executor/model_impl.h"
+#include "executor/state/start.h"
 #include "graph/dim_formula.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
@@ -102,9 +103,7 @@ std::map<std::string, Shape> given_shapes(const Model& model, const TensorMap& g
 
 /// Gives every other input a shape too.
 void complete_shapes(const Model& model, std::map<std::string, Shape>& shapes,
-                     const std::map<std::string, int64_t>& dims) {
-  const DimBindings bindings = bind_dims(model, shapes, dims);
-
+                     const DimBindings& bindings) {
   std::vector<std::string> open_inputs;
   std::vector<std::string> flags;
   for (const TensorInfo& input : model.inputs()) {
@@ -125,7 +124,7 @@ void complete_shapes(const Model& model, std::map<std::string, Shape>& shapes,
   }
   if (flags.empty()) return;
   throw invalid("expected sizes for input {}, found none; give {} (or --shape, or an input file)",
-                join(open_inputs, ", "), join(flags, " "));
+                open_inputs.size() > 6 ? strf("{} and {} more", join({open_inputs.begin(), open_inputs.begin() + 4}, ", "), open_inputs.size() - 4) : join(open_inputs, ", "), join(flags, " "));
 }
 
 /// For each integer value that is used as an index, the least size that it indexes. One that goes
@@ -163,7 +162,7 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
       int64_t size = 1;
       if (data && !data->shape.empty()) {
         size = op == "GatherND" ? *std::min_element(data->shape.begin(), data->shape.end())
-                                : data->shape[normalize_axis(node.attrs().integer_or("axis", 0),
+                                : data->shape[normalize_axis(node.attrs().integer_or(node.op->takes("gather_axis") ? "gather_axis" : "axis", 0),
                                                              rank_of(data->shape))];
       }
       limit(node.inputs[1], size);
@@ -213,13 +212,6 @@ Tensor generate(const TensorInfo& input, const Shape& shape, std::optional<int64
   return tensor;
 }
 
-/// The system maps a large block's pages only once they are touched.
-Tensor untouched_zeros(DType dtype, const Shape& shape) {
-  const auto bytes = static_cast<std::size_t>(byte_count({dtype, shape}));
-  const std::shared_ptr<void> block(std::calloc(std::max<std::size_t>(bytes, 1), 1), std::free);
-  return block ? Tensor::borrow(dtype, shape, block.get(), block) : Tensor(dtype, shape);
-}
-
 TensorMap missing_inputs(const Model& model, const TensorMap& given, const GenerateOptions& options,
                          bool with_values) {
   return guarded([&] {
@@ -236,10 +228,14 @@ TensorMap missing_inputs(const Model& model, const TensorMap& given, const Gener
           "-i {}.1=FILE and so on)",
           name, name, name);
     }
-    complete_shapes(model, shapes, options.dims);
+    const StateStart start(model, options);
+    const DimBindings bindings = bind_dims(model, shapes, options.dims);
+    start.add_shapes(shapes, [&](const Dim& dim, std::size_t axis) { return bindings.size_of(dim, axis); });
+    complete_shapes(model, shapes, bindings);
     TensorMap made;
     if (given.size() + left_out.size() == model.inputs().size()) return made;
-    const std::unordered_map<ValueId, int64_t> bounds = index_bounds(model, shapes);
+    const std::unordered_map<ValueId, int64_t> bounds =
+        with_values ? index_bounds(model, shapes) : std::unordered_map<ValueId, int64_t>();
     for (const TensorInfo& input : model.inputs()) {
       if (given.contains(input.name) || left_out.contains(input.name)) continue;
       const ValueId id = graph.by_name.at(input.name);
@@ -258,6 +254,7 @@ TensorMap missing_inputs(const Model& model, const TensorMap& given, const Gener
                          options.seed)
               : untouched_zeros(input.dtype, shape);
     }
+    start.replace_values(given, made);
     return made;
   });
 }
@@ -267,6 +264,30 @@ TensorMap missing_inputs(const Model& model, const TensorMap& given, const Gener
 TensorMap generate_inputs(const Model& model, const TensorMap& given,
                           const GenerateOptions& options) {
   return missing_inputs(model, given, options, true);
+}
+
+Tensor untouched_zeros(DType dtype, const Shape& shape) {
+  const auto bytes = static_cast<std::size_t>(byte_count({dtype, shape}));
+  const std::shared_ptr<void> block(std::calloc(std::max<std::size_t>(bytes, 1), 1), std::free);
+  return block ? Tensor::borrow(dtype, shape, block.get(), block) : Tensor(dtype, shape);
+}
+
+void complete_inputs(const Model& model, const std::vector<int>& which, const GenerateOptions& options,
+                     std::vector<Tensor>& inputs) {
+  TensorMap given;
+  std::vector<std::string> missing;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const TensorInfo& info = model.inputs()[i];
+    if (inputs[i].defined()) {
+      given[info.name] = inputs[i];
+    } else if (std::ranges::count(which, i) == 0 && !absent_input(model.impl().graph(), i).defined()) {
+      missing.push_back(strf("'{}' {}", info.name, to_string(info)));
+    }
+  }
+  if (!missing.empty()) throw invalid("expected a value for input {}, found none", join(missing, ", "));
+  if (given.size() == inputs.size()) return;
+  for (const auto& [name, tensor] : missing_inputs(model, given, options, false))
+    inputs[input_index(model, name)] = tensor;
 }
 
 TensorMap inputs_for_planning(const Model& model, const TensorMap& given,

@@ -3,6 +3,7 @@
 #include "executor/model_impl.h"
 #include "executor/tvm_loading.h"
 #include "formats/model_files.h"
+#include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
@@ -73,6 +74,7 @@ std::shared_ptr<const Model::Impl> build(const Bytes& content, const std::filesy
                                          const LoadOptions& options) {
   auto model = std::make_shared<Model::Impl>();
   model->source = path.string();
+  if (!path.empty()) model->config = config_beside(path);
   const auto in_model = [&](const auto& work) {
     path.empty() ? guarded(work) : within(model->source, work);
   };
@@ -159,7 +161,10 @@ Model model_of(GraphFile file) {
 }
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
-  return guarded([&] { return Model(build(map_file(path), path, options)); });
+  return guarded([&] {
+    const std::filesystem::path file = model_file_at(path);
+    return Model(build(map_file(file), file, options));
+  });
 }
 
 Model Model::parse(std::string_view content, const LoadOptions& options) {

@@ -17,14 +17,28 @@ constexpr std::size_t kLengthBytes = 8;
 std::string type_code(DType dtype) {
   if (dtype == DType::kBool) return "BOOL";
   if (dtype == DType::kBFloat16) return "BF16";
+  if (is_float8(dtype)) {
+    constexpr std::array kCodes{"F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ"};
+    return kCodes.at(static_cast<int>(dtype) - static_cast<int>(DType::kFloat8E4M3FN));
+  }
   return strf("{}{}", is_float(dtype) ? 'F' : is_signed(dtype) ? 'I' : 'U', 8 * size_of(dtype));
 }
 
 DType parse_type_code(const std::string& code) {
-  for (int i = 0; i < kDTypeCount; ++i) {
+  for (int i = 0; i < kStoredDTypeCount; ++i) {
     if (type_code(static_cast<DType>(i)) == code) return static_cast<DType>(i);
   }
-  throw unsupported("expected bool, integers or 16 to 64-bit floats, found dtype '{}'", code);
+  throw unsupported("expected bool, integers or floats of 8 to 64 bits, found dtype '{}'", code);
+}
+
+/// The format has no 4-bit integers, so they are stored as bytes, with their dtype under this key
+/// of the metadata.
+std::string dtype_key(const std::string& name) { return "opscope.dtype." + name; }
+
+Tensor with_own_dtype(const Tensor& stored, const std::string& name, const JsonField& header) {
+  const std::optional<JsonField> metadata = header.find("__metadata__");
+  const std::optional<JsonField> dtype = metadata ? metadata->find(dtype_key(name)) : std::nullopt;
+  return dtype ? stored.cast(parse_dtype(dtype->text())) : stored;
 }
 
 Tensor read_entry(const JsonField& entry, const Bytes& data) {
@@ -53,7 +67,7 @@ TensorMap read_safetensors(const Bytes& content) {
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() == "__metadata__") continue;
     tensors[entry.key()] = within(strf("tensor '{}'", entry.key()),
-                                  [&] { return read_entry(JsonField(*entry), data); });
+                                  [&] { return with_own_dtype(read_entry(JsonField(*entry), data), entry.key(), JsonField(header)); });
   }
   return tensors;
 }
@@ -73,6 +87,7 @@ void write_safetensors(OutputFile& file, const TensorMap& tensors,
     entries[name] = {{"dtype", type_code(tensor.dtype())},
                      {"shape", tensor.shape()},
                      {"data_offsets", {offset, offset + tensor.byte_size()}}};
+    if (is_nibble(tensor.dtype())) entries["__metadata__"][dtype_key(name)] = to_string(tensor.dtype());
     offset += tensor.byte_size();
   }
   std::string header = std::string(kLengthBytes, '\0') +

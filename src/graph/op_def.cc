@@ -44,7 +44,7 @@ void check_attribute(const AttributeReader& attrs, const Parameter& parameter) {
 
 DTypeSet allowed_dtypes(const std::string& type, DTypeSet shared) {
   if (type == "T") return shared;
-  if (type == "any" || type == "sequence" || type == "value") return kAnyType;
+  if (type == "any" || type == "sequence" || type == "value") return kAnyType | kSmallTypes;
   if (type == "index") return kIndices;
   if (type == "byte") return kBytes;
   if (type == "float") return kFloats;

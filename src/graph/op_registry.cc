@@ -139,6 +139,7 @@ OpDef& Adder::operator()(std::string name, std::string signature, std::string at
 Op make_op(OpDef definition) {
   Op op;
   static_cast<OpDef&>(op) = std::move(definition);
+  if (op.view && op.types == kAnyType) op.types |= kSmallTypes;
   const std::string_view signature = op.signature;
   const std::size_t arrow = signature.find("->");
   op.input_list = parse_parameters(signature.substr(0, arrow));

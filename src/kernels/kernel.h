@@ -83,6 +83,17 @@ inline constexpr int kResidual = 3;  // As many elements as the output.
 inline constexpr int kScale = 4;     // A constant for each output channel; convolution only.
 inline constexpr int kConvInputs = 5;
 
+/// A product whose weights stay in blocks of 4 or 8 bits: MatMulNBits, or a MatMul with the
+/// DequantizeLinear of its weights. It has kMatMul's first four inputs, and then these.
+inline constexpr const char* kBlockMatMul = "<block_matmul>";
+inline constexpr int kBlockScales = 4;
+inline constexpr int kBlockZeros = 5;
+inline constexpr int kLayerInputs = 6;
+
+// Products of one input, the request's `parts`, with kLayerInputs inputs for each in turn.
+inline constexpr const char* kSiblings = "<siblings>";  // Each gives an output.
+inline constexpr const char* kGated = "<gated>";        // The output is the first times the second.
+
 /// Three convolutions, the request's `parts`. It has kConvInputs inputs for each of them in turn.
 inline constexpr const char* kBottleneck = "<bottleneck>";
 }  // namespace fused
@@ -92,12 +103,24 @@ struct Fused {
   struct Attention {
     float scale = 1;
     bool zero_nan_rows = false;  ///< A row whose softmax is NaN has weights of zero.
+
+    /// If above 0, k and v are [batch, heads, 1, keys, depth], and each head serves so many of q's.
+    int64_t repeats = 0;
   };
 
   Unary activation{};
   std::vector<Link> chain{};
   Attention attention{};
   std::optional<float> epsilon{};  ///< Of a layer norm.
+  int64_t block = 0;               ///< The depths that share a scale, in dequantized weights.
+};
+
+/// A decoder's caches, while they grow in place. The plan is that of full ones, and no other
+/// dimension in it has that size. Kernels read here how far they are filled.
+struct CacheFill {
+  int64_t capacity = 0;
+  int64_t past = 0;   ///< Before the call in progress,
+  int64_t total = 0;  ///< and after it.
 };
 
 /// A node, or several fused ones, with its inputs' shapes and current layouts.
@@ -115,6 +138,12 @@ struct KernelRequest : OpContext, Fused {
   /// planner sees to the others unless the kernel `multiplies` in it.
   DType factors = DType::kFloat32;
   Device* device = nullptr;  ///< Null on the CPU.
+  const CacheFill* cache = nullptr;  ///< It outlives the kernel.
+
+  /// Null unless a dimension of this size is the length of a cache that grows in place.
+  const CacheFill* cache_of(int64_t size) const {
+    return cache && cache->capacity == size ? cache : nullptr;
+  }
 
   const Shape& output_shape() const { return outputs[0].shape; }
 };
@@ -133,7 +162,8 @@ struct Kernel {
   std::function<void(const KernelArgs&)> run;
   std::vector<Input> inputs;
   std::optional<Strides> output_strides;  ///< Of output 0; they must be compact.
-  bool widens_outputs = false;            ///< It writes those of 16-bit floats as float32.
+  int widened_outputs = 0;  ///< Among the first so many, it writes 16-bit floats as float32.
+  bool appends = false;     ///< It leaves in its outputs what earlier calls wrote, as `cache` says.
   std::size_t scratch_bytes = 0;
   double flop_share = 1;               ///< How much of the nodes' arithmetic it really does.
   DType multiplies = DType::kFloat32;  ///< Or bfloat16, or int8: whose ceiling applies.

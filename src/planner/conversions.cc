@@ -22,6 +22,7 @@ void widen_operands(KernelRequest& request) {
 std::optional<KernelRequest> in_float32(const KernelRequest& request) {
   const auto is_narrow = [](const Operand& input) { return input.present && is_half(input.dtype); };
   if (std::none_of(request.inputs.begin(), request.inputs.end(), is_narrow)) return std::nullopt;
+  if (request.op == "com.microsoft.GroupQueryAttention") return std::nullopt;  // Its cache stays.
   // Rounding its quotient to 16 bits comes before rounding it to a level, and decides which.
   if (request.op.ends_with("QuantizeLinear") && division_dtype(request) != DType::kFloat32)
     return std::nullopt;
@@ -39,7 +40,7 @@ void ask_for_float32(Kernel& kernel, const KernelRequest& request) {
   for (int i = 0; i < request.input_count(); ++i) {
     if (is_half(request.dtype(i))) kernel.input(i).dtype = DType::kFloat32;
   }
-  kernel.widens_outputs = true;
+  kernel.widened_outputs = static_cast<int>(request.outputs.size());
 }
 
 void round_output(std::function<void(const KernelArgs&)>& run, int output, int64_t count,

@@ -4,6 +4,7 @@
 #include "kernels/weight_cache.h"
 #include "planner/composite.h"
 #include "planner/conversions.h"
+#include "planner/program.h"
 #include "runtime/errors.h"
 #include "runtime/memory.h"
 #include "runtime/watch.h"
@@ -176,6 +177,25 @@ std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
   } catch (const std::exception&) {
     throw current_error().within(node.label());
   }
+}
+
+int64_t weight_block_of(const Program& program, NodeId id) {
+  const ResolvedNode& node = program.graph->nodes[id];
+  const auto is_weight = [&](ValueId v) { return v == kNone || program.constants[v]; };
+  if (dequantizer_of(*program.graph, node.outputs[0]) != id ||
+      !std::all_of(node.inputs.begin(), node.inputs.end(), is_weight))
+    return 0;
+  const Strided& levels = *program.constants[node.inputs[0]];
+  const int64_t block = node.attrs().integer("block_size");
+  const int64_t axis = node.attrs().integer("axis");
+  if (levels.shape.size() != 2 || element_count(levels.shape) == 0) return 0;
+  if (block > 0) {
+    const bool fits = is_nibble(levels.dtype) || (only(levels.dtype) & kBytes);
+    return fits && block % 16 == 0 && (axis == 0 || axis == -2) ? std::min(block, round_up(levels.shape[0], 32)) : 0;
+  }
+  const Shape& scales = program.constants[node.inputs[1]]->shape;
+  const bool by_column = scales.size() < 2 && (element_count(scales) == 1 || axis == 1 || axis == -1);
+  return is_nibble(levels.dtype) && by_column ? round_up(levels.shape[0], 32) : 0;
 }
 
 Constant tidied(Constant constant) {

@@ -9,6 +9,8 @@
 
 namespace opscope {
 
+struct Program;
+
 /// A node's inputs do not suit it. `reason` leaves out their shapes.
 struct ShapeError : Error {
   ShapeError(const Error& whole, NodeId at, std::string why)
@@ -32,6 +34,10 @@ OpContext constant_context(const ResolvedNode& node, const std::vector<Constant>
 /// computed from large weights goes through their cache, so that every plan shares it.
 std::vector<Constant> fold(const ResolvedGraph& graph, NodeId id, OpContext op,
                            const Shapes& shapes);
+
+/// If a node dequantizes a constant matrix that a product can keep in 4 or 8 bits: the depths that
+/// share a scale, rounded up to a multiple of 16. Otherwise 0.
+int64_t weight_block_of(const Program& program, NodeId id);
 
 /// Row-major and aligned if it is small, and otherwise as it is.
 Constant tidied(Constant constant);

@@ -9,13 +9,14 @@ namespace opscope {
 
 Pattern match_int8, match_attention, match_layer_norm, match_log_softmax, match_bias,
     match_batch_norm, match_residual, match_activation, match_chain, match_bottleneck,
-    match_activated_norm;
+    match_activated_norm, match_blocks, match_gated, match_siblings;
 ActivationPattern find_gelu, find_swish;
 
 const std::vector<Fusion>& fusion_table() {
-  static const std::vector<std::string_view> products{"Conv", "MatMul", "Gemm"};
+  static const std::vector<std::string_view> products{"Conv", "MatMul", "Gemm", "MatMulNBits"};
   static const std::vector<Fusion> table{
       {.name = "int8", .match = match_int8, .results = kAnyType},
+      {.name = "blocks", .starts = {"MatMul"}, .match = match_blocks},
       {.name = "attention", .starts = {"MatMul"}, .match = match_attention},
       {.name = "layer_norm", .starts = {"ReduceMean"}, .match = match_layer_norm},
       {.name = "log_softmax",
@@ -26,6 +27,8 @@ const std::vector<Fusion>& fusion_table() {
       {.name = "batch_norm", .starts = products, .match = match_batch_norm, .is_epilogue = true},
       {.name = "residual", .starts = products, .match = match_residual, .is_epilogue = true},
       {.name = "activation", .starts = products, .match = match_activation, .is_epilogue = true},
+      {.name = "gated", .starts = {"MatMul", "MatMulNBits"}, .match = match_gated},
+      {.name = "siblings", .starts = {"MatMul", "MatMulNBits"}, .match = match_siblings},
       {.name = "norm_activation", .starts = {"BatchNormalization"}, .match = match_activated_norm},
       {.name = "gelu", .starts = {"Div", "Mul", "Pow"}, .find_activation = find_gelu},
       {.name = "swish", .starts = {"Sigmoid", "HardSigmoid"}, .find_activation = find_swish},

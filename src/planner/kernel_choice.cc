@@ -76,6 +76,7 @@ KernelChoice fast_kernel(KernelRequest& request, Side side, const Target& target
 KernelChoice choose_kernel(KernelRequest request, Side side, const Target& target) {
   request.threads = target.options().threads;
   request.device = side == kDevice ? target.device() : nullptr;
+  request.cache = target.cache();
   const Op* op = request.resolved ? request.resolved->op : nullptr;
   if (op && op->compiled) return {prepare_compiled(request), "tvm", {}};
 

@@ -55,6 +55,7 @@ struct Step {
 
   std::vector<int> may_overwrite;  ///< The inputs whose storage output 0 is allowed to take.
   bool in_place = false;           ///< It has taken one's.
+  bool appends = false;            ///< See `Kernel`.
   std::size_t scratch_bytes = 0;
 
   // Nodes of the plan's graph. An inserted step has none, and nor has a part of a composite.

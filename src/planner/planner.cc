@@ -92,18 +92,18 @@ void Planner::add_node(NodeId id, const Reasons& missed) {
   within(node.label(), [&] { splice(group, std::move(declined)); });
 }
 
-KernelRequest Planner::request_for(const Group& group, Side side, int first_placed) const {
+KernelRequest Planner::request_for(const Group& group, Side side, const Group* whole) const {
   KernelRequest request;
   static_cast<OpContext&>(request) = stage_.context(group.main, group.inputs);
   request.op = group.op;
   request.resolved = &graph_.nodes[group.main];
   static_cast<Fused&>(request) = group;
   for (const Group& part : group.parts)
-    request.parts.push_back(request_for(part, side, request.parts.empty() ? 0 : 1));
+    request.parts.push_back(request_for(part, side, &group));
   int64_t widened = 0;  // Less the elements that lie in 16 bits.
-  for (int i = first_placed; i < request.input_count(); ++i) {
-    if (!request.has(i)) continue;
+  for (int i = 0; i < request.input_count(); ++i) {
     const ValueId id = group.inputs[i];
+    if (!request.has(i) || (whole && std::ranges::count(whole->inputs, id) == 0)) continue;
     request.inputs[i].strides = placement_.strides_on(id, side);
     if (is_half(request.dtype(i)) && !request.inputs[i].constant)
       widened += element_count(request.shape(i)) * (placement_.is_widened(id) ? 1 : -1);
@@ -150,6 +150,7 @@ bool Planner::try_step(const Group& group, Side side, Reasons& declined,
   Step step = step_for(group, side);
   step.run = std::move(kernel.run);
   step.multiplies = kernel.multiplies;
+  step.appends = kernel.appends;
   step.scratch_bytes = kernel.scratch_bytes;
   step.kernel = std::move(choice.name);
   step.declined = declined;
@@ -195,7 +196,7 @@ void Planner::connect(Step& step, const Group& group, const KernelRequest& reque
     const auto& [dtype, shape] = request.outputs[i];
     step.outputs.push_back(placement_.add_result(
         id, step.side, i == 0 && kernel.output_strides ? *kernel.output_strides : row_major(shape),
-        kernel.widens_outputs && is_half(dtype) ? DType::kFloat32 : dtype));
+        i < kernel.widened_outputs && is_half(dtype) ? DType::kFloat32 : dtype));
     round_result(step, i);
   }
 }

@@ -34,7 +34,7 @@ class Planner {
   void close(Splice& splice, int index);
 
   Side preferred_side(const Group& group) const;
-  KernelRequest request_for(const Group& group, Side side, int first_placed = 0) const;
+  KernelRequest request_for(const Group& group, Side side, const Group* whole = nullptr) const;
   Step step_for(const Group& group, Side side) const;
   int64_t flops_of(NodeId id) const;
 

@@ -14,7 +14,7 @@ void poison_if_asked(Plan& plan) {
     for (const int index : step.outputs) {
       const Slot& slot = plan.slots[index];
       const bool holds_an_input = step.in_place && sizes.empty();
-      sizes.push_back(slot.dynamic || holds_an_input ? 0 : slot.bytes());
+      sizes.push_back(slot.dynamic || holds_an_input || step.appends ? 0 : slot.bytes());
     }
     step.run = [run = std::move(step.run), sizes,
                 scratch = step.scratch_bytes](const KernelArgs& args) {

@@ -55,7 +55,7 @@ class Compiler {
   bool is_variable(ValueId id) const { return id != kNone && !program_.constants[id]; }
 
   /// Weights that are dequantized for a product with a quantized input stay as they are, so that
-  /// the product can be one of integers.
+  /// the product can be one of integers. So do those that a product can read in their blocks.
   void find_integer_weights(const std::vector<NodeId>& live) {
     std::vector<int> readers(graph_.values.size());
     for (const ValueId id : graph_.outputs) ++readers[id];
@@ -71,7 +71,8 @@ class Compiler {
       if (op != "Conv" && op != "MatMul" && op != "Gemm") continue;
       const NodeId input = dequantizer_of(graph_, node.inputs[0]);
       const NodeId weights = dequantizer_of(graph_, node.inputs[1]);
-      if (input == kNone || weights == kNone || readers[node.inputs[1]] > 1) continue;
+      if (weights == kNone || readers[node.inputs[1]] > 1) continue;
+      if (input == kNone && (op != "MatMul" || weight_block_of(program_, weights) == 0)) continue;
       const std::vector<ValueId>& sources = graph_.nodes[weights].inputs;
       if (std::none_of(sources.begin(), sources.end(), variable)) integer_weights_.insert(weights);
     }

@@ -37,6 +37,10 @@ class Target {
 
   Tuning& tuning() const { return *tuning_; }
 
+  /// Null unless caches grow in place. That must be settled before the first plan.
+  const CacheFill* cache() const { return cache_.get(); }
+  void grow_in_place(std::shared_ptr<const CacheFill> cache) { cache_ = std::move(cache); }
+
   /// The host's is pinned, if there is a device to copy it to.
   Memory allocate(Side side, std::size_t bytes) const;
   Tensor allocate_tensor(const TensorType& type) const;
@@ -48,6 +52,7 @@ class Target {
   bool default_on_device_ = false;
   Backend backend_;
   std::shared_ptr<Checkpoints> checkpoints_;
+  std::shared_ptr<const CacheFill> cache_;
 };
 
 }  // namespace opscope

@@ -22,47 +22,47 @@ template <class Io>
 void fields(Io& io, ExecutorOptions& it) {
   FIELD(device), FIELD(threads), FIELD(kernels), FIELD(fuse), FIELD(disabled_fusions);
   FIELD(max_cached_plans), FIELD(precision), FIELD(emulate);
-  if_any(io, "max_isa", it.max_isa);
+  if_any(io, "max_isa", it.max_isa), if_any(io, "state", it.state);
 }
 
 template <class Io>
 void fields(Io& io, GenerateOptions& it) {
   auto seed = static_cast<std::int64_t>(it.seed);
-  FIELD(shapes), FIELD(dims), io("seed", seed);
+  FIELD(shapes), FIELD(dims), io("seed", seed), FIELD(state), FIELD(decodes);
   if constexpr (std::is_same_v<Io, JsonReader>) it.seed = static_cast<std::uint64_t>(seed);
 }
 
 template <class Io>
 void fields(Io& io, BenchOptions& it) {
-  FIELD(runs), FIELD(warmup);
+  FIELD(runs), FIELD(warmup), FIELD(calls), FIELD(decode);
 }
 
 template <class Io>
 void fields(Io& io, TimingOptions& it) {
   FIELD(number), FIELD(repeat), FIELD(min_repeat_ms), FIELD(mode), FIELD(cooldown_ms);
-  FIELD(cold_cache), FIELD(deadline_ms), FIELD(cooldown_every);
+  FIELD(cold_cache), FIELD(deadline_ms), FIELD(cooldown_every), FIELD(calls), FIELD(decode);
   name_or_index(io, "node", it.node);
 }
 
 template <class Io>
 void fields(Io& io, ProfileOptions& it) {
-  FIELD(runs), FIELD(noise), FIELD(budget_ms), FIELD(device_kernels);
+  FIELD(runs), FIELD(noise), FIELD(budget_ms), FIELD(device_kernels), FIELD(calls), FIELD(decode);
 }
 
 template <class Io>
 void fields(Io& io, CaptureOptions& it) {
-  FIELD(only), FIELD(ops), FIELD(stats_only);
+  FIELD(only), FIELD(ops), FIELD(stats_only), FIELD(calls), FIELD(decode);
   name_or_index(io, "until", it.until);
 }
 
 template <class Io>
 void fields(Io& io, DiffOptions& it) {
-  FIELD(rtol), FIELD(atol), FIELD(renames), FIELD(ignore);
+  FIELD(rtol), FIELD(atol), FIELD(renames), FIELD(ignore), FIELD(calls), FIELD(decode);
 }
 
 template <class Io>
 void fields(Io& io, CheckOptions& it) {
-  FIELD(ignore);
+  FIELD(ignore), FIELD(calls), FIELD(decode);
 }
 
 template <class Io>
@@ -96,19 +96,19 @@ void fields(Io& io, Subject& it) {
 template <class Io>
 void fields(Io& io, Job& it) {
   FIELD(version);
-  if (it.version != kJobVersion) {
-    throw unsupported("expected a job of version {}, found {}; the client is newer than the server",
-                      kJobVersion, it.version);
+  if (it.version < 1 || it.version > kStateVersion) {
+    throw unsupported("expected a job of version {} or less, found {}; the client is newer than the server",
+                      kStateVersion, it.version);
   }
   FIELD(task), FIELD(subject), FIELD(reference), FIELD(tensors), FIELD(file);
   name_or_index(io, "which", it.which);
-  FIELD(output), FIELD(metrics), FIELD(generate), FIELD(bench), FIELD(timing), FIELD(profile);
+  FIELD(output), FIELD(count), FIELD(metrics), FIELD(generate), FIELD(bench), FIELD(timing), FIELD(profile);
   FIELD(capture), FIELD(diff), FIELD(check), FIELD(limits);
 }
 
 template <class Io>
 void fields(Io& io, Result& it) {
-  FIELD(failure), FIELD(text), FIELD(tensors), FIELD(count), FIELD(inputs), FIELD(outputs);
+  FIELD(failure), FIELD(text), FIELD(tensors), FIELD(count), FIELD(inputs), FIELD(outputs), FIELD(state);
 }
 
 namespace {
@@ -123,7 +123,14 @@ T parsed(std::string_view text) {
 
 }  // namespace
 
-std::string Job::to_json() const { return format_json(JsonWriter::write(*this)); }
+std::string Job::to_json() const {
+  Job sent = *this;
+  const auto makes_calls = [](const auto&... each) { return ((each.calls != 0 || each.decode != 0) || ...); };
+  if (!subject.options.state.empty() || generate.decodes || count != 1 || makes_calls(bench, timing, profile, capture, diff, check))
+    sent.version = kStateVersion;
+  return format_json(JsonWriter::write(sent));
+}
+
 Job Job::parse(std::string_view text) { return parsed<Job>(text); }
 
 std::string Result::to_json() const { return format_json(JsonWriter::write(*this)); }

@@ -13,7 +13,9 @@
 
 namespace opscope::remote {
 
+/// A job has the later version only if it has state or calls, which an older server would pass over.
 inline constexpr int kJobVersion = 1;
+inline constexpr int kStateVersion = 2;
 
 inline constexpr const char* kJobFile = "job.json";
 inline constexpr const char* kResults = "results";  ///< The folder that is sent back. In it:
@@ -40,7 +42,7 @@ struct Subject {
 };
 
 struct Job {
-  /// describe, generate, run, tensor, node_output, plan, bench, time, profile, dump, diff or check.
+  /// describe, generate, run, decode, tensor, node_output, plan, bench, time, profile, dump, diff or check.
   std::string task{};
   Subject subject{};
   std::optional<Subject> reference{};
@@ -49,6 +51,7 @@ struct Job {
 
   std::optional<NameOrIndex> which{};  ///< A tensor or a node,
   int output = 0;                      ///< and one of its outputs.
+  int count = 1;                       ///< Of calls to run, or of tokens to decode.
   std::vector<std::string> metrics{};
 
   GenerateOptions generate{};
@@ -73,6 +76,7 @@ struct Result {
   std::int64_t count = 0;  ///< Of dumped tensors.
   std::vector<TensorInfo> inputs{};
   std::vector<TensorInfo> outputs{};
+  std::map<std::string, std::string> state{};  ///< The output that each input of state takes.
 
   std::string to_json() const;
   static Result parse(std::string_view text);

@@ -5,6 +5,7 @@
 #include "executor/tvm_loading.h"
 #include "formats/dumps/checkpoint_series.h"
 #include "formats/model_files.h"
+#include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
 #include "runtime/errors.h"
 
@@ -36,9 +37,12 @@ std::string Parcel::add_file(const fs::path& path) {
   return name;
 }
 
-std::string Parcel::add_model(const fs::path& path) {
+std::string Parcel::add_model(const fs::path& given) {
+  const fs::path path = model_file_at(given);
   const std::vector<std::string> weights = weight_files(path);
   std::string name = add_file(path);
+  if (const fs::path config = config_beside(path); !config.empty())
+    files_[path_inside(fs::path(name).parent_path(), config.filename().string())] = blob_of(map_file(config));
   for (const std::string& file : weights) {
     files_[path_inside(fs::path(name).parent_path(), file)] =
         blob_of(map_file(path_inside(path.parent_path(), file)));

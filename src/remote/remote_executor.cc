@@ -55,6 +55,8 @@ struct RemoteExecutor::Impl {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::optional<std::vector<Tensor>> results;
+  std::map<std::string, std::string> state;
+  TensorMap next_state;  ///< As a GraphExecutor's, it is taken up by the next input or run.
 
   Impl(std::shared_ptr<Server> on, const fs::path& model, const ExecutorOptions& options,
        const LoadOptions& load)
@@ -69,6 +71,7 @@ struct RemoteExecutor::Impl {
     Answer described = submit({"describe"});
     inputs = std::move(described.inputs);
     outputs = std::move(described.outputs);
+    state = std::move(described.state);
   }
 
   /// `more` has the files that the job names besides this executor's.
@@ -93,6 +96,9 @@ struct RemoteExecutor::Impl {
     if constexpr (requires { report.options->tuning; }) {
       if (report.options) report.options->tuning = parcel.localized(report.options->tuning);
     }
+    if constexpr (requires { report.phases; }) {
+      for (Report& phase : report.phases) phase.model = report.model;
+    }
     if constexpr (std::is_same_v<Report, DiffReport>)
       report.against = parcel.localized(more.localized(report.against));
     return report;
@@ -105,6 +111,28 @@ struct RemoteExecutor::Impl {
     });
     list.push_back(parcel.add_tensor(name, value.clone()));
     results.reset();
+  }
+
+  void take_up_state() {
+    for (const auto& [name, tensor] : std::exchange(next_state, {})) store(subject.inputs, name, tensor);
+  }
+
+  /// The executor that a job with these options starts from.
+  template <class Options>
+  Impl starting(const Options& options) const {
+    Impl start = *this;
+    if (options.calls != 0 || options.decode != 0) start.take_up_state();
+    return start;
+  }
+
+  void run(int count) {
+    take_up_state();
+    results.reset();
+    const Answer answer = submit({.task = "run", .count = count});
+    std::vector<Tensor> tensors(outputs.size());
+    for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = answer.tensor(i);
+    for (const auto& [input, output] : state) next_state[input] = tensors[position_in(outputs, output, "output")];
+    results = std::move(tensors);
   }
 
   /// Only the server knows the weights' names and types.
@@ -165,6 +193,7 @@ void RemoteExecutor::set_input(const NameOrIndex& input, const Tensor& value) {
     if (!value.defined())
       throw invalid("input '{}': expected a tensor, found an undefined one", info.name);
     check_fits(info, value.type(), "input");
+    impl_->take_up_state();
     impl_->store(impl_->subject.inputs, info.name, value);
   });
 }
@@ -177,12 +206,25 @@ void RemoteExecutor::load_params(const TensorMap& params) {
 }
 
 void RemoteExecutor::run() {
-  guarded([&] {
-    impl_->results.reset();
-    const Answer answer = impl_->submit({"run"});
-    std::vector<Tensor> results(outputs().size());
-    for (std::size_t i = 0; i < results.size(); ++i) results[i] = answer.tensor(i);
-    impl_->results = std::move(results);
+  run_calls(1);
+}
+
+void RemoteExecutor::run_calls(int count) {
+  guarded([&] { impl_->run(count); });
+}
+
+void RemoteExecutor::reset_state() {
+  impl_->next_state.clear();
+  impl_->results.reset();
+  std::erase_if(impl_->subject.inputs, [&](const TensorFile& input) {
+    if (impl_->state.contains(input.name)) impl_->parcel.remove(input);
+    return impl_->state.contains(input.name);
+  });
+}
+
+Tensor RemoteExecutor::decode(int tokens) {
+  return guarded([&] {
+    return impl_->starting(BenchOptions{.decode = 1}).submit({.task = "decode", .count = tokens}).tensor(0);
   });
 }
 
@@ -206,11 +248,11 @@ Tensor RemoteExecutor::get_node_output(const NameOrIndex& node, int output) {
 PlanReport RemoteExecutor::plan() { return impl_->report<PlanReport>({"plan"}); }
 
 BenchReport RemoteExecutor::bench(const BenchOptions& options) {
-  return impl_->report<BenchReport>({.task = "bench", .bench = options}, options.progress);
+  return impl_->starting(options).report<BenchReport>({.task = "bench", .bench = options}, options.progress);
 }
 
 TimingReport RemoteExecutor::run_individual(const TimingOptions& options) {
-  return impl_->report<TimingReport>({.task = "time", .timing = options}, options.progress);
+  return impl_->starting(options).report<TimingReport>({.task = "time", .timing = options}, options.progress);
 }
 
 Profile RemoteExecutor::profile(const ProfileOptions& options) {
@@ -221,7 +263,7 @@ Profile RemoteExecutor::profile(const ProfileOptions& options) {
       throw unsupported("only a collector from builtin_metrics can run on another machine");
     job.metrics.insert(job.metrics.end(), names.begin(), names.end());
   }
-  return impl_->report<Profile>(job, options.progress);
+  return impl_->starting(options).report<Profile>(job, options.progress);
 }
 
 std::int64_t RemoteExecutor::dump(const fs::path& path, const CaptureOptions& options) {
@@ -231,13 +273,13 @@ std::int64_t RemoteExecutor::dump(const fs::path& path, const CaptureOptions& op
                   .capture = options};
     if (is_one_file_dump(path)) {
       OutputFile file(path);
-      const Answer answer = impl_->submit(job, options.progress);
+      const Answer answer = impl_->starting(options).submit(job, options.progress);
       file.write(map_file(answer.folder->path() / job.file).view);
       file.commit();
       return answer.count;
     }
     FolderWriter writer(path, kDump);
-    const Answer answer = impl_->submit(job, options.progress);
+    const Answer answer = impl_->starting(options).submit(job, options.progress);
     const FolderReader reader(answer.folder->path() / job.file);
     for (FolderEntry entry : reader.manifest().tensors) {
       const Tensor value = entry.stats ? Tensor::borrow(entry.type.dtype, entry.type.shape, &entry)
@@ -250,7 +292,7 @@ std::int64_t RemoteExecutor::dump(const fs::path& path, const CaptureOptions& op
 }
 
 DiffReport RemoteExecutor::diff(RemoteExecutor& reference, const DiffOptions& options) {
-  return impl_->report<DiffReport>(
+  return impl_->starting(options).report<DiffReport>(
       {.task = "diff", .reference = reference.impl_->subject, .diff = options}, options.progress,
       reference.impl_->parcel);
 }
@@ -258,7 +300,7 @@ DiffReport RemoteExecutor::diff(RemoteExecutor& reference, const DiffOptions& op
 DiffReport RemoteExecutor::diff(const TensorMap& reference, const DiffOptions& options) {
   Parcel more;
   const Job job{.task = "diff", .tensors = more.add_tensors(reference), .diff = options};
-  return impl_->report<DiffReport>(job, options.progress, more);
+  return impl_->starting(options).report<DiffReport>(job, options.progress, more);
 }
 
 DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffOptions& options) {
@@ -269,16 +311,16 @@ DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffO
     const Job job{.task = "diff",
                   .file = fs::is_directory(path) ? more.add_dump(path) : more.add_file(path),
                   .diff = options};
-    return impl_->report<DiffReport>(job, options.progress, more);
+    return impl_->starting(options).report<DiffReport>(job, options.progress, more);
   });
 }
 
 DiffReport RemoteExecutor::diff_reference_kernels(const DiffOptions& options) {
-  return impl_->report<DiffReport>({.task = "diff", .diff = options}, options.progress);
+  return impl_->starting(options).report<DiffReport>({.task = "diff", .diff = options}, options.progress);
 }
 
 CheckReport RemoteExecutor::check(const CheckOptions& options) {
-  return impl_->report<CheckReport>({.task = "check", .check = options}, options.progress);
+  return impl_->starting(options).report<CheckReport>({.task = "check", .check = options}, options.progress);
 }
 
 }  // namespace opscope

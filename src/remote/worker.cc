@@ -9,6 +9,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "executor/state/roles.h"
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
 #include "kernels/tvm/library.h"
@@ -74,12 +75,16 @@ class Worker {
     if (task == "describe") {
       result_.inputs = executor.inputs();
       result_.outputs = executor.outputs();
+      for (const StatePair& pair : state_pairs(executor.model(), executor.options().state))
+        result_.state[result_.inputs[pair.input].name] = result_.outputs[pair.output].name;
+    } else if (task == "decode") {
+      send("", executor.decode(job_.count));
     } else if (task == "generate") {
       const TensorMap given = job_.tensors ? tensors_of(*job_.tensors) : TensorMap();
       for (const auto& [name, tensor] : generate_inputs(executor.model(), given, job_.generate))
         send(name, tensor);
     } else if (task == "run") {
-      executor.run();
+      job_.count == 1 ? executor.run() : executor.run_calls(job_.count);
       for (const TensorInfo& output : executor.outputs())
         send(output.name, executor.get_output_zero_copy(result_.tensors.size()));
     } else if (task == "tensor" && job_.which) {

@@ -17,6 +17,20 @@ std::string element(double value) { return std::isnan(value) ? "NaN" : strf("{:.
 std::string count_cell(int64_t count) { return count == 0 ? "" : std::to_string(count); }
 
 /// Its node's name, or its own if the node has several outputs. `row` is one of `rows`.
+/// "name@3@0" for call 3 and trip 0.
+std::string placed(const std::string& name, const NodeOutput& row) {
+  return name_with_trips(name, FolderEntry{.trips = row.trips, .call = row.call}.place());
+}
+
+std::string in_call(const std::optional<int64_t>& call) { return call ? strf(" in call {}", *call) : ""; }
+
+/// "420 tensors", or "1260 tensors in 3 calls".
+template <class Row>
+std::string count_rows(const std::vector<Row>& rows) {
+  const std::string count = count_of(rows.size(), "tensor");
+  return rows.empty() || !rows.back().call ? count : count + " in " + count_of(*rows.back().call + 1, "call");
+}
+
 template <class Row>
 std::string label_of(const Row& row, const std::vector<Row>& rows) {
   const auto sibling = [&](const Row& other) {
@@ -24,7 +38,7 @@ std::string label_of(const Row& row, const std::vector<Row>& rows) {
   };
   const bool several = (&row != &rows.front() && sibling((&row)[-1])) ||
                        (&row != &rows.back() && sibling((&row)[1]));
-  return name_with_trips(several ? row.name : row.node, row.trips);
+  return placed(several ? row.name : row.node, row);
 }
 
 Columns output_columns() {
@@ -32,7 +46,7 @@ Columns output_columns() {
 }
 
 Cells output_cells(const NodeOutput& row) {
-  return {name_with_trips(row.name, row.trips),
+  return {placed(row.name, row),
           row.node,
           row.op,
           to_string(row.dtype),
@@ -115,6 +129,22 @@ std::string describe_amplifier(const std::optional<DiffReport::Amplifier>& it, i
                  width);
 }
 
+std::string describe_layers(const std::vector<DiffReport::Layer>& layers, int width) {
+  constexpr std::size_t kMostShown = 3;
+  std::string text = layers.empty() ? "" : "Hurt most by quantized weights, by the SQNR of their own error:\n";
+  for (const DiffReport::Layer& layer : std::span(layers).first(std::min(layers.size(), kMostShown)))
+    text += wrapped(strf("  {} dB in node '{}'", decibels(layer.sqnr_db), layer.node), width);
+  return text;
+}
+
+std::string describe_generation(const std::optional<DiffReport::Generation>& it, int width) {
+  if (!it) return "";
+  return wrapped(strf("Logits: KL divergence {} (at most {}); {:.1f}% of top tokens are equal{}", brief(it->kl_divergence),
+                      brief(it->max_kl_divergence), 100 * it->equal_top_tokens,
+                      it->first_different_token ? strf(", and the first that differs is token {}", *it->first_different_token) : ""),
+                 width);
+}
+
 std::string describe_divergence(const DiffReport& report, int width) {
   if (!report.first_divergence) {
     const bool excused =
@@ -126,7 +156,7 @@ std::string describe_divergence(const DiffReport& report, int width) {
   const DiffReport::Divergence& first = *report.first_divergence;
   const TensorDiff& row = report.tensors.at(first.row);
   const std::string place =
-      row.verdict == "unknown" ? "source unknown, seen" : strf("node '{}',", first.node);
+      row.verdict == "unknown" ? "source unknown, seen" + in_call(first.call) : strf("node '{}'{},", first.node, in_call(first.call));
   std::string text =
       wrapped(strf("First divergence: {} in tensor '{}' {}", place,
                    name_with_trips(row.name, row.trips), TensorType{row.dtype, row.shape}),
@@ -159,7 +189,7 @@ std::string describe_finding(std::string_view kind,
                 some_discarded ? " that an output depends on" : "");
   }
   std::string text = wrapped(
-      strf("First {}: node '{}' ({}), in tensor '{}' at {}", kind, finding->node, finding->op,
+      strf("First {}: node '{}' ({}){}, in tensor '{}' at {}", kind, finding->node, finding->op, in_call(finding->call),
            name_with_trips(finding->tensor, finding->trips), finding->position),
       width);
   for (const CheckReport::Input& input : finding->inputs) {
@@ -197,7 +227,7 @@ std::string DiffReport::to_table(const TableOptions& options) const {
                      {"inherited", true, 0, 3},
                      {"verdict"}});
   return describe_outputs(outputs, options.width) +
-         wrapped(strf("{} compared with {}", count_of(tensors.size(), "tensor"), against),
+         wrapped(strf("{} compared with {}", count_rows(tensors), against),
                  options.width) +
          "\n" +
          some_rows(
@@ -217,7 +247,7 @@ std::string DiffReport::to_table(const TableOptions& options) const {
          listed("Not in the reference", unmatched, options.width) +
          listed("Only in the reference", only_reference, options.width) +
          describe_notes(tensors, options.width) + warning_lines(warnings, options.width) +
-         describe_amplifier(amplifier, options.width) + describe_divergence(*this, options.width);
+         describe_amplifier(amplifier, options.width) + describe_layers(worst_layers, options.width) + describe_generation(generation, options.width) + describe_divergence(*this, options.width);
 }
 
 std::string DiffReport::to_csv() const {
@@ -288,14 +318,14 @@ std::string CheckReport::to_table(const TableOptions& options) const {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const TensorCheck& row = tensors[i];
     if (first_nonfinite && row.name == first_nonfinite->tensor &&
-        row.trips == first_nonfinite->trips)
+        row.trips == first_nonfinite->trips && row.call == first_nonfinite->call)
       focus = i;
-    by_origin[row.origin].push_back(row.name);
+    by_origin[row.origin].push_back(row.call ? placed(row.name, row) : row.name);
     if (row.origin == "discarded") {
       discarded.infs += row.stats.infs;
       discarded.nans += row.stats.nans;
     }
-    if (row.stats.float16_overflows > 0) too_large.push_back(row.name);
+    if (row.stats.float16_overflows > 0) too_large.push_back(row.call ? placed(row.name, row) : row.name);
   }
   const Table table({{"node", false, 26},
                      {"op", false, 10},
@@ -308,7 +338,7 @@ std::string CheckReport::to_table(const TableOptions& options) const {
                      {"Infs", true},
                      {"NaNs", true},
                      {"origin", false, 0, 5}});
-  return strf("{} checked\n\n", count_of(tensors.size(), "tensor")) +
+  return strf("{} checked\n\n", count_rows(tensors)) +
          some_rows(
              table, tensors, focus, options,
              [](const TensorCheck& row) {

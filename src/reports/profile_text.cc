@@ -5,6 +5,7 @@
 
 #include "opscope/profile.h"
 #include "reports/page.h"
+#include "reports/phases.h"
 #include "reports/step_text.h"
 #include "runtime/text.h"
 
@@ -172,6 +173,13 @@ std::string totals(const Profile& profile, int width) {
   return settings.empty() ? text : text + wrapped("Options:      " + join(settings, "; "), width);
 }
 
+std::string phase_title(const Profile& phase) {
+  std::string text = strf("== {}: {:.1f} tokens/s", visible(phase.name), phase.tokens_per_s.value_or(NAN));
+  if (phase.tokens.empty()) return text;
+  const auto [first, last] = std::pair(phase.tokens.front().context, phase.tokens.back().context);
+  return text + strf(", at contexts of {} to {}; a run is one token", first, last);
+}
+
 std::string percent_change(double ratio) {
   return std::isfinite(ratio) ? strf("{:+.1f}%", 100 * (ratio - 1)) : "";
 }
@@ -184,6 +192,7 @@ std::string interval_cell(const Change& change) {
 }  // namespace
 
 std::string Profile::to_table(const TableOptions& layout) const {
+  if (!phases.empty()) return phase_tables(*this, layout, phase_title);
   const bool groups = !grouped_by.empty();
   std::vector<TimedRow> rows;
   rows.reserve(steps.size());
@@ -205,6 +214,7 @@ std::string Profile::to_table(const TableOptions& layout) const {
 }
 
 std::string Profile::to_csv() const {
+  if (!phases.empty()) return with_phases_joined(*this).to_csv();
   const std::set<std::string> metrics = metric_names(*this);
   Columns columns = joined(statistics_columns(), {{"calls", true},
                                                   {"first_us", true},
@@ -214,14 +224,14 @@ std::string Profile::to_csv() const {
                                                   {"winnable_us", true},
                                                   {"note"},
                                                   {"samples_us", true}});
-  for (const std::string& name : metrics) columns.push_back({name, true});
+  for (const std::string& metric : metrics) columns.push_back({metric, true});
   Table table = steps_csv(columns);
   for (const StepProfile& step : steps) {
     Cells cells = joined(statistics_cells(step),
                          {std::to_string(step.calls), number_cell(step.first_us),
                           number_cell(step.flops_per_s), number_cell(step.bytes_per_s), step.bound,
                           number_cell(step.winnable_us), step.note, numbers_cell(step.samples_us)});
-    for (const std::string& name : metrics) cells.push_back(number_cell(metric_of(step, name)));
+    for (const std::string& metric : metrics) cells.push_back(number_cell(metric_of(step, metric)));
     table.add_row(csv_row(step, cells));
   }
   return table.to_csv();

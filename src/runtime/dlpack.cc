@@ -11,6 +11,7 @@ namespace {
 constexpr std::uint8_t kBoolCode = 6;  // kDLBool, which headers before DLPack 0.8 lack.
 
 DLDataType dlpack_type(DType dtype) {
+  if (is_float8(dtype)) throw unsupported("expected a dtype that DLPack has, found {}", dtype);
   std::uint8_t code = is_float(dtype) ? kDLFloat : is_signed(dtype) ? kDLInt : kDLUInt;
   if (dtype == DType::kBool) code = kBoolCode;
   if (dtype == DType::kBFloat16) code = kDLBfloat;

@@ -13,7 +13,7 @@ struct DTypeRow {
   int onnx;
 };
 
-constexpr std::array<DTypeRow, kDTypeCount> kRows{{
+constexpr std::array<DTypeRow, kStoredDTypeCount> kRows{{
     {"bool", 1, 9},
     {"int8", 1, 3},
     {"int16", 2, 5},
@@ -27,13 +27,19 @@ constexpr std::array<DTypeRow, kDTypeCount> kRows{{
     {"bfloat16", 2, 16},
     {"float32", 4, 1},
     {"float64", 8, 11},
+    {"int4", 1, 22},
+    {"uint4", 1, 21},
+    {"float8e4m3fn", 1, 17},
+    {"float8e4m3fnuz", 1, 18},
+    {"float8e5m2", 1, 19},
+    {"float8e5m2fnuz", 1, 20},
 }};
 
 const DTypeRow& row(DType dtype) { return kRows[static_cast<std::size_t>(dtype)]; }
 
 std::vector<std::string> names_in(DTypeSet set) {
   std::vector<std::string> names;
-  for (int i = 0; i < kDTypeCount; ++i) {
+  for (int i = 0; i < kStoredDTypeCount; ++i) {
     if (set & only(static_cast<DType>(i))) names.emplace_back(kRows[i].name);
   }
   return names;
@@ -53,22 +59,22 @@ std::string describe_dtypes(DTypeSet set) {
 
 DType parse_dtype(std::string_view name) {
   const std::string wanted = lower_case(name);
-  for (int i = 0; i < kDTypeCount; ++i) {
+  for (int i = 0; i < kStoredDTypeCount; ++i) {
     if (kRows[i].name == wanted) return static_cast<DType>(i);
   }
-  throw invalid("unknown dtype '{}'; expected one of {}", name, join(names_in(kAnyType), ", "));
+  throw invalid("unknown dtype '{}'; expected one of {}", name, join(names_in(kAnyType | kSmallTypes), ", "));
 }
 
 DType dtype_from_onnx(std::int64_t code) {
-  for (int i = 0; i < kDTypeCount; ++i) {
+  for (int i = 0; i < kStoredDTypeCount; ++i) {
     if (kRows[i].onnx == code) return static_cast<DType>(i);
   }
   std::string_view kind = "unknown";
   if (code == 8) kind = "string";
   if (code == 14 || code == 15) kind = "complex";
-  if (code >= 17 && code <= 28) kind = "8 bits or fewer";
+  if (code >= 23 && code <= 28) kind = "8 bits or fewer";
   throw unsupported("ONNX data type {} ({}) is not supported; expected one of {}", code, kind,
-                    join(names_in(kAnyType), ", "));
+                    join(names_in(kAnyType | kSmallTypes), ", "));
 }
 
 }  // namespace opscope

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <limits>
 
+#include "runtime/float8.h"
+
 namespace opscope {
 namespace {
 
@@ -82,10 +84,12 @@ template <class T>
 T load_element(DType dtype, const void* data, std::int64_t i) {
   switch (dtype) {
     case DType::kBool: return read_as<std::uint8_t>(data, i) != 0;
+    case DType::kInt4:
     case DType::kInt8: return convert<T>(read_as<std::int8_t>(data, i));
     case DType::kInt16: return convert<T>(read_as<std::int16_t>(data, i));
     case DType::kInt32: return convert<T>(read_as<std::int32_t>(data, i));
     case DType::kInt64: return convert<T>(read_as<std::int64_t>(data, i));
+    case DType::kUInt4:
     case DType::kUInt8: return convert<T>(read_as<std::uint8_t>(data, i));
     case DType::kUInt16: return convert<T>(read_as<std::uint16_t>(data, i));
     case DType::kUInt32: return convert<T>(read_as<std::uint32_t>(data, i));
@@ -94,8 +98,8 @@ T load_element(DType dtype, const void* data, std::int64_t i) {
     case DType::kBFloat16: return convert<T>(bfloat16_to_float(read_as<std::uint16_t>(data, i)));
     case DType::kFloat32: return convert<T>(read_as<float>(data, i));
     case DType::kFloat64: return convert<T>(read_as<double>(data, i));
+    default: return convert<T>(float8_to_float(dtype, read_as<std::uint8_t>(data, i)));
   }
-  return 0;
 }
 
 template <class T>
@@ -114,6 +118,10 @@ void store_element(DType dtype, void* data, std::int64_t i, T value) {
     case DType::kBFloat16: return write_as(data, i, to_bfloat16(convert<double>(value)));
     case DType::kFloat32: return write_as(data, i, convert<float>(value));
     case DType::kFloat64: return write_as(data, i, convert<double>(value));
+    case DType::kUInt4: return write_as<std::uint8_t>(data, i, convert<std::uint8_t>(value) & 15);
+    case DType::kInt4:
+      return write_as(data, i, static_cast<std::int8_t>(((convert<std::uint8_t>(value) & 15) ^ 8) - 8));
+    default: return write_as(data, i, to_float8(dtype, convert<double>(value)));
   }
 }
 

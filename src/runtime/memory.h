@@ -21,6 +21,10 @@ using Memory = std::shared_ptr<std::byte>;
 /// Uninitialised, aligned and never null. Large blocks ask for huge pages.
 Memory allocate(std::size_t bytes);
 
+/// The same for packed weights. Middling blocks share huge pages, since a run that reads them all
+/// would otherwise spend much of its time finding pages.
+Memory allocate_weights(std::size_t bytes);
+
 Tensor uninitialized(TensorType type);
 
 inline bool is_aligned(const void* data, DType dtype) {

@@ -114,4 +114,15 @@ bool glob_matches(std::string_view pattern, std::string_view text) {
   return pattern.find_first_not_of('*', p) == std::string_view::npos;
 }
 
+std::optional<std::string> through_star(const std::string& name, const std::string& from,
+                                        const std::string& to) {
+  const std::size_t star = from.find('*');
+  const std::size_t place = to.find('*');
+  if (star == std::string::npos || place == std::string::npos || name.size() + 1 < from.size() ||
+      !name.starts_with(from.substr(0, star)) || !name.ends_with(from.substr(star + 1))) {
+    return std::nullopt;
+  }
+  return std::string(to).replace(place, 1, name.substr(star, name.size() + 1 - from.size()));
+}
+
 }  // namespace opscope

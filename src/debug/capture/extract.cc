@@ -63,7 +63,7 @@ class Reproducer {
     std::vector<fs::path> paths{model};
     for (const TensorMap* tensors : {&inputs_, &outputs_}) {
       const bool numpy_lacks = std::any_of(tensors->begin(), tensors->end(), [](const auto& entry) {
-        return entry.second.dtype() == DType::kBFloat16;
+        return entry.second.dtype() != numpy_dtype(entry.second.dtype());
       });
       paths.push_back(model.parent_path() / strf("{}{}.{}", prefix,
                                                  tensors == &inputs_ ? "inputs" : "outputs",

@@ -106,6 +106,7 @@ const Plan& PartialRun::bind(int stage) {
 // Checks the inputs that these outputs of one node depend on, and completes the earlier stages as
 // far as they need.
 void PartialRun::prepare(const std::vector<ValueId>& ids, Observer* observer) {
+  executor_.start_state();
   catch_up();
   const std::vector<bool> needed = runner().graph().ancestors(ids);
   executor_.check_inputs(needed);

@@ -1,5 +1,6 @@
 #include "debug/capture/saving.h"
 
+#include "debug/calls/calls.h"
 #include "debug/capture/capture.h"
 #include "formats/dumps/checkpoint_series.h"
 #include "formats/dumps/tensor_spool.h"
@@ -12,9 +13,23 @@ bool is_one_file_dump(const std::filesystem::path& path) {
   return extension == ".npz" || extension == ".safetensors" || extension == ".params";
 }
 
+void capture_calls(DebugImpl& executor, const CaptureOptions& options, const CallReceiver& receive) {
+  if (!makes_calls(options))
+    return capture_tensors(executor, options, false, [&](const ObservedTensor& seen) { receive(seen, {}); });
+  Calls calls(executor, debug_calls(options, false));
+  CaptureOptions each = options;
+  each.progress = {};
+  for_each_call(calls, options, [&](DebugImpl& own) {
+    capture_tensors(own, each, false, [&](const ObservedTensor& seen) { receive(seen, calls.index()); });
+    if (options.until) own.run({.replay = true});  // The next call needs all of this one.
+    calls.finish();
+    return true;
+  });
+}
+
 int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
                      const CaptureOptions& options) {
-  check_capture(executor.graph(), options);
+  if (!makes_calls(options)) check_capture(executor.graph(), options);
   int64_t count = 0;
   const auto check_any = [&] {
     if (count == 0 && !options.only.empty() && !options.ops.empty())
@@ -25,8 +40,9 @@ int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
     if (options.stats_only)
       throw invalid("statistics go in a manifest; expected a folder, found '{}'", path);
     TensorSpool spool(path);
-    capture_tensors(executor, options, false, [&](const ObservedTensor& seen) {
-      spool.add(name_with_trips(seen.name(), seen.trips), seen.known.value());
+    capture_calls(executor, options, [&](const ObservedTensor& seen, std::optional<int64_t> call) {
+      const FolderEntry entry{.trips = seen.trips, .call = call};
+      spool.add(name_with_trips(seen.name(), entry.place()), seen.known.value());
       ++count;
     });
     check_any();
@@ -34,13 +50,14 @@ int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
     return count;
   }
   FolderWriter writer(path, kDump);
-  capture_tensors(executor, options, false, [&](const ObservedTensor& seen) {
+  capture_calls(executor, options, [&](const ObservedTensor& seen, std::optional<int64_t> call) {
     const Tensor value = seen.known.value();
     FolderEntry entry{.name = seen.name(),
                       .node = seen.node().name,
                       .recomputed = seen.recomputed,
                       .trips = seen.trips,
-                      .position = seen.position};
+                      .position = (call.value_or(0) << 32) + seen.position,
+ .call = call};
     if (options.stats_only) entry.stats = TensorStats::of(value);
     writer.add(std::move(entry), value);
     ++count;

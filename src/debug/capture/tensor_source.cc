@@ -61,7 +61,13 @@ class RunningTensors final : public TensorSource {
     return is_input ? executor_.runner().frame().boundary(found->second) : Tensor();
   }
 
+  void finish() override {
+    while (cursor_.advance()) {
+    }
+  }
+
   const Program* program() const override { return executor_.model().impl().program.get(); }
+  bool has_fast_kernels() const override { return opscope::has_fast_kernels(executor_.target().options()); }
   DType precision() const override { return precision_of(executor_.target().options()); }
 
  private:
@@ -118,7 +124,7 @@ class FolderTensors final : public TensorSource {
   explicit FolderTensors(const std::filesystem::path& folder)
       : folder_(folder), reader_(open_newest(folder)) {
     for (const FolderEntry& entry : reader_->manifest().tensors)
-      entries_.emplace(Key{entry.name, entry.trips}, &entry);
+      entries_.emplace(Key{entry.name, entry.place()}, &entry);
   }
 
   std::string description() const override { return folder_.string(); }
@@ -126,7 +132,7 @@ class FolderTensors final : public TensorSource {
   std::vector<std::string> names() const override {
     std::vector<std::string> all;
     for (const FolderEntry& entry : reader_->manifest().tensors) {
-      if (entry.trips == std::vector<int64_t>(entry.trips.size())) all.push_back(entry.name);
+      if (std::ranges::all_of(entry.place(), std::logical_not())) all.push_back(entry.name);
     }
     return all;
   }
@@ -146,6 +152,10 @@ class FolderTensors final : public TensorSource {
 };
 
 }  // namespace
+
+bool has_fast_kernels(const ExecutorOptions& options) {
+  return options.kernels == Kernels::kFast && options.max_isa.empty();
+}
 
 DType precision_of(const ExecutorOptions& options) {
   if (options.precision == Precision::kBf16 || options.emulate == Precision::kBf16)

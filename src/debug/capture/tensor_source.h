@@ -26,8 +26,14 @@ class TensorSource {
   /// The value that it was computed from for one of its inputs, if it knows.
   virtual Tensor input(const std::string& name) = 0;
 
+  /// Has one that runs go on to its end.
+  virtual void finish() {}
+
   /// Null for stored tensors.
   virtual const Program* program() const { return nullptr; }
+
+  /// Whether it runs on this machine's fastest kernels, and so rounds where another such run does.
+  virtual bool has_fast_kernels() const { return false; }
 
   /// The coarsest type that it computes float32 tensors in.
   virtual DType precision() const { return DType::kFloat32; }
@@ -41,6 +47,7 @@ std::unique_ptr<TensorSource> stored_source(TensorMap tensors, std::string descr
 /// A dump, a checkpoint or a tensor file.
 std::unique_ptr<TensorSource> stored_source(const std::filesystem::path& path);
 
+bool has_fast_kernels(const ExecutorOptions& options);
 DType precision_of(const ExecutorOptions& options);
 
 }  // namespace opscope

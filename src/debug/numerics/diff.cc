@@ -60,13 +60,17 @@ bool has_nans(const Tensor& tensor) { return TensorStats::of(tensor).nans > 0; }
 
 class Differ {
  public:
-  Differ(DebugImpl& executor, TensorSource& reference, const DiffOptions& options)
+  Differ(DebugImpl& executor, TensorSource& reference, const DiffOptions& options, const std::vector<std::string>& state)
       : executor_(executor),
         reference_(reference),
         options_(options),
+        state_(state),
+        layers_(quantized_layers(executor, reference)),
         pairing_(executor, reference, options),
         tolerances_(options, precision_of(executor.target().options()), reference.precision(),
-                    pairing_.across_quantization()) {}
+                    pairing_.across_quantization()) {
+    if (!layers_.empty()) tolerances_.expect_rounded_weights();
+  }
 
   DiffReport run(TensorSource* ours) {
     report_.model = executor_.model().impl().source;
@@ -91,6 +95,7 @@ class Differ {
     }
     check_something_was_compared(names);
     conclude(report_, facts_, executor_.runner().graph(), gaps_, options_);
+    report_.worst_layers = worst_layers(report_.tensors, layers_);
     if (std::none_of(report_.outputs.begin(), report_.outputs.end(),
                      [](const DiffReport::Output& output) { return output.error.has_value(); }))
       report_.warnings.emplace_back("the reference has none of the model's outputs");
@@ -126,11 +131,23 @@ class Differ {
           is_float(ours.dtype())
               ? tolerances_.rounding_of(tolerances_.precision_of_pair(ours.dtype(), theirs.dtype()))
               : 0;
-      if (ours.shape() != theirs.shape() ||
+      if (ours.shape() == theirs.shape() && std::ranges::count(state_, name) > 0) {
+        const Tensor known = theirs.dtype() == ours.dtype() ? theirs : theirs.cast(ours.dtype());
+        state_stand_ins_[id] = {.known = {nullptr, known},
+                                .ours = {nullptr, ours},
+                                .is_ours = same_bits(known, ours),
+                                .size = is_float(ours.dtype()) ? input_sizes_[id] : 0,
+                                .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)};
+      } else if (ours.shape() != theirs.shape() ||
           measure_error(ours, theirs, 0, true).needed_rtol > rtol) {
         report_.warnings.push_back(strf("input '{}' is not the one that the reference had", name));
       }
     }
+  }
+
+  const StandIn* stand_in_of(const ObservedTensor& seen, ValueId id) const {
+    const auto state = seen.runner.parent() ? state_stand_ins_.end() : state_stand_ins_.find(id);
+    return state == state_stand_ins_.end() ? live_.find(seen.graph(), id) : &state->second;
   }
 
   /// What the node's inputs have in common, without their values.
@@ -155,7 +172,7 @@ class Differ {
       return all;
     }
     for (const ValueId id : seen.node().inputs) {
-      if (const StandIn* input = live_.find(seen.graph(), id)) {
+      if (const StandIn* input = stand_in_of(seen, id)) {
         all.join(*input);
       } else if (!seen.runner.parent() && input_sizes_.contains(id)) {
         all.size = std::max(all.size, input_sizes_.at(id));
@@ -188,7 +205,7 @@ class Differ {
   }
 
   HeldValue value_of(const ObservedTensor& seen, ValueId id, HeldValue StandIn::* which) const {
-    const StandIn* stand_in = live_.find(seen.graph(), id);
+    const StandIn* stand_in = stand_in_of(seen, id);
     return stand_in ? stand_in->*which : given_value(seen.runner, id);
   }
 
@@ -370,6 +387,12 @@ class Differ {
            (seen.runner.parent() || std::count(outputs.begin(), outputs.end(), seen.id) == 0);
   }
 
+  bool is_layer_noise(const ObservedTensor& seen, const TensorError& own) const {
+    if (layers_.contains(seen.name())) return tolerances_.is_layer_noise(own, true);
+    const bool round_alike = reference_.has_fast_kernels() && has_fast_kernels(executor_.target().options());
+    return may_round_activations(seen.node()) && !round_alike && tolerances_.is_layer_noise(own, false);
+  }
+
   // 1. The whole error: ours next to theirs.
   // 2. The node's own: its result on the stand-ins, next to theirs.
   // 3. If that does not explain the whole, the step's: ours next to the node's alone on our inputs.
@@ -432,7 +455,7 @@ class Differ {
     }
     if (own) row.own = own->error;
 
-    outcome.is_own = own && own->needed_rtol > row.rtol && !outcome.is_weight;
+    outcome.is_own = own && own->needed_rtol > row.rtol && !outcome.is_weight && !is_layer_noise(seen, own->error);
     const bool is_over = whole.needed_rtol > tolerance.wide_rtol && !outcome.is_weight;
     if (outcome.is_own || (!own && !diverged_ && is_over)) {
       row.verdict = "differs";
@@ -478,6 +501,9 @@ class Differ {
   DebugImpl& executor_;
   TensorSource& reference_;
   const DiffOptions& options_;
+  const std::vector<std::string>& state_;
+  std::set<std::string> layers_;
+  std::map<ValueId, StandIn> state_stand_ins_;
   Pairing pairing_;
   Tolerances tolerances_;
   LiveValues<StandIn> live_;
@@ -497,11 +523,11 @@ class Differ {
 }  // namespace
 
 DiffReport diff_with(DebugImpl& executor, TensorSource& reference, const DiffOptions& options,
-                     TensorSource* ours) {
+                     TensorSource* ours, const std::vector<std::string>& state) {
   check_not_negative("rtol", options.rtol.value_or(0));
   check_not_negative("atol", options.atol.value_or(0));
   check_capture(executor.graph(), {.only = options.ignore});
-  return Differ(executor, reference, options).run(ours);
+  return Differ(executor, reference, options, state).run(ours);
 }
 
 }  // namespace opscope

@@ -7,18 +7,6 @@
 namespace opscope {
 namespace {
 
-/// Empty unless both patterns have a *, and the name fits ours.
-std::optional<std::string> through_star(const std::string& name, const std::string& ours,
-                                        const std::string& theirs) {
-  const std::size_t star = ours.find('*');
-  const std::size_t place = theirs.find('*');
-  if (star == std::string::npos || place == std::string::npos || name.size() + 1 < ours.size() ||
-      !name.starts_with(ours.substr(0, star)) || !name.ends_with(ours.substr(star + 1))) {
-    return std::nullopt;
-  }
-  return std::string(theirs).replace(place, 1, name.substr(star, name.size() + 1 - ours.size()));
-}
-
 /// The nearest of the names, or else the first few.
 std::string what_there_is(const std::string& name, const std::set<std::string>& names) {
   const std::vector<std::string> list(names.begin(), names.end());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "debug/numerics/layers.h"
 #include "debug/numerics/quantizer.h"
 #include "opscope/numerics.h"
 
@@ -21,7 +22,14 @@ class Tolerances {
   Tolerances(const DiffOptions& options, DType ours, DType theirs, bool across_quantization);
 
   /// To be told of every node, compared or not.
-  void pass(const ResolvedNode& node) { inherits_levels_ |= rounds_to_levels(node); }
+  void pass(const ResolvedNode& node) { inherits_levels_ |= rounds_to_levels(node) || may_round_activations(node); }
+
+  /// Only one side has some weights in blocks of a few bits.
+  void expect_rounded_weights() { inherits_levels_ = true; }
+
+  /// Whether a layer's own error is no more than its rounded weights, or else its rounded
+  /// activations, account for. Single elements may be far off, so the whole tensor is judged.
+  bool is_layer_noise(const TensorError& own, bool of_weights) const;
 
   /// For the next pair. `input_size` is the largest root mean square among the node's inputs.
   Tolerance next(const ResolvedNode& node, DType precision, double input_size,

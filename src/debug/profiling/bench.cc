@@ -6,7 +6,7 @@
 
 namespace opscope {
 
-BenchReport time_whole_runs(StepSource& source, const BenchOptions& options) {
+BenchReport time_whole_runs(StepSource& source, const BenchOptions& options, int least_runs) {
   check_not_negative("runs", options.runs);
   check_not_negative("warmup", options.warmup);
   ReportHeader header;
@@ -21,7 +21,7 @@ BenchReport time_whole_runs(StepSource& source, const BenchOptions& options) {
   for (int i = 0; i < options.warmup; ++i) warm_us = source.run_plain();
   const int runs = options.runs > 0
                        ? options.runs
-                       : static_cast<int>(std::clamp(1e6 / std::max(warm_us, 1.0), 10.0, 1000.0));
+                       : static_cast<int>(std::clamp<double>(1e6 / std::max(warm_us, 1.0), least_runs, 1000));
   for (int i = 0; i < runs; ++i) {
     report.samples_us.push_back(source.run_plain());
     if (options.progress) options.progress(i + 1, runs);

@@ -5,6 +5,7 @@
 #include "debug/profiling/profiler.h"
 #include "debug/profiling/statistics.h"
 #include "reports/step_text.h"
+#include "reports/phases.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -159,6 +160,11 @@ bool Comparison::regressed() const {
 
 Comparison compare(const Profile& before, const Profile& after, const CompareOptions& options) {
   check(options);
+  if (!before.phases.empty() || !after.phases.empty()) {
+    if (before.phases.size() != after.phases.size())
+      throw invalid("expected profiles with the same phases, found {} and {}", before.phases.size(), after.phases.size());
+    return compare(with_phases_joined(before), with_phases_joined(after), options);
+  }
   if (before.grouped_by != after.grouped_by) {
     throw invalid("expected profiles that are grouped alike, found '{}' and '{}'",
                   before.grouped_by, after.grouped_by);

@@ -155,7 +155,9 @@ void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
                                                      ? cpu_ceiling(whole_run)
                                                      : executor.target().device()->ceiling());
     }
-    const int64_t fresh = step.bytes - step.weight_bytes;
+    // A decoder's cache, like its weights, was last touched a whole run ago.
+    const bool reads_cache = executor.target().cache() && step.op.ends_with("Attention");
+    const int64_t fresh = reads_cache ? 0 : step.bytes - step.weight_bytes;
     double peak = ceiling->flops_per_s;
     if (!step.precision.empty()) {
       const auto [known, added] = ceiling->flops_per_s_in.try_emplace(step.precision);
@@ -163,7 +165,7 @@ void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
       peak = known->second;
     }
     const double compute_s = static_cast<double>(step.kernel_flops) / peak;
-    const double memory_s = seconds_to_move(*ceiling, step.weight_bytes, whole_run) +
+    const double memory_s = seconds_to_move(*ceiling, step.bytes - fresh, whole_run) +
                             seconds_to_move(*ceiling, fresh, fresh);
     step.bound = compute_s > memory_s || is_plain ? "compute" : "memory";
     const double least_us = 1e6 * static_cast<double>(step.calls) * std::fmax(compute_s, memory_s);

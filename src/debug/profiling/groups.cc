@@ -107,7 +107,8 @@ Profile Profile::grouped(GroupBy key) const {
   Profile result = *this;
   result.grouped_by = key == GroupBy::kOp ? "op" : key == GroupBy::kShape ? "shape" : "module";
   result.steps.clear();
-  for (const std::string& name : names) result.steps.push_back(merge(name, members[name]));
+  for (Profile& phase : result.phases) phase = phase.grouped(key);
+  for (const std::string& group : names) result.steps.push_back(merge(group, members[group]));
   return result;
 }
 

@@ -36,13 +36,17 @@ void sample(Profiler& profiler, const ProfileOptions& options) {
 
 }  // namespace
 
-Profile profile_steps(StepSource& source, const ProfileOptions& options) {
+void check_profile_options(const ProfileOptions& options) {
   check_not_negative("runs", options.runs);
   check_not_negative("noise", options.noise);
   check_not_negative("budget_ms", options.budget_ms);
   if (std::count(options.collectors.begin(), options.collectors.end(), nullptr) > 0) {
     throw invalid("collectors: expected a collector, found null");
   }
+}
+
+Profile profile_steps(StepSource& source, const ProfileOptions& options) {
+  check_profile_options(options);
   Profiler profiler(source);
   sample(profiler, options);
   Profile profile = profiler.result();

@@ -10,7 +10,8 @@ namespace opscope {
 /// Samples a source's runs. The caller decides when.
 class Profiler {
  public:
-  explicit Profiler(StepSource& source) : source_(source) {}
+  /// `runs_differ` if they are not all the same work, so that a drift means nothing.
+  explicit Profiler(StepSource& source, bool runs_differ = false) : source_(source), runs_differ_(runs_differ) {}
 
   /// The first run, and then more until they stop getting faster or `budget_us` is spent.
   void warm_up(double budget_us);
@@ -31,6 +32,7 @@ class Profiler {
   void warn_of_short_steps(Profile& profile) const;
 
   StepSource& source_;
+  bool runs_differ_;
   Stopwatch watch_;
   Profile::Run run_;
   std::vector<StepSource::Total> first_;

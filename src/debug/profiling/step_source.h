@@ -40,7 +40,10 @@ class StepSource {
   virtual void explain(Profile& /*profile*/, const ProfileOptions& /*options*/) {}
 };
 
-BenchReport time_whole_runs(StepSource& source, const BenchOptions& options);
+/// `least_runs` applies unless the options give a number.
+BenchReport time_whole_runs(StepSource& source, const BenchOptions& options, int least_runs = 10);
+
+void check_profile_options(const ProfileOptions& options);
 Profile profile_steps(StepSource& source, const ProfileOptions& options);
 
 /// Runs the two by turns. `warmed_up` is called once both have been.

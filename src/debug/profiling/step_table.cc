@@ -4,6 +4,7 @@
 
 #include "debug/profiling/machine.h"
 #include "debug/profiling/modules.h"
+#include "graph/ops/decoders.h"
 
 namespace opscope {
 namespace {
@@ -21,6 +22,12 @@ std::vector<StepTensor> describe_slots(const Plan& plan, const std::vector<int>&
   return tensors;
 }
 
+/// Whether an op takes only some rows of this input.
+bool is_table(const std::string& op, int64_t input) {
+  if (op == "GroupQueryAttention") return input == GroupedAttention::kCos || input == GroupedAttention::kSin;
+  return op.starts_with("Gather") && (input == 0 || (op == "GatherBlockQuantized" && input > 1));
+}
+
 /// What the step must read and write at least: a broadcast counts once, and of a table that is
 /// gathered from, only the rows taken.
 void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
@@ -31,18 +38,48 @@ void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
       if (strides[axis] == 0) type.shape[axis] = std::min<int64_t>(type.shape[axis], 1);
     }
-    return static_cast<int64_t>(byte_count(type));
+    const auto count = static_cast<int64_t>(byte_count(type));
+    return plan.slots[index].buffer == kNone && is_nibble(type.dtype) ? count / 2 : count;
   };
   for (const int slot : step.outputs) info.bytes += bytes(slot);
   for (const int slot : step.inputs) {
     if (slot == kNone) continue;
-    const bool table = info.op.starts_with("Gather") && slot == step.inputs[0];
+    const bool table = is_table(info.op, std::ranges::find(step.inputs, slot) - step.inputs.begin());
     const int64_t read = table ? std::min(bytes(slot), bytes(step.outputs[0])) : bytes(slot);
     const int buffer = plan.slots[slot].buffer;
     info.bytes += read;
     if (buffer == kNone || plan.buffers[buffer].kind == Buffer::kConstant)
       info.weight_bytes += read;
   }
+}
+
+/// A cache that grows in place is planned as full. This gives a step's tensors, traffic and work the
+/// length that it has now.
+void follow_fill(const CacheFill& fill, const Step& step, StepInfo& info) {
+  const int64_t tokens = fill.total - fill.past;
+  bool is_long = false;
+  for (std::vector<StepTensor>* tensors : {&info.inputs, &info.outputs}) {
+    for (StepTensor& tensor : *tensors) {
+      Shape& shape = tensor.type.shape;
+      const auto planned = static_cast<int64_t>(byte_count(tensor.type));
+      const bool is_past = step.appends && tensors == &info.inputs && std::ranges::count(shape, fill.capacity - tokens) > 0 &&
+                           shape.size() == info.outputs.back().type.shape.size();
+      const auto length = std::ranges::find(shape, is_past ? fill.capacity - tokens : fill.capacity);
+      if (length == shape.end()) continue;
+      is_long = true;
+      *length = is_past ? fill.past : fill.total;
+      // A past is not read apart from its present, and a Concat writes only the new tokens.
+      const int64_t moved = is_past ? 0 : step.op == "Concat" ? tokens : fill.total;
+      info.bytes -= planned - planned / fill.capacity * moved;
+    }
+  }
+  if (!is_long) return;
+  const auto scaled = [&](int64_t flops) {
+    const int64_t unseen = step.appends ? tokens / 2 : 0;  // GroupQueryAttention counts what is causal.
+    return flops / (fill.capacity - unseen) * (fill.total - unseen);
+  };
+  info.flops = scaled(info.flops);
+  info.kernel_flops = scaled(info.kernel_flops);
 }
 
 StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step) {
@@ -71,6 +108,7 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   info.flops = step.flops;
   info.kernel_flops = step.kernel_flops;
   count_traffic(plan, step, info);
+  if (const CacheFill* fill = runner.target().cache(); fill && !opened) follow_fill(*fill, step, info);
   if (step.main != kNone && graph.nodes[step.main].op->compiled) {
     const Attributes& attrs = graph.nodes[step.main].source->attrs;
     for (const auto& entry : attrs.entries())
@@ -152,6 +190,11 @@ void StepTable::describe(const GraphExecutor::Impl& executor, ReportHeader& head
     if (!runner.frame().is_fresh(id)) continue;
     header.inputs.push_back(
         {runner.graph().values[id].name, runner.frame().boundary(id).type(), "row-major"});
+    const CacheFill* fill = executor.target().cache();
+    Shape& shape = header.inputs.back().type.shape;
+    if (!fill) continue;
+    if (shape.size() > 2) std::ranges::replace(shape, fill->capacity - (fill->total - fill->past), fill->past);
+    std::ranges::replace(shape, fill->capacity, fill->total);
   }
   list_elided(runner.program(), header.elided);
   for (const auto& [reason, steps] : fallbacks_) {

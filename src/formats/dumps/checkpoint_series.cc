@@ -56,7 +56,7 @@ TensorMap load_checkpoint(const fs::path& folder) {
     const std::unique_ptr<FolderReader> reader = open_newest(folder);
     TensorMap tensors;
     for (const FolderEntry& entry : reader->manifest().tensors) {
-      tensors[name_with_trips(entry.name, entry.trips)] = reader->read(entry).clone();
+      tensors[name_with_trips(entry.name, entry.place())] = reader->read(entry).clone();
     }
     return tensors;
   });

@@ -16,6 +16,7 @@ OrderedJson tensor_json(const FolderEntry& it) {
   io("dtype", it.type.dtype);
   io("shape", it.type.shape);
   FIELD(recomputed);
+  if (it.call) FIELD(call);
   if (!it.trips.empty()) io("trip", it.trips.back());
   if (it.trips.size() > 1) FIELD(trips);
   if (it.replaced) FIELD(replaced);
@@ -32,7 +33,7 @@ FolderEntry parse_entry(const JsonField& field) {
   io("shape", it.type.shape);
   io("xxh3", it.checksum);
   if (const std::optional<JsonField> trip = field.find("trip")) it.trips = {trip->integer()};
-  FIELD(trips);
+  FIELD(trips), FIELD(call);
   return it;
 }
 
@@ -62,6 +63,12 @@ Manifest Manifest::parse(std::string_view text) {
   for (const JsonField& field : root.elements("files"))
     manifest.files.push_back(parse_entry(field));
   return manifest;
+}
+
+std::vector<int64_t> FolderEntry::place() const {
+  std::vector<int64_t> all = trips;
+  if (call) all.insert(all.begin(), *call);
+  return all;
 }
 
 std::string name_with_trips(const std::string& name, const std::vector<int64_t>& trips) {

@@ -263,7 +263,7 @@ Tensor FolderReader::read(const FolderEntry& entry) const {
                     entry.checksum, checksum_of(content));
     }
     const Tensor tensor = read_npy(content);
-    const DType stored = entry.type.dtype == DType::kBFloat16 ? DType::kFloat32 : entry.type.dtype;
+    const DType stored = numpy_dtype(entry.type.dtype);
     if (tensor.type() != TensorType{stored, entry.type.shape})
       throw invalid("expected {}, found {}", entry.type, tensor.type());
     return stored == entry.type.dtype ? tensor : tensor.cast(entry.type.dtype);

@@ -26,6 +26,10 @@ struct FolderEntry {
   std::optional<TensorStats> stats{};
   bool replaced = false;      ///< In a debugger's checkpoint: it came from `set_tensor`.
   std::int64_t position = 0;  ///< The manifest is sorted by this.
+  std::optional<std::int64_t> call{};
+
+  /// Any call, and then the trips.
+  std::vector<std::int64_t> place() const;
 
   // The writer's.
   TensorType type{};

@@ -114,6 +114,8 @@ template <class Io, class T>
 void if_any(Io& io, const char* key, T& value) {
   if constexpr (std::is_same_v<Io, JsonWriter> && requires { value.empty(); }) {
     if (value.empty()) return;
+  } else if constexpr (std::is_same_v<Io, JsonWriter> && JsonOptional<T>) {
+    if (!value) return;
   }
   io(key, value);
 }

@@ -112,8 +112,8 @@ Tensor read_npy(const Bytes& content) {
 }
 
 NpyParts npy_parts(const Tensor& tensor) {
-  const Tensor elements =
-      tensor.dtype() == DType::kBFloat16 ? tensor.cast(DType::kFloat32) : tensor;
+  const DType stored = numpy_dtype(tensor.dtype());
+  const Tensor elements = stored == tensor.dtype() ? tensor : tensor.cast(stored);
   std::string shape;
   for (const int64_t size : tensor.shape()) shape += strf("{}, ", size);
   std::string dict =

@@ -6,6 +6,8 @@
 #include "formats/onnx/protobuf.h"
 #include "formats/tensor_formats.h"
 #include "runtime/elements.h"
+#include "runtime/layout.h"
+#include "runtime/memory.h"
 
 namespace opscope {
 namespace {
@@ -56,21 +58,49 @@ TensorMessage parse(std::string_view bytes) {
   return message;
 }
 
-Tensor from_typed_fields(const TensorMessage& message, DType dtype) {
+/// How a message holds a tensor: 4-bit integers lie two to a byte, the earlier in the low half.
+TensorType stored_type(const TensorType& type) {
+  return is_nibble(type.dtype) ? TensorType{DType::kUInt8, {ceil_div(element_count(type.shape), 2)}}
+                               : type;
+}
+
+Tensor unpacked(const Tensor& stored, const TensorType& type) {
+  if (!is_nibble(type.dtype)) return stored;
+  Tensor tensor = uninitialized(type);
+  const auto* from = static_cast<const std::uint8_t*>(stored.raw_data());
+  auto* to = static_cast<std::uint8_t*>(tensor.raw_data());
+  const int sign = is_signed(type.dtype) ? 8 : 0;
+  for (int64_t i = 0, count = tensor.size(); i < count; ++i)
+    to[i] = ((from[i >> 1] >> (i & 1) * 4 & 15) ^ sign) - sign;
+  release_pages(stored.owner(), from, stored.byte_size());
+  return tensor;
+}
+
+Tensor packed(const Tensor& tensor) {
+  if (!is_nibble(tensor.dtype())) return tensor;
+  Tensor stored(DType::kUInt8, stored_type(tensor.type()).shape);
+  const auto* from = static_cast<const std::uint8_t*>(tensor.raw_data());
+  const std::span<std::uint8_t> to = stored.data<std::uint8_t>();
+  for (int64_t i = 0; i < tensor.size(); ++i) to[i / 2] |= (from[i] & 15) << i % 2 * 4;
+  return stored;
+}
+
+Tensor from_typed_fields(const TensorMessage& message, const TensorType& type) {
+  const DType dtype = type.dtype;
   const bool from_reals = dtype == DType::kFloat32 || dtype == DType::kFloat64;
   const std::size_t found = from_reals ? message.reals.size() : message.integers.size();
-  const int64_t count = element_count(message.dims);
+  const int64_t count = element_count(type.shape);
   if (found != static_cast<std::size_t>(count)) {
-    throw invalid("expected {} for {}{}, found {}", count_of(count, "value"), dtype, message.dims,
-                  found);
+    throw invalid("expected {} for {}{}, found {}", count_of(count, "value"), dtype, type.shape, found);
   }
-  Tensor tensor(dtype, message.dims);
+  Tensor tensor(dtype, type.shape);
   if (count == 0) return tensor;
   if (from_reals) {
     convert_elements(DType::kFloat64, message.reals.data(), dtype, tensor.raw_data(), count);
-  } else {  // 16-bit floats are stored as their bits.
+  } else {  // Narrower floats are stored as their bits.
+    const DType bits = is_float8(dtype) ? DType::kUInt8 : DType::kUInt16;
     convert_elements(DType::kInt64, message.integers.data(),
-                     is_float(dtype) ? DType::kUInt16 : dtype, tensor.raw_data(), count);
+                     is_float(dtype) ? bits : dtype, tensor.raw_data(), count);
   }
   return tensor;
 }
@@ -86,11 +116,12 @@ std::pair<std::string, Tensor> OnnxTensorReader::read(const Bytes& bytes) {
   const TensorMessage message = parse(bytes.view);
   try {
     const TensorType type{dtype_from_onnx(message.data_type), message.dims};
-    if (message.is_external) {
-      return {message.name, tensor_in(external_bytes(message.external, byte_count(type)), type)};
-    }
-    if (message.raw) return {message.name, tensor_in(bytes.part(*message.raw), type)};
-    return {message.name, from_typed_fields(message, type.dtype)};
+    const TensorType stored = stored_type(type);
+    const Tensor elements =
+        message.is_external ? tensor_in(external_bytes(message.external, byte_count(stored)), stored)
+        : message.raw       ? tensor_in(bytes.part(*message.raw), stored)
+                            : from_typed_fields(message, stored);
+    return {message.name, unpacked(elements, type)};
   } catch (const Error& error) {
     throw error.within(message.name.empty() ? "a tensor" : strf("tensor '{}'", message.name));
   }
@@ -131,7 +162,8 @@ std::string tensor_proto(const std::string& name, const Tensor& tensor) {
   for (const int64_t size : tensor.shape()) out.add_int64(kDims, size);
   out.add_int32(kDataType, onnx_code(tensor.dtype()));
   if (!name.empty()) out.add_string(kName, name);
-  out.add_bytes(kRawData, static_cast<const char*>(tensor.raw_data()), tensor.byte_size());
+  const Tensor stored = packed(tensor);
+  out.add_bytes(kRawData, static_cast<const char*>(stored.raw_data()), stored.byte_size());
   return message;
 }
 

@@ -12,7 +12,7 @@ namespace opscope {
 namespace {
 
 void set_element_type(int64_t code, Declaration& into) {
-  for (int i = 0; i < kDTypeCount; ++i) {
+  for (int i = 0; i < kStoredDTypeCount; ++i) {
     if (onnx_code(static_cast<DType>(i)) != code) continue;
     into.dtype = static_cast<DType>(i);
     return;
@@ -20,13 +20,7 @@ void set_element_type(int64_t code, Declaration& into) {
   static const std::map<int64_t, const char*> names{{8, "string"},
                                                     {14, "complex64"},
                                                     {15, "complex128"},
-                                                    {17, "float8e4m3fn"},
-                                                    {18, "float8e4m3fnuz"},
-                                                    {19, "float8e5m2"},
-                                                    {20, "float8e5m2fnuz"},
-                                                    {21, "uint4"},
-                                                    {22, "int4"},
-                                                    {23, "float4e2m1"},
+                                                                                                        {23, "float4e2m1"},
                                                     {24, "float8e8m0"},
                                                     {25, "uint2"},
                                                     {26, "int2"}};

@@ -145,6 +145,7 @@ void define_microsoft_ops(OpDefs& ops) {
       [](Composite& c) { return embed_layer_norm(c, true); });
 
   define_microsoft_attention_ops(ops);
+  define_decoder_ops(ops);
   define_microsoft_fused_ops(ops);
   define_microsoft_blocked_ops(ops);
   define_microsoft_tensor_ops(ops);

@@ -6,6 +6,7 @@
 namespace opscope {
 
 void define_microsoft_attention_ops(OpDefs& ops);
+void define_decoder_ops(OpDefs& ops);
 void define_microsoft_fused_ops(OpDefs& ops);
 void define_microsoft_blocked_ops(OpDefs& ops);
 void define_microsoft_tensor_ops(OpDefs& ops);

@@ -22,8 +22,8 @@ DType stated_dtype(const TypeContext& op, DType otherwise) {
 
 DTypes quantize_dtypes(const TypeContext& op) {
   const DType dtype = op.dtype(2, stated_dtype(op, DType::kUInt8));
-  if (!(only(dtype) & kQuantized) || stated_dtype(op, dtype) != dtype)
-    throw invalid("expected one integer dtype of up to 32 bits for the output, found {}",
+  if (!(only(dtype) & (kQuantized | kSmallTypes)) || stated_dtype(op, dtype) != dtype)
+    throw invalid("expected one dtype, float8 or an integer of up to 32 bits, for the output, found {}",
                   stated_dtype(op, dtype));
   return {dtype};
 }
@@ -113,12 +113,12 @@ DType division_dtype(const OpContext& op) {
 }
 
 std::pair<double, double> integer_range(DType dtype) {
-  const double values = std::ldexp(1, 8 * static_cast<int>(size_of(dtype)));
+  const double values = is_nibble(dtype) ? 16 : std::ldexp(1, 8 * static_cast<int>(size_of(dtype)));
   return is_signed(dtype) ? std::pair(-values / 2, values / 2 - 1) : std::pair(0.0, values - 1);
 }
 
 void define_quantized_ops(OpDefs& ops) {
-  const auto add = adder(ops, kQuantized);
+  const auto add = adder(ops, kQuantized | kSmallTypes);
   const std::string scaling = "axis:int=1 block_size:int=0 output_dtype:int=0";
   add("QuantizeLinear", "x:number y_scale:number y_zero_point?:T -> y:any",
       scaling + " saturate:int=1 precision:int=0", quantize_shapes)

@@ -11,6 +11,8 @@ const KernelRegistry& cpu_kernels() {
     add_reduction_kernels(kernels);
     add_matmul_kernels(kernels);
     add_attention_kernels(kernels);
+    add_grouped_attention_kernels(kernels);
+    add_layer_kernels(kernels);
     add_channelwise_kernels(kernels);
     add_bottleneck_kernels(kernels);
     add_narrow_conv_kernels(kernels);

@@ -13,6 +13,8 @@ void add_copy_kernels(KernelRegistry& registry);
 void add_reduction_kernels(KernelRegistry& registry);
 void add_matmul_kernels(KernelRegistry& registry);
 void add_attention_kernels(KernelRegistry& registry);
+void add_grouped_attention_kernels(KernelRegistry& registry);
+void add_layer_kernels(KernelRegistry& registry);
 void add_channelwise_kernels(KernelRegistry& registry);
 void add_bottleneck_kernels(KernelRegistry& registry);
 void add_narrow_conv_kernels(KernelRegistry& registry);

@@ -4,6 +4,7 @@
 
 #include "kernels/clip.h"
 #include "kernels/reference/reference.h"
+#include "runtime/float8.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -171,7 +172,10 @@ void run_where(const ReferenceCall& call) {
 
 void run_cast(const ReferenceCall& call) {
   const Elements y = call.out();
-  convert_elements(call.op.dtype(0), call.in(0).data, y.dtype, y.data, y.count());
+  if (!is_float8(y.dtype) || call.attrs().flag("saturate"))
+    return convert_elements(call.op.dtype(0), call.in(0).data, y.dtype, y.data, y.count());
+  for (int64_t i = 0; i < y.count(); ++i)
+    static_cast<std::uint8_t*>(y.data)[i] = to_float8(y.dtype, call.in(0).get(i), false);
 }
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }

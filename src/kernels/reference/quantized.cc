@@ -4,6 +4,7 @@
 
 #include "graph/ops/definitions.h"
 #include "kernels/reference/reference.h"
+#include "runtime/float8.h"
 
 namespace opscope {
 namespace {
@@ -19,15 +20,20 @@ void run_quantize(const ReferenceCall& call) {
   const Elements y = call.out();
   const auto [low, high] = integer_range(y.dtype);
   const DType precision = division_dtype(call.op);
+  const bool saturates = call.attrs().flag("saturate");
   // As in onnx.reference, only a stated precision applies to the operands too.
   const DType operands = call.attrs().integer("precision") == 0 ? DType::kFloat64 : precision;
   for (int64_t i = 0, count = y.count(); i < count; ++i) {
     const int64_t which = axis.scale_index(i);
     const double quotient = rounded_to_dtype(operands, call.in(0).get(i)) /
                             rounded_to_dtype(operands, call.in(1).get(which));
-    const double level = std::nearbyint(rounded_to_dtype(precision, quotient)) +
-                         (call.op.has(2) ? call.in(2).get(which) : 0);
-    y.set(i, std::fmin(std::fmax(level, low), high));
+    const double level = rounded_to_dtype(precision, quotient);
+    const double zero = call.op.has(2) ? call.in(2).get(which) : 0;
+    if (is_float8(y.dtype)) {
+      static_cast<std::uint8_t*>(y.data)[i] = to_float8(y.dtype, level + zero, saturates);
+    } else {
+      y.set(i, std::fmin(std::fmax(std::nearbyint(level) + zero, low), high));
+    }
   }
 }
 

@@ -22,6 +22,7 @@ const ReferenceKernel& find_reference(const KernelRequest& request) {
     add_signal_references(all);
     add_recurrent_references(all);
     add_microsoft_references(all);
+    add_decoder_references(all);
     add_quantized_references(all);
     add_fixed_point_references(all);
     add_random_references(all);

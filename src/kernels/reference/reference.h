@@ -74,6 +74,7 @@ void add_sampling_references(ReferenceKernels& kernels);
 void add_signal_references(ReferenceKernels& kernels);
 void add_recurrent_references(ReferenceKernels& kernels);
 void add_microsoft_references(ReferenceKernels& kernels);
+void add_decoder_references(ReferenceKernels& kernels);
 void add_quantized_references(ReferenceKernels& kernels);
 void add_fixed_point_references(ReferenceKernels& kernels);
 void add_random_references(ReferenceKernels& kernels);

@@ -29,6 +29,52 @@ void absorb_scale(const Matcher& m, Group& group, int input) {
   }
 }
 
+/// The nodes by which k or v has each of its heads repeated: an Expand of [batch, heads, 1, keys,
+/// depth], and views that join its two axes of heads. The chain's value is that Expand's input.
+Chain repetition_of(const Matcher& m, ValueId value, bool transposed) {
+  constexpr std::size_t kMostViews = 4;
+  const BoundStage& stage = m.stage();
+  std::vector<NodeId> nodes{m.sole_source(value)};
+  while (nodes.size() <= kMostViews && (m.is(nodes.back(), "Reshape") || m.is(nodes.back(), "Transpose")))
+    nodes.push_back(m.sole_source(m.node(nodes.back()).inputs[0]));
+  if (!m.is(nodes.back(), "Expand")) return {};
+  const ValueId source = m.node(nodes.back()).inputs[0];
+  const Shape& all = stage[m.node(nodes.back()).outputs[0]].shape;
+  if (all.size() != 5 || stage[source].shape != Shape{all[0], all[1], 1, all[3], all[4]} || stage[source].constant)
+    return {};
+  Strides strides = row_major(all);
+  for (auto id = nodes.rbegin() + 1; id != nodes.rend(); ++id) {
+    OpContext op = stage.context(*id);
+    op.inputs[0].strides = strides;
+    const std::optional<View> view = m.node(*id).op->view(op, {stage[m.node(*id).outputs[0]].shape}, 0);
+    if (!view) return {};
+    strides = view->strides;
+  }
+  Shape shape{all[0], all[1] * all[2], all[3], all[4]};
+  Strides wanted = row_major(shape);
+  if (transposed) {
+    std::swap(shape[2], shape[3]);
+    std::swap(wanted[2], wanted[3]);
+  }
+  return stage[value].shape == shape && same_strides(shape, strides, wanted) ? Chain{source, nodes} : Chain{};
+}
+
+/// Takes in the repetition of grouped heads, which would otherwise copy a whole cache.
+void absorb_repetition(const Matcher& m, Group& group, const Shape& output) {
+  const Chain k = repetition_of(m, group.inputs[1], true);
+  const Chain v = repetition_of(m, group.inputs[2], false);
+  if (!k || !v || output.size() != 4 || element_count(output) == 0) return;
+  for (const int input : {1, 2}) {
+    if (!std::equal(output.begin(), output.begin() + 2, m.stage()[group.inputs[input]].shape.begin())) return;
+  }
+  const int64_t heads = m.stage()[k.value].shape[1];
+  if (heads != m.stage()[v.value].shape[1]) return;
+  group.attention.repeats = output[1] / heads;
+  group.inputs[1] = k.value;
+  group.inputs[2] = v.value;
+  for (const Chain* chain : {&k, &v}) group.nodes.insert(group.nodes.end(), chain->nodes.begin(), chain->nodes.end());
+}
+
 /// Where(IsNaN(p), 0, p), which gives a row that is wholly masked no weight at all.
 Chain past_nan_guard(const Matcher& m, const Chain& weights) {
   Chain guarded = m.then(m.then(weights, "IsNaN"), "Where");
@@ -105,6 +151,7 @@ void match_attention(Matcher& m, NodeId id) {
   group.inputs[2] = chain.operand;
   absorb_scale(m, group, 0);
   absorb_scale(m, group, 1);
+  absorb_repetition(m, group, stage[chain.value].shape);
   m.offer(std::move(group), chain);
 }
 

@@ -22,11 +22,15 @@ Matcher::Matcher(BoundStage& stage, const Target& target) : stage_(stage), targe
 void Matcher::apply_everywhere(const Fusion& fusion) {
   for (const NodeId id : stage_.pending()) {
     if (!fusion.starts.empty() && !is_among(fusion.starts, node(id).op->name)) continue;
-    const auto found = fused_.find(id);
-    const bool is_product = found != fused_.end() && (found->second.op == fused::kConv ||
-                                                      found->second.op == fused::kMatMul);
-    if (is_product || is_free(id)) apply(fusion, id);
+    if (is_open_product(id) || is_free(id)) apply(fusion, id);
   }
+}
+
+bool Matcher::is_open_product(NodeId id) const {
+  const auto found = fused_.find(id);
+  if (found == fused_.end()) return false;
+  const std::string& op = found->second.op;
+  return op == fused::kConv || op == fused::kMatMul || op == fused::kBlockMatMul;
 }
 
 void Matcher::apply(const Fusion& fusion, NodeId start) {
@@ -49,7 +53,7 @@ bool Matcher::offer(Group group, const Chain& chain) {
   std::sort(nodes.begin(), nodes.end(),
             [&](NodeId a, NodeId b) { return position_[a] < position_[b]; });
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-  group.outputs = {chain.value};
+  if (group.outputs.size() < 2) group.outputs = {chain.value};
   const NodeId main = group.main;
   const std::string obstacle = chain.obstacle.empty() ? obstacle_to(group) : chain.obstacle;
   if (!obstacle.empty()) {
@@ -73,7 +77,7 @@ std::string Matcher::obstacle_to(const Group& group) const {
   for (const NodeId id : group.nodes) {
     if (!is_here(id)) return node(id).label() + " is on another device";
     const ValueId between = node(id).outputs[0];
-    if (between == group.outputs[0]) continue;
+    if (is_among(group.outputs, between)) continue;
     if (const std::string use = other_use(between, group); !use.empty())
       return strf("'{}' is also {}", name(between), use);
   }
@@ -99,13 +103,14 @@ std::vector<Group> Matcher::groups() && {
     misses_at[miss.main].push_back(&miss.text);
     for (const NodeId id : miss.wanted) misses_at[id].push_back(&miss.text);
   }
-  // A group runs in its last node's place, by when all its inputs exist.
+  // A group runs in its last node's place, by when all its inputs exist. One with several outputs
+  // reads only what its first node does, and runs there, before any of those outputs is needed.
   std::vector<Group> groups;
   for (const NodeId id : stage_.pending()) {
     if (const auto main = main_of_.find(id); main == main_of_.end()) {
       groups.push_back(Group::of(stage_.graph(), id));
-    } else if (Group& group = fused_.at(main->second); group.nodes.back() == id) {
-      groups.push_back(std::move(group));
+    } else if (Group& group = fused_.at(main->second); (group.outputs.size() > 1 ? group.nodes.front() : group.nodes.back()) == id) {
+      groups.push_back(group);
     } else {
       continue;
     }
@@ -133,7 +138,7 @@ ValueId Matcher::result_of(NodeId id) const {
 
 bool Matcher::is_plain(NodeId id) const {
   const Op& op = *node(id).op;
-  return op.domain.empty() && !op.custom && op.shapes && node(id).outputs.size() == 1;
+  return (op.domain.empty() || op.name == "MatMulNBits") && !op.custom && op.shapes && node(id).outputs.size() == 1;
 }
 
 NodeId Matcher::reader(const Chain& chain, const std::function<bool(NodeId)>& suits) const {

@@ -57,7 +57,7 @@ class Matcher {
  public:
   Matcher(BoundStage& stage, const Target& target);
 
-  /// Starts at each node that is free, or is a float product with some of its epilogue.
+  /// Starts at each node that is free, or is an open product.
   void apply_everywhere(const Fusion& fusion);
   void apply(const Fusion& fusion, NodeId start);
 
@@ -80,7 +80,10 @@ class Matcher {
   Group group_of(NodeId id) const;
   ValueId result_of(NodeId id) const;
 
-  /// Whether the node is one of ONNX's ops with one output, and is not yet fused.
+  /// Whether it is a float product with some of its epilogue, to which more may be appended.
+  bool is_open_product(NodeId id) const;
+
+  /// Whether the node is MatMulNBits or one of ONNX's ops, has one output, and is not yet fused.
   bool is_free(NodeId id) const { return id != kNone && is_plain(id) && !main_of_.contains(id); }
   bool is(NodeId id, std::string_view op) const {
     return id != kNone && node(id).op->name == op && is_free(id);

@@ -2,6 +2,7 @@
 // Each of these starts at the product, and appends to whatever group it is in so far.
 #include "planner/fusions/products.h"
 
+#include "graph/ops/decoders.h"
 #include "kernels/batch_norm.h"
 #include "kernels/elementwise.h"
 
@@ -34,15 +35,6 @@ Chain tail_of(const Matcher& m, NodeId id) {
   return tail;
 }
 
-/// The product's group, with room for every part.
-Group product_at(const Matcher& m, NodeId id) {
-  Group group = m.group_of(id);
-  if (!group.fusion.empty()) return group;
-  group.op = is_convolution(m, id) ? fused::kConv : fused::kMatMul;
-  group.inputs.resize(fused::kConvInputs, kNone);
-  return group;
-}
-
 /// Whether a user would call the node an activation, with or without a fast form.
 bool is_activation(const ResolvedNode& node) {
   const Op& op = *node.op;
@@ -52,6 +44,22 @@ bool is_activation(const ResolvedNode& node) {
 }
 
 }  // namespace
+
+Group product_at(const Matcher& m, NodeId id) {
+  Group group = m.group_of(id);
+  if (!group.fusion.empty()) return group;
+  if (m.node(id).op->name == "MatMulNBits") {
+    using W = BlockedWeights;
+    std::vector<ValueId> own = group.inputs;
+    own.resize(W::kBias + 1, kNone);
+    group.op = fused::kBlockMatMul;
+    group.inputs = {own[W::kA], own[W::kB], own[W::kBias], kNone, own[W::kScales], own[W::kZeros]};
+    return group;
+  }
+  group.op = is_convolution(m, id) ? fused::kConv : fused::kMatMul;
+  group.inputs.resize(fused::kConvInputs, kNone);
+  return group;
+}
 
 void require_plain_bias(const Matcher& m, NodeId product, Chain& chain) {
   const ResolvedNode& node = m.node(product);

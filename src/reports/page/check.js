@@ -29,7 +29,7 @@ const FATES = { hidden: "later nodes hide it in finite values", discarded: "an o
 function findingCard(kind, finding) {
   if (!finding) return card(`First ${kind}`, "none", `no node creates one${discarded.some(row => row.stats[kind === "Inf" ? "infs" : "nans"]) ? " that an output depends on" : ""}`, "good");
   const inputs = finding.inputs.map(input => `${input.name} ${input.value != null ? `= ${brief(input.value)}` : `from ${brief(input.stats.min)} to ${brief(input.stats.max)}`}`);
-  return card(`First ${kind}`, finding.node, [`${finding.op} at [${finding.position}]`, ...inputs, FATES[finding.fate], finding.note].filter(Boolean).join("; "), "bad");
+  return card(`First ${kind}`, finding.node + inCall(finding), [`${finding.op} at [${finding.position}]`, ...inputs, FATES[finding.fate], finding.note].filter(Boolean).join("; "), "bad");
 }
 
 beginPage(`Check of ${fileName(report.model)}`, countOf(tensors.length, "tensor"), [

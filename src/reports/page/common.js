@@ -1,8 +1,12 @@
 "use strict";
 // What the pages share. A name from a model only ever becomes a text node.
 
-const report = JSON.parse(document.getElementById("report").textContent, (key, value) =>
+const whole = JSON.parse(document.getElementById("report").textContent, (key, value) =>
   /^-?Infinity$/.test(value) && !/name|node|tensor|op|^\d/.test(key) ? Number(value) : value);
+
+// Of a generation, the page shows the phase that its address names.
+const report = whole.phases?.find(phase => `#${phase.name}` === location.hash) ?? whole.phases?.at(-1) ?? whole;
+if (whole.phases) addEventListener("hashchange", () => location.reload());
 
 function fill(element, attributes, children) {
   for (const [key, value] of Object.entries(attributes)) {
@@ -133,7 +137,8 @@ const figure = (title, value, format) => ({ title, value, text: row => format(va
 // For the reports whose rows are tensors.
 const brief = value => (value == null ? "" : value === 0 || !Number.isFinite(value) ? String(value)
   : Math.abs(value) < 1e-3 || Math.abs(value) >= 1e5 ? value.toExponential(2) : String(Number(value.toPrecision(4))));
-const labelOf = row => [row.node, ...(row.trips ?? [])].join("@");
+const labelOf = row => [row.node, row.call ?? [], row.trips ?? []].flat().join("@");
+const inCall = finding => (finding.call == null ? "" : ` in call ${finding.call}`);
 const describeTensor = row => `${row.name} ${row.dtype}[${row.shape}]${row.recomputed ? ", recomputed aside from its fused step" : ""}`;
 const tensorColumns = () => {
   report.tensors.forEach((row, i) => { row.place = i; });

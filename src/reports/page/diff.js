@@ -1,4 +1,4 @@
-const { tensors, outputs, amplifier, first_divergence: first } = report;
+const { tensors, outputs, amplifier, generation, worst_layers: layers = [], first_divergence: first } = report;
 const columns = [
   ...tensorColumns(),
   { title: "verdict", value: row => row.verdict, text: row => el("span", { class: { differs: "bad", unknown: "bad", inherited: "warning" }[row.verdict] ?? "" }, row.verdict) },
@@ -33,15 +33,19 @@ const worstOutputs = [...outputs].sort((a, b) => isOver(b) - isOver(a) || (b.err
 const noted = tensors.filter(row => row.note && ["ok", "excused"].includes(row.verdict));
 
 beginPage(`Diff of ${fileName(report.model)}`, `against ${report.against}`, [
-  first ? card("First divergence", tensors[first.row].verdict === "unknown" ? `source unknown, seen in ${first.tensor}` : first.node, [where(tensors[first.row]), first.reason].filter(Boolean).join("; "), "bad")
+  first ? card("First divergence", tensors[first.row].verdict === "unknown" ? `source unknown, seen in ${first.tensor}` : first.node + inCall(first), [where(tensors[first.row]), first.reason].filter(Boolean).join("; "), "bad")
     : card("First divergence", "none", `every matched tensor is within tolerance${noted.some(row => row.verdict === "excused") ? ", or excused" : ""}`, "good"),
   amplifier && card("Amplifies most", amplifier.node, `${amplifier.op}: from ${decibels(amplifier.input_sqnr_db)} to ${decibels(amplifier.sqnr_db)}`),
+  layers.length > 0 && card("Hurt most by quantized weights", layers[0].node, `its own error leaves ${decibels(layers[0].sqnr_db)}`),
+  generation && card("KL divergence of the logits", brief(generation.kl_divergence), `${percent(generation.equal_top_tokens)} of top tokens are equal${
+    generation.first_different_token == null ? "" : `; token ${generation.first_different_token} is the first that differs`}`),
   card("Tensors compared", String(tensors.length), `${report.unmatched.length} of ours and ${report.only_reference.length} of theirs are unmatched`),
   card("Largest own error", brief(Math.max(most(tensors, row => row.own?.max_rel ?? 0), 0)), "relative, on the reference's inputs")]);
 document.querySelector(".cards").before(el("div", { id: "outputs" }, worstOutputs.slice(0, 5).map(outputLine),
   outputs.length > 5 && el("details", {}, el("summary", {}, `${outputs.length - 5} more outputs`), worstOutputs.slice(5).map(outputLine))));
 fill(document.body, {}, [
   names("Nodes that may be the source", first?.suspects ?? []), names("Notes", noted.map(row => `${labelOf(row)}: ${row.note}`), "; "),
+  names("Layers that quantized weights hurt most", layers.map(layer => `${layer.node} ${decibels(layer.sqnr_db)}`)),
   names("Not in the reference", report.unmatched), names("Only in the reference", report.only_reference),
   el("h2", {}, "Relative error along the graph"), errorChart(),
   legend([["whole error", "var(--accent)"], ["the node's own", "#d9822b"], ["infinite, drawn at the top", "var(--bad)"], ["tolerance", "var(--soft)"]]),

@@ -78,6 +78,18 @@ function memoryChart() {
     }));
 }
 
+function tokenChart(tokens) {
+  const first = tokens[0].context;
+  const span = Math.max(tokens.at(-1).context - first, 1);
+  const ticks = linearAxis(Math.max(span, 5), String).ticks.filter(tick => tick <= span).map(tick => first + tick);
+  const typical = tokens.map(token => token.us).sort((a, b) => a - b)[Math.floor(0.95 * (tokens.length - 1))];
+  const top = Math.min(1.1 * most(tokens, token => token.us), 1.6 * typical);
+  const dots = (x, y, key, colour) => tokens.map(token => svg("circle", { cx: x(token.context), cy: y(Math.min(token[key], top)), r: 2.5, fill: colour },
+    svg("title", {}, `context ${token.context}: ${time(token[key])}`)));
+  return chart("tokens", 1230, 220, { at: context => (context - first) / span, ticks, format: String }, linearAxis(top, time),
+    (x, y) => [...dots(x, y, "us", "var(--accent)"), ...dots(x, y, "attention_us", "#d9822b")]);
+}
+
 const spread = step => (step.median_us ? (step.ci95_us[1] - step.ci95_us[0]) / 2 / step.median_us : null);
 const metricNames = [...new Set(steps.flatMap(step => Object.keys(step.metrics ?? {})))];
 const columns = [
@@ -135,16 +147,26 @@ const settings = [
   Number.isSafeInteger(report.seed) && `seed ${report.seed}`,
   machine.flush_to_zero && "flush-to-zero"];
 
-beginPage(`Profile of ${fileName(report.model)}`,
-  [report.inputs.map(input => `${input.name} ${typeOf(input)}`).join(", "), `${report.device}, ${countOf(report.threads, "thread")}`, ...settings,
+const MOST_INPUTS = 4;
+const inputs = report.inputs.map(input => `${input.name} ${typeOf(input)}`);
+if (inputs.length > MOST_INPUTS + 1) inputs.splice(MOST_INPUTS, Infinity, `${inputs.length - MOST_INPUTS} more`);
+
+beginPage(`Profile of ${fileName(report.model)}${report.name ? `: ${report.name}` : ""}`,
+  [inputs.join(", "), `${report.device}, ${countOf(report.threads, "thread")}`, ...settings,
     `${machine.cpu} (${machine.simd})`, machine.accelerator, `opscope ${machine.opscope}`].filter(Boolean).join(" · "),
-  [card("Plain run", time(run.plain_us), `95%: ${run.plain_ci95_us.map(time).join(" to ")}`),
+  [card(report.tokens ? "One token" : "Plain run", time(run.plain_us), `95%: ${run.plain_ci95_us.map(time).join(" to ")}`),
     card(`Sum of ${countOf(steps.length, report.grouped_by ? "group" : "step")}`, time(run.steps_us), `±${percent(run.noise)} over ${countOf(run.runs, "run")}`),
     card("Remainder", time(run.other_us), `of a profiled run of ${time(run.profiled_us)}`),
     card("Timer's cost", time(run.timer_us), `observed less plain: ${time(run.observer_us)}`),
     card("First run", time(run.first_us), "with planning and packing"),
     card("Weights", size(memory.weight_bytes), `arena ${size(memory.arena_bytes)}, scratch ${size(memory.scratch_bytes)}`)]);
+if (whole.phases) {
+  document.querySelector(".cards").before(el("nav", { id: "phases" }, whole.phases.map(phase =>
+    el("a", { href: `#${phase.name}`, "aria-current": String(phase === report) }, `${phase.name}: ${amount(phase.tokens_per_s)} tokens/s`))));
+}
 fill(document.body, {}, [
+  report.tokens && [el("h2", {}, "A token's cost, by the context's length"), tokenChart(report.tokens),
+    legend([["the whole token", "var(--accent)"], ["its attention", "#d9822b"]])],
   timeline.length > 0 && [el("h2", {}, "Timeline of one run"), timelineChart(),
     legend([...leadingOps.map(op => [op, colourOf(op)]), ...(timeByOp.size > PALETTE.length ? [["other", OTHER]] : [])])],
   el("div", { class: "pair" },

@@ -138,7 +138,7 @@ PackedWeights pack_weights(const MatrixView& b, float scale, DType factors) {
   const int64_t width = gemm_kernels().panel_width;
   const WeightFormat& format =
       weight_format(scale == 1 ? b.dtype : DType::kFloat32, factors, b.rows);
-  const Memory memory = allocate(packed_size(b.rows, b.columns) * size_of(format.dtype));
+  const Memory memory = allocate_weights(packed_size(b.rows, b.columns) * size_of(format.dtype));
   parallel_for(ceil_div(b.columns, width), 4, [&](int64_t begin, int64_t end) {
     // What has to be encoded goes through floats, 64 columns at a time.
     const int64_t together = format.encode ? kWidestPanel / width : end - begin;

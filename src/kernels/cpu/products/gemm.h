@@ -11,6 +11,8 @@
 
 namespace opscope {
 
+struct KernelRequest;
+
 inline constexpr int64_t kWidestPanel = 64;  // AVX-512's.
 
 struct Range {
@@ -65,6 +67,9 @@ struct PackedWeights : Panels {
 
 /// The same into new memory, on all threads. Weights keep their dtype unless they are scaled.
 PackedWeights pack_weights(const MatrixView& b, float scale, DType factors = DType::kFloat32);
+
+/// A MatMul's or a Gemm's through the cache. Null unless they are a constant, and one matrix.
+std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request);
 
 /// Rows of the left-hand matrix, ready for the micro-kernel.
 struct Rows {

@@ -87,20 +87,6 @@ class MatMul {
   int64_t worker_floats_ = 0;
 };
 
-std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request) {
-  const Constant& weights = request.inputs[1].constant;
-  if (!weights) return nullptr;
-  const MatMulBatch stored(request, request.strides(0), weights->strides);
-  if (!stored.shares_b()) return nullptr;
-  MatrixView b = right_matrix(stored, weights->data);
-  b.dtype = weights->dtype;
-  const float alpha = stored.geometry.alpha;
-  return cached_weights(
-      strf("{} panels of {}: {} {} {} {}", weight_format(b.dtype, request.factors, b.rows).name,
-           gemm_kernels().panel_width, b.rows, b.row_stride, b.column_stride, alpha),
-      {weights}, [&] { return pack_weights(b, alpha, request.factors); });
-}
-
 KernelOrReason prepare_matmul(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const MatMulBatch problem(request, request.strides(0), request.strides(1));
@@ -133,6 +119,20 @@ KernelOrReason prepare_matmul(const KernelRequest& request) {
 }
 
 }  // namespace
+
+std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request) {
+  const Constant& weights = request.inputs[1].constant;
+  if (!weights) return nullptr;
+  const MatMulBatch stored(request, request.strides(0), weights->strides);
+  if (!stored.shares_b()) return nullptr;
+  MatrixView b = right_matrix(stored, weights->data);
+  b.dtype = weights->dtype;
+  const float alpha = stored.geometry.alpha;
+  return cached_weights(
+      strf("{} panels of {}: {} {} {} {}", weight_format(b.dtype, request.factors, b.rows).name,
+           gemm_kernels().panel_width, b.rows, b.row_stride, b.column_stride, alpha),
+      {weights}, [&] { return pack_weights(b, alpha, request.factors); });
+}
 
 void add_matmul_kernels(KernelRegistry& registry) {
   registry.add(strf("MatMul Gemm {}", fused::kMatMul), "highway.gemm", prepare_matmul);

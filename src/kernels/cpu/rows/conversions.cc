@@ -20,6 +20,8 @@ void to_floats(const void* x, void* y, int64_t count, bool is_bool = false) {
 }
 
 KernelOrReason prepare_cast(const KernelRequest& request) {
+  if (is_float8(request.outputs[0].dtype) && !request.attrs().flag("saturate"))
+    return decline("needs saturate=1");
   Kernel kernel = following_input(request);
   kernel.input(0).in_place = false;
   kernel.run =

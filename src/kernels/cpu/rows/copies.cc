@@ -83,6 +83,22 @@ std::function<void(const KernelArgs&)> interleaving(const Ints& row_bytes, int64
   };
 }
 
+/// A cache that grows in place has its past in the output already.
+KernelOrReason prepare_append(const KernelRequest& request) {
+  const Shape& shape = request.output_shape();
+  const int axis = request.axis();
+  const CacheFill* cache = request.cache_of(shape[axis]);
+  if (!cache || request.input_count() != 2) return kNotItsKind;
+  const Strides strides = row_major(shape);
+  Kernel kernel;
+  kernel.appends = true;
+  kernel.input(1).strides = request.strides(1);
+  kernel.run = [cache, step = strides[axis] * static_cast<int64_t>(size_of(request.dtype(0))),
+                copy = make_copy(request.dtype(0), request.shape(1), request.strides(1), strides)](
+                   const KernelArgs& args) { copy(args.inputs[1], args.out<char>() + cache->past * step); };
+  return kernel;
+}
+
 KernelOrReason prepare_concat(const KernelRequest& request) {
   const int axis = request.axis();
   const Strides output = concat_strides(request);
@@ -144,6 +160,7 @@ Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strid
 
 void add_copy_kernels(KernelRegistry& registry) {
   registry.add(fused::kCopy, "highway.copy", prepare_copy);
+  registry.add("Concat", "cache.append", prepare_append);
   registry.add("Concat", "highway.copy", prepare_concat);
 }
 

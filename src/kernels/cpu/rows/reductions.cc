@@ -59,6 +59,38 @@ KernelOrReason prepare_fused_log_softmax(const KernelRequest& request) {
   return kernel;
 }
 
+/// RMSNormalization under either name, and SkipSimplifiedLayerNormalization, which first adds a skip
+/// and any bias, and may give that sum as output 3.
+KernelOrReason prepare_rms_norm(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
+  const bool skips = request.op.starts_with("com.microsoft");
+  const Shape row{request.shape(0).empty() ? 0 : request.shape(0).back()};
+  const int scale = skips ? 2 : 1;
+  if (request.shape(scale) != row || request.dtype(scale) != DType::kFloat32 ||
+      (!skips && request.axis() + 1 != request.rank(0)))
+    return decline("needs the last axis alone, and a float32 scale for each of its elements");
+  if (skips && (request.shape(1) != request.shape(0) || (request.has(3) && request.shape(3) != row)))
+    return decline("needs a skip of the input's shape, and a bias of one row");
+  const auto wants = [&](int output) {
+    return output < request.output_count && !request.node->outputs[output].empty();
+  };
+  if (wants(1) || wants(2)) return decline("gives no statistics");
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.run = [=, size = row[0], count = element_count(request.shape(0)) / row[0],
+                epsilon = request.attrs().real("epsilon"), has_bias = request.has(3),
+                kept = wants(3) ? 3 : 0, &rows = row_kernels()](const KernelArgs& args) {
+    for_each_row(count, size, [&](int64_t at) {
+      const float* x = args.in(0) + at;
+      float* sum = args.out(kept) + at;
+      if (has_bias) rows.binary(Binary::kAdd, std::exchange(x, sum), 1, args.in(3), 1, sum, size);
+      if (skips) rows.binary(Binary::kAdd, std::exchange(x, sum), 1, args.in(1) + at, 1, sum, size);
+      rows.rms_norm(x, args.in(scale), epsilon, args.out() + at, size);
+    });
+  };
+  return kernel;
+}
+
 KernelOrReason prepare_layer_norm(const KernelRequest& request) {
   if (auto reason = not_plain_layer_norm(request)) return *reason;
   Kernel kernel;
@@ -148,6 +180,8 @@ void add_reduction_kernels(KernelRegistry& registry) {
   registry.add(fused::kLogSoftmax, "highway.softmax", prepare_fused_log_softmax);
   registry.add(strf("LayerNormalization {}", fused::kLayerNorm), "highway.layer_norm",
                prepare_layer_norm);
+  registry.add("RMSNormalization SimplifiedLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization",
+               "highway.rms_norm", prepare_rms_norm);
   registry.add("ReduceSum ReduceMean GlobalAveragePool", "highway.sum", prepare_sum);
   registry.add("ReduceMax ReduceMin GlobalMaxPool", "highway.extreme", prepare_extreme);
 }

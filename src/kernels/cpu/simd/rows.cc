@@ -201,7 +201,7 @@ void softmax(const float* x, float* y, int64_t count, bool logarithm) {
   map(y, count, [&](V value) HWY_ATTR { return hn::Mul(value, scale); }, Source{y});
 }
 
-float attend(float* scores, float scale, const float* mask, int64_t count) {
+float attend(float* scores, float scale, const float* mask, int64_t count, float& largest) {
   const float zero = 0;
   const Source added = mask ? Source{mask} : Source{&zero, 0};
   const int64_t whole = count / kLanes * kLanes;
@@ -217,7 +217,8 @@ float attend(float* scores, float scale, const float* mask, int64_t count) {
     store(score, scores + i);
     top = hn::Max(top, score);
   }
-  top = splat(lane_max(top));
+  largest = HWY_MAX(lane_max(top), std::numeric_limits<float>::lowest());
+  top = splat(largest);
   V total = splat(0);
   if (whole < count) {
     total = exp_nonpositive(hn::Sub(last, top));
@@ -229,6 +230,16 @@ float attend(float* scores, float scale, const float* mask, int64_t count) {
     total = hn::Add(total, weight);
   }
   return lane_sum(total);
+}
+
+void rms_norm(const float* x, const float* scale, float epsilon, float* y, int64_t count) {
+  const auto add = [](V a, V b) HWY_ATTR { return hn::Add(a, b); };
+  const auto add_square = [](V total, V value) HWY_ATTR { return hn::MulAdd(value, value, total); };
+  const float squares = lane_sum(fold(x, count, splat(0), 0, add_square, add));
+  const V inverse = splat(1 / std::sqrt(squares / static_cast<float>(count) + epsilon));
+  map(
+      y, count, [&](V value, V factor) HWY_ATTR { return hn::Mul(hn::Mul(value, inverse), factor); },
+      Source{x}, Source{scale});
 }
 
 void layer_norm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
@@ -297,7 +308,7 @@ void transpose(const void* source, int64_t from_stride, void* destination, int64
 }  // namespace
 
 const RowKernels* rows_table() {
-  static constexpr RowKernels kTable{unary, binary,   affine,  softmax,  attend,    layer_norm,
+  static constexpr RowKernels kTable{unary, binary,   affine,  softmax,  attend, rms_norm, layer_norm,
                                      sum,   sum_rows, extreme, add_dots, transpose, blend};
   return &kTable;
 }

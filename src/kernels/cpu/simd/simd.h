@@ -29,9 +29,11 @@ struct RowKernels {
   void (*softmax)(const float* x, float* y, int64_t count, bool logarithm);
 
   /// Replaces scores with exp(score * scale + mask - the largest such), and returns their sum.
-  /// `mask` may be null.
-  /// The scores must be padded to whole vectors.
-  float (*attend)(float* scores, float scale, const float* mask, int64_t count);
+  /// That largest, which is at least the lowest float, goes to `top`. `mask` may be null. The scores
+  /// must be padded to whole vectors.
+  float (*attend)(float* scores, float scale, const float* mask, int64_t count, float& top);
+
+  void (*rms_norm)(const float* x, const float* scale, float epsilon, float* y, int64_t count);
 
   /// `bias` may be null.
   void (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon, float* y,
@@ -94,6 +96,27 @@ struct GemmKernels {
   void (*pair_rows)(const float* x, void* y, int64_t count);
 };
 const GemmKernels& gemm_kernels();
+
+/// A few queries against rows of keys or values, which are read where they lie.
+struct CacheRows {
+  int64_t queries = 0;
+  int64_t count = 0;
+  int64_t depth = 0;
+  const float* cache = nullptr;
+  int64_t cache_stride = 0;
+  float* heads = nullptr;  ///< [queries, depth].
+  float* scores = nullptr;
+  int64_t score_stride = 0;
+};
+
+struct CacheKernels {
+  void (*score)(const CacheRows& rows);  ///< scores = heads * keys'. It may write 3 more of each row.
+  void (*weigh)(const CacheRows& rows);  ///< heads += scores * values.
+
+  /// Rotates the pairs x[i] and x[pairs + i] into y.
+  void (*rotate)(const float* x, const float* cos, const float* sin, int64_t pairs, float* y);
+};
+const CacheKernels& cache_kernels();
 
 /// Where channels-last pixels go: y = activation(value + bias + residual).
 struct PixelOutput {
