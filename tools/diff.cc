@@ -64,9 +64,12 @@ std::optional<Setup> running_reference(const Setup& setup, const std::string& ag
     other.executor = {.threads = setup.executor.threads,
                       .kernels = Kernels::kReference,
                       .checkpoint_root = setup.executor.checkpoint_root,
- .state = setup.executor.state};
+                      .state = setup.executor.state};
   } else if (const std::optional<ExecutorOptions> variant = variant_of(setup.executor, against)) {
     other.executor = *variant;
+    if (std::filesystem::exists(against))
+      notice(
+          strf("warning: --against {0} is taken as an option; for the file, write ./{0}", against));
   } else if (!std::filesystem::exists(against)) {
     throw invalid(
         "--against: expected reference, a device, a precision or a file, found '{}', which does "

@@ -57,7 +57,8 @@ void for_each_setting(const std::vector<std::string>& settings, const char* flag
 }
 
 GenerateOptions generate_options(const Setup& setup) {
-  GenerateOptions options{.seed = setup.seed.value_or(0), .state = setup.executor.state, .decodes = setup.decode > 0};
+  GenerateOptions options{
+      .seed = setup.seed.value_or(0), .state = setup.executor.state, .decodes = setup.decode > 0};
   for_each_setting(
       setup.shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
         std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
@@ -74,8 +75,8 @@ GenerateOptions generate_options(const Setup& setup) {
   return options;
 }
 
-/// NumPy's defaults are float64 and int64, and its files hold bfloat16 and float8 as float32. So a tensor of
-/// the right kind is converted, as long as nothing but rounding is lost.
+/// NumPy's defaults are float64 and int64, and its files hold bfloat16 and float8 as float32. So a
+/// tensor of the right kind is converted, as long as nothing but rounding is lost.
 Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   const DType from = tensor.dtype();
   const DType to = input.dtype;
@@ -216,7 +217,8 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   }
   // A decoder has a cache for each layer, so the others come first, and only a few of those.
   constexpr std::size_t kMostShown = 5;
-  std::ranges::stable_partition(described, [](const std::string& text) { return !text.starts_with("'past"); });
+  std::ranges::stable_partition(described,
+                                [](const std::string& text) { return !text.starts_with("'past"); });
   if (described.size() > kMostShown + 1) {
     described[kMostShown] = strf("and {} more", described.size() - kMostShown);
     described.resize(kMostShown + 1);

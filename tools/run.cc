@@ -68,7 +68,8 @@ std::string outputs_json(const Outputs& outputs) {
 /// A line, or a list, for each row of the batch.
 std::string tokens_text(const Tensor& tokens, bool as_json) {
   std::vector<std::vector<std::int64_t>> rows(tokens.shape()[0]);
-  for (std::int64_t i = 0; i < tokens.size(); ++i) rows[i / tokens.shape()[1]].push_back(tokens.data<std::int64_t>()[i]);
+  for (std::int64_t i = 0; i < tokens.size(); ++i)
+    rows[i / tokens.shape()[1]].push_back(tokens.data<std::int64_t>()[i]);
   if (as_json) return format_json({{"tokens", rows}});
   std::string text;
   for (const std::vector<std::int64_t>& row : rows) {
@@ -108,8 +109,9 @@ int run(CommandLine& line) {
   const bool as_tensors =
       !output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt";
   if (as_tensors) check_tensor_extension(output.path);
-  const Outputs outputs = setup.on_executor(
-      [&](auto& executor) { return within(setup.model, [&] { return outputs_of(executor, setup); }); });
+  const Outputs outputs = setup.on_executor([&](auto& executor) {
+    return within(setup.model, [&] { return outputs_of(executor, setup); });
+  });
   if (as_tensors) {
     save_tensors(output.path, TensorMap(outputs.begin(), outputs.end()));
     notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), output.path));

@@ -25,7 +25,8 @@ void Setup::declare(CommandLine& line) {
 }
 
 void Setup::declare_model(CommandLine& line) {
-  line.text("MODEL", "", "Graph JSON, ONNX or its folder, or a TVM graph, library or package", model, true);
+  line.text("MODEL", "", "Graph JSON, ONNX or its folder, or a TVM graph, library or package",
+            model, true);
 }
 
 void Setup::declare_loading(CommandLine& line) {
@@ -91,19 +92,24 @@ void Setup::declare_running(CommandLine& line) {
 
 void Setup::declare_calls(CommandLine& line) {
   line.group("Models with state");
-  line.each("--state", "IN=OUT", "After each call, output OUT becomes input IN; may hold a *, and repeat",
+  line.each("--state", "IN=OUT",
+            "After each call, output OUT becomes input IN; may hold a *, and repeat",
             [this](const std::string& pair) {
               const std::size_t equals = pair.find('=');
-              if (equals == std::string::npos) throw invalid("--state {}: expected the form 'past*=present*'", pair);
-              const auto [entry, added] = executor.state.emplace(pair.substr(0, equals), pair.substr(equals + 1));
+              if (equals == std::string::npos)
+                throw invalid("--state {}: expected the form 'past*=present*'", pair);
+              const auto [entry, added] =
+                  executor.state.emplace(pair.substr(0, equals), pair.substr(equals + 1));
               if (entry->second != pair.substr(equals + 1))
-                throw invalid("--state {}: expected one output for '{}', found '{}' too", pair, entry->first, entry->second);
+                throw invalid("--state {}: expected one output for '{}', found '{}' too", pair,
+                              entry->first, entry->second);
             });
   line.number("--calls", "Make so many calls on the same inputs", calls, 1);
   line.number("--decode", "Generate so many tokens, greedily, after the prompt", decode, 1);
   line.then([this] {
     if (calls > 0 && decode > 0) throw invalid("expected --calls or --decode, found both");
-    if (calls > 1 && executor.state.empty()) notice("warning: without --state, every call is the same");
+    if (calls > 1 && executor.state.empty())
+      notice("warning: without --state, every call is the same");
   });
 }
 

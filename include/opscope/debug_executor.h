@@ -63,9 +63,9 @@ struct ExtractOptions {
 struct CapturedTensor {
   std::string name{};
   std::string node{};
-  Tensor value{};                     ///< A copy, row-major.
-  bool recomputed = false;            ///< The run never stores it, so it was worked out aside.
-  std::vector<std::int64_t> trips{};  ///< The trip of each loop around it, outermost first.
+  Tensor value{};                      ///< A copy, row-major.
+  bool recomputed = false;             ///< The run never stores it, so it was worked out aside.
+  std::vector<std::int64_t> trips{};   ///< The trip of each loop around it, outermost first.
   std::optional<std::int64_t> call{};  ///< From 0, if several are made.
 };
 

@@ -101,8 +101,8 @@ class GraphExecutor {
   void reset_state();
 
   /// Generates tokens greedily: one call on the prompt, which is the input `input_ids`, and one for
-  /// each further token. Returns int64[batch, tokens]. It finds the usual names of a cache by itself,
-  /// and keeps the mask and the positions in step. The executor's inputs stay as they were.
+  /// each further token. Returns int64[batch, tokens]. It finds the usual names of a cache by
+  /// itself, and keeps the mask and the positions in step. The executor's inputs stay as they were.
   Tensor decode(int tokens);
 
   /// Waits until the checkpoints of past runs are on the disk, and throws if one could not be

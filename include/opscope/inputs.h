@@ -19,8 +19,9 @@ struct GenerateOptions {
 };
 
 /// Makes a valid value for each input of `model` that `given` lacks: indices within range, masks of
-/// ones, token types of zero, positions in sequence after any past, and other floats from a normal distribution.
-/// Symbolic dimensions come from `given` and `options`; one that is left open is an error.
+/// ones, token types of zero, positions in sequence after any past, and other floats from a normal
+/// distribution. Symbolic dimensions come from `given` and `options`; one that is left open is an
+/// error.
 TensorMap generate_inputs(const Model& model, const TensorMap& given = {},
                           const GenerateOptions& options = {});
 

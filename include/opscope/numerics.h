@@ -37,8 +37,8 @@ struct NodeOutput {
   std::string op{};
   DType dtype = DType::kFloat32;
   Shape shape{};
-  bool recomputed = false;            ///< See `CapturedTensor`.
-  std::vector<std::int64_t> trips{};  ///< Likewise,
+  bool recomputed = false;             ///< See `CapturedTensor`.
+  std::vector<std::int64_t> trips{};   ///< Likewise,
   std::optional<std::int64_t> call{};  ///< and likewise.
 
   OPSCOPE_FIELDS(name, node, op, dtype, shape, recomputed, (trips), (call))
@@ -143,8 +143,8 @@ struct DiffReport {
     std::vector<std::vector<std::int64_t>> tokens{};      ///< Our top tokens, for each row.
     std::vector<std::vector<std::int64_t>> reference_tokens{};
 
-    OPSCOPE_FIELDS(kl_divergence, max_kl_divergence, equal_top_tokens, first_different_token, tokens,
-                   reference_tokens)
+    OPSCOPE_FIELDS(kl_divergence, max_kl_divergence, equal_top_tokens, first_different_token,
+                   tokens, reference_tokens)
   };
 
   /// A node that is right by itself, and makes much more of the error that it is given.
@@ -184,8 +184,8 @@ struct DiffReport {
   std::string to_html() const;
   static DiffReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, against, outputs, first_divergence, amplifier, (worst_layers), (generation), warnings, unmatched,
-                 only_reference, tensors)
+  OPSCOPE_FIELDS(model, against, outputs, first_divergence, amplifier, (worst_layers), (generation),
+                 warnings, unmatched, only_reference, tensors)
 };
 
 struct SensitivityOptions {

@@ -124,10 +124,11 @@ struct Profile : ReportHeader {
   std::vector<Span> timeline{};  ///< Of one further observed run.
   std::string grouped_by{};      ///< "op", "shape" or "module" if the steps are groups.
 
-  /// For a generation, in place of `steps` and `run`: "prefill", and "decode", whose run is one token.
+  /// For a generation, in place of `steps` and `run`: "prefill", and "decode", whose run is one
+  /// token.
   std::vector<Profile> phases{};
-  std::string name{};           ///< Of a phase.
-  std::vector<Token> tokens{};  ///< Of the decode phase.
+  std::string name{};                    ///< Of a phase.
+  std::vector<Token> tokens{};           ///< Of the decode phase.
   std::optional<double> tokens_per_s{};  ///< Of a phase, over all rows of the batch.
 
   /// With a row for each group of steps. A fused step goes with its costliest node. A group's
@@ -141,7 +142,8 @@ struct Profile : ReportHeader {
   std::string to_html() const;   ///< One page that needs no other file.
   static Profile from_json(std::string_view text);
 
-  OPSCOPE_FIELDS((name), (tokens_per_s), OPSCOPE_BASE(ReportHeader), (grouped_by), run, ceilings, steps, timeline, (tokens), (phases))
+  OPSCOPE_FIELDS((name), (tokens_per_s), OPSCOPE_BASE(ReportHeader), (grouped_by), run, ceilings,
+                 steps, timeline, (tokens), (phases))
 };
 
 struct CompareOptions {

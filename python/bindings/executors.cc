@@ -13,18 +13,22 @@ using Path = std::filesystem::path;
 using MaybePath = std::optional<Path>;
 using AnyArray = nb::handle;
 
-OPSCOPE_KEYWORDS(bench_keywords, BenchOptions, KEYWORD(runs), KEYWORD(warmup), KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
+OPSCOPE_KEYWORDS(bench_keywords, BenchOptions, KEYWORD(runs), KEYWORD(warmup), KEYWORD(progress),
+                 KEYWORD(calls), KEYWORD(decode))
 OPSCOPE_KEYWORDS(timing_keywords, TimingOptions, KEYWORD(number), KEYWORD(repeat),
                  KEYWORD(min_repeat_ms), KEYWORD(mode), KEYWORD(node), KEYWORD(cooldown_ms),
-                 KEYWORD(cold_cache), KEYWORD(deadline_ms), KEYWORD(cooldown_every), KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
+                 KEYWORD(cold_cache), KEYWORD(deadline_ms), KEYWORD(cooldown_every),
+                 KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
 OPSCOPE_KEYWORDS(profile_keywords, ProfileOptions, KEYWORD(runs), KEYWORD(noise),
-                 KEYWORD(budget_ms), KEYWORD(collectors), KEYWORD(device_kernels), KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
+                 KEYWORD(budget_ms), KEYWORD(collectors), KEYWORD(device_kernels),
+                 KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
 OPSCOPE_KEYWORDS(compare_keywords, CompareOptions, KEYWORD(threshold), KEYWORD(min_share),
                  KEYWORD(runs), KEYWORD(budget_ms), KEYWORD(progress))
 OPSCOPE_KEYWORDS(diff_keywords, DiffOptions, KEYWORD(rtol), KEYWORD(atol), KEYWORD(renames),
                  KEYWORD(progress), KEYWORD(ignore), KEYWORD(calls), KEYWORD(decode))
 OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), KEYWORD(progress))
-OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
+OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress), KEYWORD(calls),
+                 KEYWORD(decode))
 
 /// A member function, as one that Python may call.
 template <class Self, class Result, class... Args>
@@ -51,7 +55,8 @@ void add_running(Class& it) {
       .def("load_params", method(nb::overload_cast<const TensorMap&>(&Executor::load_params)),
            "params"_a, "Replaces some or all weights, for this executor alone.")
       .def("run", method(&Executor::run))
-      .def("run_calls", method(&Executor::run_calls), "count"_a, "Runs so many times, carrying the state.")
+      .def("run_calls", method(&Executor::run_calls), "count"_a,
+           "Runs so many times, carrying the state.")
       .def("reset_state", method(&Executor::reset_state))
       .def("decode", method(&Executor::decode), "tokens"_a,
            "Generates tokens greedily after the prompt `input_ids`, as int64[batch, tokens].")

@@ -79,7 +79,8 @@ OPSCOPE_KEYWORDS(executor_keywords, ExecutorOptions, KEYWORD(device), KEYWORD(th
                  KEYWORD(kernels), KEYWORD(fuse), KEYWORD(disabled_fusions),
                  KEYWORD(max_cached_plans), KEYWORD(precision), KEYWORD(tuning), KEYWORD(emulate),
                  KEYWORD(checkpoint_root), KEYWORD(max_isa), KEYWORD(state))
-OPSCOPE_KEYWORDS(generate_keywords, GenerateOptions, KEYWORD(shapes), KEYWORD(dims), KEYWORD(seed), KEYWORD(state), KEYWORD(decodes))
+OPSCOPE_KEYWORDS(generate_keywords, GenerateOptions, KEYWORD(shapes), KEYWORD(dims), KEYWORD(seed),
+                 KEYWORD(state), KEYWORD(decodes))
 OPSCOPE_KEYWORDS(capture_keywords, CaptureOptions, KEYWORD(only), KEYWORD(until), KEYWORD(ops),
                  KEYWORD(stats_only), KEYWORD(progress), KEYWORD(calls), KEYWORD(decode))
 

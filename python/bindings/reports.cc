@@ -69,7 +69,8 @@ void bind_diffs(nb::module_& module) {
   record<DiffReport::Divergence>(module, "Divergence", "Where two runs part.");
   record<DiffReport::Output>(module, "OutputDiff", "One of the model's outputs.");
   record<DiffReport::Layer>(module, "HurtLayer", "A layer that quantized weights hurt.");
-  record<DiffReport::Generation>(module, "GenerationDiff", "How the logits of two generations differ.");
+  record<DiffReport::Generation>(module, "GenerationDiff",
+                                 "How the logits of two generations differ.");
   record<DiffReport::Amplifier>(module, "Amplifier", "Where an error grows most.");
   report<DiffReport>(module, "DiffReport", "tensors", "The result of `diff`.");
   record<TensorSensitivity>(module, "TensorSensitivity", "The harm of rounding it.");

@@ -3,9 +3,6 @@
 from . import _core, tvm
 from ._core import (
     Amplifier,
-    TokenCost,
-    HurtLayer,
-    GenerationDiff,
     Bandwidth,
     BenchReport,
     CapturedTensor,
@@ -22,7 +19,9 @@ from ._core import (
     ExecutorOptions,
     Finding,
     FindingInput,
+    GenerationDiff,
     GraphExecutor,
+    HurtLayer,
     KernelChoice,
     LiveTensor,
     Machine,
@@ -59,6 +58,7 @@ from ._core import (
     Timers,
     TimerSummary,
     TimingReport,
+    TokenCost,
     TuningReport,
     VectorCase,
     builtin_metrics,

@@ -19,7 +19,8 @@ decltype(auto) with_impl(const DebugExecutor& self, const Work& work) {
 }
 
 DiffReport diff_stored(DebugImpl& executor, TensorSource& stored, const DiffOptions& options) {
-  return makes_calls(options) ? diff_calls(executor, stored, options) : diff_with(executor, stored, options);
+  return makes_calls(options) ? diff_calls(executor, stored, options)
+                              : diff_with(executor, stored, options);
 }
 
 }  // namespace
@@ -35,7 +36,8 @@ PlanReport DebugExecutor::plan() {
 }
 
 BenchReport DebugExecutor::bench(const BenchOptions& options) {
-  if (makes_calls(options)) return with_impl(*this, [&](DebugImpl& executor) { return bench_calls(executor, options); });
+  if (makes_calls(options))
+    return with_impl(*this, [&](DebugImpl& executor) { return bench_calls(executor, options); });
   ExecutorSteps steps(impl());
   return impl().call([&] { return time_whole_runs(steps, options); });
 }
@@ -50,7 +52,8 @@ TimingReport DebugExecutor::run_individual(const TimingOptions& options) {
 }
 
 Profile DebugExecutor::profile(const ProfileOptions& options) {
-  if (makes_calls(options)) return with_impl(*this, [&](DebugImpl& executor) { return profile_calls(executor, options); });
+  if (makes_calls(options))
+    return with_impl(*this, [&](DebugImpl& executor) { return profile_calls(executor, options); });
   ExecutorSteps steps(impl());
   return impl().call([&] { return profile_steps(steps, options); });
 }
@@ -124,8 +127,11 @@ DiffReport DebugExecutor::diff(DebugExecutor& reference, const DiffOptions& opti
     DebugImpl& theirs = DebugImpl::of(reference);
     if (!makes_calls(options)) executor.start_state();
     within("the reference", [&] {
-      theirs.take_inputs(executor, [&](const std::string& name) { return renamed(name, options); }, makes_calls(options));
-      theirs.take_inputs(executor, [](const std::string& name) { return name; }, makes_calls(options));
+      theirs.take_inputs(
+          executor, [&](const std::string& name) { return renamed(name, options); },
+          makes_calls(options));
+      theirs.take_inputs(
+          executor, [](const std::string& name) { return name; }, makes_calls(options));
       if (!makes_calls(options)) theirs.check_inputs();
     });
     if (makes_calls(options)) return diff_calls(executor, theirs, options);
@@ -150,7 +156,7 @@ DiffReport DebugExecutor::diff_reference_kernels(const DiffOptions& options) {
   DebugExecutor reference(model(), {.threads = this->options().threads,
                                     .kernels = Kernels::kReference,
                                     .checkpoint_root = this->options().checkpoint_root,
- .state = this->options().state});
+                                    .state = this->options().state});
   reference.impl().call([&] { reference.impl().take_weights(impl()); });
   return diff(reference, options);
 }
@@ -160,7 +166,9 @@ SensitivityReport DebugExecutor::sensitivity(const SensitivityOptions& options) 
 }
 
 CheckReport DebugExecutor::check(const CheckOptions& options) {
-  return with_impl(*this, [&](DebugImpl& executor) { return makes_calls(options) ? check_calls(executor, options) : check_tensors(executor, options); });
+  return with_impl(*this, [&](DebugImpl& executor) {
+    return makes_calls(options) ? check_calls(executor, options) : check_tensors(executor, options);
+  });
 }
 
 std::vector<std::filesystem::path> DebugExecutor::extract(const std::filesystem::path& path,

@@ -25,6 +25,9 @@ class DebugImpl final : public GraphExecutor::Impl {
   void use_replacements(std::map<ValueId, Tensor> next);
   const std::map<ValueId, Tensor>& replacements() const { return replaced_; }
 
+  /// Leaves what is folded from large weights out of captures, as after a series' first call.
+  bool hides_weights = false;
+
  private:
   void changed(const std::vector<ValueId>& ids) override;
   void installed() override;

@@ -123,8 +123,9 @@ Tensor GraphExecutor::Impl::as_computed(const Tensor& value) const {
   return to ? rounded(value, *to) : value;
 }
 
-void GraphExecutor::Impl::take_inputs(
-    const Impl& other, const std::function<std::string(const std::string&)>& rename, bool for_next_call) {
+void GraphExecutor::Impl::take_inputs(const Impl& other,
+                                      const std::function<std::string(const std::string&)>& rename,
+                                      bool for_next_call) {
   std::map<std::string, int> positions;
   for (int i = 0; i < std::ssize(inputs_); ++i) positions.emplace(model_.inputs()[i].name, i);
   const std::vector<Tensor> values = other.next_inputs();
@@ -276,7 +277,8 @@ void GraphExecutor::Impl::run(RunContext context) {
   for (const auto& [index, destination] : destinations_) {
     const ValueId id = graph().outputs[index];
     const Tensor& held = runner_->frame().boundary(id);
-    const bool is_there = held.raw_data() == destination.raw_data() && held.type() == destination.type();
+    const bool is_there =
+        held.raw_data() == destination.raw_data() && held.type() == destination.type();
     if (runner_->graph().values[id].producer != kNone && !is_there)
       runner_->frame().set_storage(id, destination);
   }
@@ -297,7 +299,8 @@ void GraphExecutor::Impl::advance() {
 
 void GraphExecutor::Impl::take_up_state() {
   if (!std::exchange(has_next_state_, false)) return;
-  for (std::size_t i = 0; i < state_.size(); ++i) store_input(state_[i].input, next_state_[i], true);
+  for (std::size_t i = 0; i < state_.size(); ++i)
+    store_input(state_[i].input, next_state_[i], true);
 }
 
 void GraphExecutor::Impl::start_state() {
@@ -324,7 +327,8 @@ std::vector<Tensor> GraphExecutor::Impl::next_inputs() const {
   std::vector<Tensor> inputs;
   inputs.reserve(inputs_.size());
   for (const Input& input : inputs_) inputs.push_back(input.value);
-  for (std::size_t i = 0; has_next_state_ && i < state_.size(); ++i) inputs[state_[i].input] = next_state_[i];
+  for (std::size_t i = 0; has_next_state_ && i < state_.size(); ++i)
+    inputs[state_[i].input] = next_state_[i];
   return inputs;
 }
 

@@ -38,7 +38,8 @@ class GraphExecutor::Impl {
   void load_params(const TensorMap& params, bool copy);
 
   /// Sets the inputs that have no value from another executor's, whose names go through `rename`.
-  void take_inputs(const Impl& other, const std::function<std::string(const std::string&)>& rename, bool for_next_call = false);
+  void take_inputs(const Impl& other, const std::function<std::string(const std::string&)>& rename,
+                   bool for_next_call = false);
 
   /// Loads what another executor of the same model has loaded.
   void take_weights(const Impl& other);
@@ -67,7 +68,9 @@ class GraphExecutor::Impl {
   std::vector<Tensor> next_inputs() const;
 
   /// See `CacheFill`.
-  void grow_in_place(std::shared_ptr<const CacheFill> cache) { target_.grow_in_place(std::move(cache)); }
+  void grow_in_place(std::shared_ptr<const CacheFill> cache) {
+    target_.grow_in_place(std::move(cache));
+  }
 
   /// Lets go of the intermediate tensors. The outputs stay.
   void release_memory() {

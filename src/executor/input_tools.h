@@ -14,8 +14,8 @@ TensorMap inputs_for_planning(const Model& model, const TensorMap& given,
                               const GenerateOptions& options);
 
 /// Generates those of the inputs `which` that are undefined. Throws if any other is, and is needed.
-void complete_inputs(const Model& model, const std::vector<int>& which, const GenerateOptions& options,
-                     std::vector<Tensor>& inputs);
+void complete_inputs(const Model& model, const std::vector<int>& which,
+                     const GenerateOptions& options, std::vector<Tensor>& inputs);
 
 /// The system maps a large block's pages only once they are touched.
 Tensor untouched_zeros(DType dtype, const Shape& shape);

@@ -123,8 +123,13 @@ void complete_shapes(const Model& model, std::map<std::string, Shape>& shapes,
     for (const std::string& flag : needed) add_once(flags, flag);
   }
   if (flags.empty()) return;
-  throw invalid("expected sizes for input {}, found none; give {} (or --shape, or an input file)",
-                open_inputs.size() > 6 ? strf("{} and {} more", join({open_inputs.begin(), open_inputs.begin() + 4}, ", "), open_inputs.size() - 4) : join(open_inputs, ", "), join(flags, " "));
+  throw invalid(
+      "expected sizes for input {}, found none; give {} (or --shape, or an input file)",
+      open_inputs.size() > 6
+          ? strf("{} and {} more", join({open_inputs.begin(), open_inputs.begin() + 4}, ", "),
+                 open_inputs.size() - 4)
+          : join(open_inputs, ", "),
+      join(flags, " "));
 }
 
 /// For each integer value that is used as an index, the least size that it indexes. One that goes
@@ -161,9 +166,12 @@ std::unordered_map<ValueId, int64_t> index_bounds(const Model& model,
       const Operand* data = stage.find(node.inputs[0]);
       int64_t size = 1;
       if (data && !data->shape.empty()) {
-        size = op == "GatherND" ? *std::min_element(data->shape.begin(), data->shape.end())
-                                : data->shape[normalize_axis(node.attrs().integer_or(node.op->takes("gather_axis") ? "gather_axis" : "axis", 0),
-                                                             rank_of(data->shape))];
+        size = op == "GatherND"
+                   ? *std::min_element(data->shape.begin(), data->shape.end())
+                   : data->shape[normalize_axis(
+                         node.attrs().integer_or(
+                             node.op->takes("gather_axis") ? "gather_axis" : "axis", 0),
+                         rank_of(data->shape))];
       }
       limit(node.inputs[1], size);
     }
@@ -230,7 +238,8 @@ TensorMap missing_inputs(const Model& model, const TensorMap& given, const Gener
     }
     const StateStart start(model, options);
     const DimBindings bindings = bind_dims(model, shapes, options.dims);
-    start.add_shapes(shapes, [&](const Dim& dim, std::size_t axis) { return bindings.size_of(dim, axis); });
+    start.add_shapes(shapes,
+                     [&](const Dim& dim, std::size_t axis) { return bindings.size_of(dim, axis); });
     complete_shapes(model, shapes, bindings);
     TensorMap made;
     if (given.size() + left_out.size() == model.inputs().size()) return made;
@@ -272,19 +281,21 @@ Tensor untouched_zeros(DType dtype, const Shape& shape) {
   return block ? Tensor::borrow(dtype, shape, block.get(), block) : Tensor(dtype, shape);
 }
 
-void complete_inputs(const Model& model, const std::vector<int>& which, const GenerateOptions& options,
-                     std::vector<Tensor>& inputs) {
+void complete_inputs(const Model& model, const std::vector<int>& which,
+                     const GenerateOptions& options, std::vector<Tensor>& inputs) {
   TensorMap given;
   std::vector<std::string> missing;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorInfo& info = model.inputs()[i];
     if (inputs[i].defined()) {
       given[info.name] = inputs[i];
-    } else if (std::ranges::count(which, i) == 0 && !absent_input(model.impl().graph(), i).defined()) {
+    } else if (std::ranges::count(which, i) == 0 &&
+               !absent_input(model.impl().graph(), i).defined()) {
       missing.push_back(strf("'{}' {}", info.name, to_string(info)));
     }
   }
-  if (!missing.empty()) throw invalid("expected a value for input {}, found none", join(missing, ", "));
+  if (!missing.empty())
+    throw invalid("expected a value for input {}, found none", join(missing, ", "));
   if (given.size() == inputs.size()) return;
   for (const auto& [name, tensor] : missing_inputs(model, given, options, false))
     inputs[input_index(model, name)] = tensor;

@@ -9,7 +9,7 @@
 namespace opscope {
 
 struct Model::Impl {
-  std::string source;  ///< The file's name, for messages; empty for a model from memory.
+  std::string source;            ///< The file's name, for messages; empty for a model from memory.
   std::filesystem::path config;  ///< See `config_beside`.
   std::shared_ptr<const GraphFile> file;
   std::shared_ptr<const Program> program;

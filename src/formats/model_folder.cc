@@ -44,7 +44,8 @@ DecoderConfig genai_config(const JsonField& model) {
   for (const auto& [role, name] : config.names) {
     const auto present = role.starts_with("past_") ? config.names.find("present" + role.substr(4))
                                                    : config.names.end();
-    if (present != config.names.end()) config.state[layer_pattern(name)] = layer_pattern(present->second);
+    if (present != config.names.end())
+      config.state[layer_pattern(name)] = layer_pattern(present->second);
   }
   return config;
 }
@@ -67,7 +68,8 @@ std::vector<std::string> onnx_files_in(const fs::path& path) {
 }  // namespace
 
 bool holds_model(const fs::path& folder) {
-  return !fs::exists(folder / "manifest.json") && (fs::exists(folder / kGenAiConfig) || !onnx_files_in(folder).empty());
+  return !fs::exists(folder / "manifest.json") &&
+         (fs::exists(folder / kGenAiConfig) || !onnx_files_in(folder).empty());
 }
 
 fs::path model_file_at(const fs::path& path) {
@@ -79,15 +81,17 @@ fs::path model_file_at(const fs::path& path) {
   }
   const std::vector<std::string> found = onnx_files_in(path);
   if (found.size() == 1) return found[0];
-  throw invalid("{}: expected a model's file, or a folder with {} or one ONNX file; found a folder with {}",
-                path, kGenAiConfig, found.empty() ? "neither" : quoted_list(found));
+  throw invalid(
+      "{}: expected a model's file, or a folder with {} or one ONNX file; found a folder with {}",
+      path, kGenAiConfig, found.empty() ? "neither" : quoted_list(found));
 }
 
 fs::path config_beside(const fs::path& model) {
   const fs::path folder = model.parent_path();
   std::error_code ignored;
-  for (const fs::path& path : {folder / kGenAiConfig, folder / "config.json",
-                               folder.filename() == "onnx" ? folder.parent_path() / "config.json" : fs::path()}) {
+  for (const fs::path& path :
+       {folder / kGenAiConfig, folder / "config.json",
+        folder.filename() == "onnx" ? folder.parent_path() / "config.json" : fs::path()}) {
     if (fs::is_regular_file(path, ignored)) return path;
   }
   return {};
@@ -99,7 +103,8 @@ DecoderConfig read_decoder_config(const fs::path& config) {
     if (config.filename() == kGenAiConfig) return genai_config(json.at("model"));
     DecoderConfig found;
     for (const char* key : {"max_position_embeddings", "max_target_positions"}) {
-      if (const std::optional<JsonField> positions = json.json().is_object() ? json.find(key) : std::nullopt)
+      if (const std::optional<JsonField> positions =
+              json.json().is_object() ? json.find(key) : std::nullopt)
         found.positions = positions->integer();
     }
     return found;

@@ -19,7 +19,8 @@ bool holds_model(const std::filesystem::path& folder);
 std::filesystem::path config_beside(const std::filesystem::path& model);
 
 struct DecoderConfig {
-  std::map<std::string, std::string> names;  ///< The model's own for "input_ids", "logits" and so on.
+  std::map<std::string, std::string>
+      names;  ///< The model's own for "input_ids", "logits" and so on.
   std::map<std::string, std::string> state;  ///< As `ExecutorOptions` has it.
   std::int64_t positions = 0;                ///< These two are 0 if it does not say.
   std::int64_t head_size = 0;

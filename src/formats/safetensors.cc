@@ -66,8 +66,9 @@ TensorMap read_safetensors(const Bytes& content) {
   TensorMap tensors;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() == "__metadata__") continue;
-    tensors[entry.key()] = within(strf("tensor '{}'", entry.key()),
-                                  [&] { return with_own_dtype(read_entry(JsonField(*entry), data), entry.key(), JsonField(header)); });
+    tensors[entry.key()] = within(strf("tensor '{}'", entry.key()), [&] {
+      return with_own_dtype(read_entry(JsonField(*entry), data), entry.key(), JsonField(header));
+    });
   }
   return tensors;
 }
@@ -87,7 +88,8 @@ void write_safetensors(OutputFile& file, const TensorMap& tensors,
     entries[name] = {{"dtype", type_code(tensor.dtype())},
                      {"shape", tensor.shape()},
                      {"data_offsets", {offset, offset + tensor.byte_size()}}};
-    if (is_nibble(tensor.dtype())) entries["__metadata__"][dtype_key(name)] = to_string(tensor.dtype());
+    if (is_nibble(tensor.dtype()))
+      entries["__metadata__"][dtype_key(name)] = to_string(tensor.dtype());
     offset += tensor.byte_size();
   }
   std::string header = std::string(kLengthBytes, '\0') +

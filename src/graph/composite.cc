@@ -21,6 +21,12 @@ Part Composite::in(int index) {
   return is_half(part.dtype) ? cast(part, DType::kFloat32) : part;
 }
 
+// Inside another composite, the node's inputs have such names too.
+std::string Composite::new_name(std::string_view kind) {
+  std::string name = strf("<{} {}>", kind, serial_++);
+  return std::ranges::count(op.node->inputs, name) > 0 ? new_name(kind) : name;
+}
+
 Parts Composite::several(int outputs, const std::string& name, const Parts& inputs,
                          Attributes attributes) {
   const Op* inner = find_op("", name);

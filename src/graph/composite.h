@@ -73,7 +73,7 @@ class Composite {
   int64_t flops() const { return flops_; }
 
  private:
-  std::string new_name(std::string_view kind) { return strf("<{} {}>", kind, serial_++); }
+  std::string new_name(std::string_view kind);
 
   Graph graph_;
   std::vector<int> positions_;

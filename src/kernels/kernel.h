@@ -106,6 +106,8 @@ struct Fused {
 
     /// If above 0, k and v are [batch, heads, 1, keys, depth], and each head serves so many of q's.
     int64_t repeats = 0;
+    bool joins_heads =
+        false;  ///< With those: q and the output are [batch, queries, heads * depth].
   };
 
   Unary activation{};
@@ -137,7 +139,7 @@ struct KernelRequest : OpContext, Fused {
   /// bfloat16 if a product's factors are to be rounded to that. Constant ones then are, and the
   /// planner sees to the others unless the kernel `multiplies` in it.
   DType factors = DType::kFloat32;
-  Device* device = nullptr;  ///< Null on the CPU.
+  Device* device = nullptr;          ///< Null on the CPU.
   const CacheFill* cache = nullptr;  ///< It outlives the kernel.
 
   /// Null unless a dimension of this size is the length of a cache that grows in place.

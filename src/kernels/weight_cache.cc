@@ -86,6 +86,15 @@ std::shared_ptr<const void> find_or_make_weights(
   return {entry, entry->made.get()};
 }
 
+std::shared_ptr<const void> find_weights(const std::string& format,
+                                         const std::vector<Constant>& sources) {
+  std::string key = format;
+  for (const Constant& source : sources) append_identity(key, source);
+  const std::shared_ptr<Entry> entry = entry_for(key, sources);
+  const std::lock_guard lock(entry->making);
+  return entry->made ? std::shared_ptr<const void>(entry, entry->made.get()) : nullptr;
+}
+
 Memory store_as(const Strided& source, const Strides& strides, Device* device, DType dtype) {
   const std::size_t bytes = byte_count({dtype, source.shape});
   Memory host;

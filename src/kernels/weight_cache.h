@@ -15,6 +15,10 @@ std::shared_ptr<const void> find_or_make_weights(
     std::string format, const std::vector<Constant>& sources,
     const std::function<std::shared_ptr<const void>()>& make);
 
+/// What has been made under this format from these sources, if anything holds it still.
+std::shared_ptr<const void> find_weights(const std::string& format,
+                                         const std::vector<Constant>& sources);
+
 /// Something costly made from constants, such as packed weights. All plans and executors that ask
 /// for the same `format` of the same `sources` share one, which lives as long as any holds it.
 /// Threads wait only for the one that they ask for. `format` must tell apart everything else that

@@ -191,10 +191,13 @@ int64_t weight_block_of(const Program& program, NodeId id) {
   if (levels.shape.size() != 2 || element_count(levels.shape) == 0) return 0;
   if (block > 0) {
     const bool fits = is_nibble(levels.dtype) || (only(levels.dtype) & kBytes);
-    return fits && block % 16 == 0 && (axis == 0 || axis == -2) ? std::min(block, round_up(levels.shape[0], 32)) : 0;
+    return fits && block % 16 == 0 && (axis == 0 || axis == -2)
+               ? std::min(block, round_up(levels.shape[0], 32))
+               : 0;
   }
   const Shape& scales = program.constants[node.inputs[1]]->shape;
-  const bool by_column = scales.size() < 2 && (element_count(scales) == 1 || axis == 1 || axis == -1);
+  const bool by_column =
+      scales.size() < 2 && (element_count(scales) == 1 || axis == 1 || axis == -1);
   return is_nibble(levels.dtype) && by_column ? round_up(levels.shape[0], 32) : 0;
 }
 

@@ -17,7 +17,7 @@ const std::vector<Fusion>& fusion_table() {
   static const std::vector<Fusion> table{
       {.name = "int8", .match = match_int8, .results = kAnyType},
       {.name = "blocks", .starts = {"MatMul"}, .match = match_blocks},
-      {.name = "attention", .starts = {"MatMul"}, .match = match_attention},
+      {.name = "attention", .starts = {"MatMul", "MultiHeadAttention"}, .match = match_attention},
       {.name = "layer_norm", .starts = {"ReduceMean"}, .match = match_layer_norm},
       {.name = "log_softmax",
        .starts = {"ReduceMax"},

@@ -98,8 +98,7 @@ KernelRequest Planner::request_for(const Group& group, Side side, const Group* w
   request.op = group.op;
   request.resolved = &graph_.nodes[group.main];
   static_cast<Fused&>(request) = group;
-  for (const Group& part : group.parts)
-    request.parts.push_back(request_for(part, side, &group));
+  for (const Group& part : group.parts) request.parts.push_back(request_for(part, side, &group));
   int64_t widened = 0;  // Less the elements that lie in 16 bits.
   for (int i = 0; i < request.input_count(); ++i) {
     const ValueId id = group.inputs[i];

@@ -97,18 +97,21 @@ template <class Io>
 void fields(Io& io, Job& it) {
   FIELD(version);
   if (it.version < 1 || it.version > kStateVersion) {
-    throw unsupported("expected a job of version {} or less, found {}; the client is newer than the server",
-                      kStateVersion, it.version);
+    throw unsupported(
+        "expected a job of version {} or less, found {}; the client is newer than the server",
+        kStateVersion, it.version);
   }
   FIELD(task), FIELD(subject), FIELD(reference), FIELD(tensors), FIELD(file);
   name_or_index(io, "which", it.which);
-  FIELD(output), FIELD(count), FIELD(metrics), FIELD(generate), FIELD(bench), FIELD(timing), FIELD(profile);
+  FIELD(output), FIELD(count), FIELD(metrics), FIELD(generate), FIELD(bench), FIELD(timing),
+      FIELD(profile);
   FIELD(capture), FIELD(diff), FIELD(check), FIELD(limits);
 }
 
 template <class Io>
 void fields(Io& io, Result& it) {
-  FIELD(failure), FIELD(text), FIELD(tensors), FIELD(count), FIELD(inputs), FIELD(outputs), FIELD(state);
+  FIELD(failure), FIELD(text), FIELD(tensors), FIELD(count), FIELD(inputs), FIELD(outputs),
+      FIELD(state);
 }
 
 namespace {
@@ -125,8 +128,11 @@ T parsed(std::string_view text) {
 
 std::string Job::to_json() const {
   Job sent = *this;
-  const auto makes_calls = [](const auto&... each) { return ((each.calls != 0 || each.decode != 0) || ...); };
-  if (!subject.options.state.empty() || generate.decodes || count != 1 || makes_calls(bench, timing, profile, capture, diff, check))
+  const auto makes_calls = [](const auto&... each) {
+    return ((each.calls != 0 || each.decode != 0) || ...);
+  };
+  if (!subject.options.state.empty() || generate.decodes || count != 1 ||
+      makes_calls(bench, timing, profile, capture, diff, check))
     sent.version = kStateVersion;
   return format_json(JsonWriter::write(sent));
 }

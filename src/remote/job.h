@@ -13,7 +13,8 @@
 
 namespace opscope::remote {
 
-/// A job has the later version only if it has state or calls, which an older server would pass over.
+/// A job has the later version only if it has state or calls, which an older server would pass
+/// over.
 inline constexpr int kJobVersion = 1;
 inline constexpr int kStateVersion = 2;
 
@@ -42,7 +43,8 @@ struct Subject {
 };
 
 struct Job {
-  /// describe, generate, run, decode, tensor, node_output, plan, bench, time, profile, dump, diff or check.
+  /// describe, generate, run, decode, tensor, node_output, plan, bench, time, profile, dump, diff
+  /// or check.
   std::string task{};
   Subject subject{};
   std::optional<Subject> reference{};

@@ -42,7 +42,8 @@ std::string Parcel::add_model(const fs::path& given) {
   const std::vector<std::string> weights = weight_files(path);
   std::string name = add_file(path);
   if (const fs::path config = config_beside(path); !config.empty())
-    files_[path_inside(fs::path(name).parent_path(), config.filename().string())] = blob_of(map_file(config));
+    files_[path_inside(fs::path(name).parent_path(), config.filename().string())] =
+        blob_of(map_file(config));
   for (const std::string& file : weights) {
     files_[path_inside(fs::path(name).parent_path(), file)] =
         blob_of(map_file(path_inside(path.parent_path(), file)));

@@ -114,7 +114,8 @@ struct RemoteExecutor::Impl {
   }
 
   void take_up_state() {
-    for (const auto& [name, tensor] : std::exchange(next_state, {})) store(subject.inputs, name, tensor);
+    for (const auto& [name, tensor] : std::exchange(next_state, {}))
+      store(subject.inputs, name, tensor);
   }
 
   /// The executor that a job with these options starts from.
@@ -131,7 +132,8 @@ struct RemoteExecutor::Impl {
     const Answer answer = submit({.task = "run", .count = count});
     std::vector<Tensor> tensors(outputs.size());
     for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = answer.tensor(i);
-    for (const auto& [input, output] : state) next_state[input] = tensors[position_in(outputs, output, "output")];
+    for (const auto& [input, output] : state)
+      next_state[input] = tensors[position_in(outputs, output, "output")];
     results = std::move(tensors);
   }
 
@@ -205,9 +207,7 @@ void RemoteExecutor::load_params(const TensorMap& params) {
   });
 }
 
-void RemoteExecutor::run() {
-  run_calls(1);
-}
+void RemoteExecutor::run() { run_calls(1); }
 
 void RemoteExecutor::run_calls(int count) {
   guarded([&] { impl_->run(count); });
@@ -224,7 +224,9 @@ void RemoteExecutor::reset_state() {
 
 Tensor RemoteExecutor::decode(int tokens) {
   return guarded([&] {
-    return impl_->starting(BenchOptions{.decode = 1}).submit({.task = "decode", .count = tokens}).tensor(0);
+    return impl_->starting(BenchOptions{.decode = 1})
+        .submit({.task = "decode", .count = tokens})
+        .tensor(0);
   });
 }
 
@@ -248,11 +250,13 @@ Tensor RemoteExecutor::get_node_output(const NameOrIndex& node, int output) {
 PlanReport RemoteExecutor::plan() { return impl_->report<PlanReport>({"plan"}); }
 
 BenchReport RemoteExecutor::bench(const BenchOptions& options) {
-  return impl_->starting(options).report<BenchReport>({.task = "bench", .bench = options}, options.progress);
+  return impl_->starting(options).report<BenchReport>({.task = "bench", .bench = options},
+                                                      options.progress);
 }
 
 TimingReport RemoteExecutor::run_individual(const TimingOptions& options) {
-  return impl_->starting(options).report<TimingReport>({.task = "time", .timing = options}, options.progress);
+  return impl_->starting(options).report<TimingReport>({.task = "time", .timing = options},
+                                                       options.progress);
 }
 
 Profile RemoteExecutor::profile(const ProfileOptions& options) {
@@ -316,11 +320,13 @@ DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffO
 }
 
 DiffReport RemoteExecutor::diff_reference_kernels(const DiffOptions& options) {
-  return impl_->starting(options).report<DiffReport>({.task = "diff", .diff = options}, options.progress);
+  return impl_->starting(options).report<DiffReport>({.task = "diff", .diff = options},
+                                                     options.progress);
 }
 
 CheckReport RemoteExecutor::check(const CheckOptions& options) {
-  return impl_->starting(options).report<CheckReport>({.task = "check", .check = options}, options.progress);
+  return impl_->starting(options).report<CheckReport>({.task = "check", .check = options},
+                                                      options.progress);
 }
 
 }  // namespace opscope

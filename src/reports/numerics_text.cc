@@ -22,13 +22,17 @@ std::string placed(const std::string& name, const NodeOutput& row) {
   return name_with_trips(name, FolderEntry{.trips = row.trips, .call = row.call}.place());
 }
 
-std::string in_call(const std::optional<int64_t>& call) { return call ? strf(" in call {}", *call) : ""; }
+std::string in_call(const std::optional<int64_t>& call) {
+  return call ? strf(" in call {}", *call) : "";
+}
 
 /// "420 tensors", or "1260 tensors in 3 calls".
 template <class Row>
 std::string count_rows(const std::vector<Row>& rows) {
   const std::string count = count_of(rows.size(), "tensor");
-  return rows.empty() || !rows.back().call ? count : count + " in " + count_of(*rows.back().call + 1, "call");
+  return rows.empty() || !rows.back().call
+             ? count
+             : count + " in " + count_of(*rows.back().call + 1, "call");
 }
 
 template <class Row>
@@ -131,18 +135,23 @@ std::string describe_amplifier(const std::optional<DiffReport::Amplifier>& it, i
 
 std::string describe_layers(const std::vector<DiffReport::Layer>& layers, int width) {
   constexpr std::size_t kMostShown = 3;
-  std::string text = layers.empty() ? "" : "Hurt most by quantized weights, by the SQNR of their own error:\n";
-  for (const DiffReport::Layer& layer : std::span(layers).first(std::min(layers.size(), kMostShown)))
+  std::string text =
+      layers.empty() ? "" : "Hurt most by quantized weights, by the SQNR of their own error:\n";
+  for (const DiffReport::Layer& layer :
+       std::span(layers).first(std::min(layers.size(), kMostShown)))
     text += wrapped(strf("  {} dB in node '{}'", decibels(layer.sqnr_db), layer.node), width);
   return text;
 }
 
 std::string describe_generation(const std::optional<DiffReport::Generation>& it, int width) {
   if (!it) return "";
-  return wrapped(strf("Logits: KL divergence {} (at most {}); {:.1f}% of top tokens are equal{}", brief(it->kl_divergence),
-                      brief(it->max_kl_divergence), 100 * it->equal_top_tokens,
-                      it->first_different_token ? strf(", and the first that differs is token {}", *it->first_different_token) : ""),
-                 width);
+  return wrapped(
+      strf("Logits: KL divergence {} (at most {}); {:.1f}% of top tokens are equal{}",
+           brief(it->kl_divergence), brief(it->max_kl_divergence), 100 * it->equal_top_tokens,
+           it->first_different_token
+               ? strf(", and the first that differs is token {}", *it->first_different_token)
+               : ""),
+      width);
 }
 
 std::string describe_divergence(const DiffReport& report, int width) {
@@ -155,8 +164,9 @@ std::string describe_divergence(const DiffReport& report, int width) {
   }
   const DiffReport::Divergence& first = *report.first_divergence;
   const TensorDiff& row = report.tensors.at(first.row);
-  const std::string place =
-      row.verdict == "unknown" ? "source unknown, seen" + in_call(first.call) : strf("node '{}'{},", first.node, in_call(first.call));
+  const std::string place = row.verdict == "unknown"
+                                ? "source unknown, seen" + in_call(first.call)
+                                : strf("node '{}'{},", first.node, in_call(first.call));
   std::string text =
       wrapped(strf("First divergence: {} in tensor '{}' {}", place,
                    name_with_trips(row.name, row.trips), TensorType{row.dtype, row.shape}),
@@ -188,10 +198,11 @@ std::string describe_finding(std::string_view kind,
     return strf("No node creates {}{}.\n", kind == "Inf" ? "an Inf" : "a NaN",
                 some_discarded ? " that an output depends on" : "");
   }
-  std::string text = wrapped(
-      strf("First {}: node '{}' ({}){}, in tensor '{}' at {}", kind, finding->node, finding->op, in_call(finding->call),
-           name_with_trips(finding->tensor, finding->trips), finding->position),
-      width);
+  std::string text =
+      wrapped(strf("First {}: node '{}' ({}){}, in tensor '{}' at {}", kind, finding->node,
+                   finding->op, in_call(finding->call),
+                   name_with_trips(finding->tensor, finding->trips), finding->position),
+              width);
   for (const CheckReport::Input& input : finding->inputs) {
     const TensorStats& stats = input.stats;
     Cells facts;
@@ -227,9 +238,7 @@ std::string DiffReport::to_table(const TableOptions& options) const {
                      {"inherited", true, 0, 3},
                      {"verdict"}});
   return describe_outputs(outputs, options.width) +
-         wrapped(strf("{} compared with {}", count_rows(tensors), against),
-                 options.width) +
-         "\n" +
+         wrapped(strf("{} compared with {}", count_rows(tensors), against), options.width) + "\n" +
          some_rows(
              table, tensors, first_divergence ? first_divergence->row : SIZE_MAX, options,
              [](const TensorDiff& row) { return row.note.empty() ? row.error.max_rel : 0; },
@@ -247,7 +256,9 @@ std::string DiffReport::to_table(const TableOptions& options) const {
          listed("Not in the reference", unmatched, options.width) +
          listed("Only in the reference", only_reference, options.width) +
          describe_notes(tensors, options.width) + warning_lines(warnings, options.width) +
-         describe_amplifier(amplifier, options.width) + describe_layers(worst_layers, options.width) + describe_generation(generation, options.width) + describe_divergence(*this, options.width);
+         describe_amplifier(amplifier, options.width) +
+         describe_layers(worst_layers, options.width) +
+         describe_generation(generation, options.width) + describe_divergence(*this, options.width);
 }
 
 std::string DiffReport::to_csv() const {
@@ -325,7 +336,8 @@ std::string CheckReport::to_table(const TableOptions& options) const {
       discarded.infs += row.stats.infs;
       discarded.nans += row.stats.nans;
     }
-    if (row.stats.float16_overflows > 0) too_large.push_back(row.call ? placed(row.name, row) : row.name);
+    if (row.stats.float16_overflows > 0)
+      too_large.push_back(row.call ? placed(row.name, row) : row.name);
   }
   const Table table({{"node", false, 26},
                      {"op", false, 10},

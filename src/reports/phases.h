@@ -15,7 +15,8 @@ Report with_phases_joined(const Report& report) {
   joined.steps.clear();
   joined.phases.clear();
   for (const Report& phase : report.phases) {
-    for (const auto& step : phase.steps) joined.steps.emplace_back(step).name.insert(0, phase.name + ":");
+    for (const auto& step : phase.steps)
+      joined.steps.emplace_back(step).name.insert(0, phase.name + ":");
   }
   return joined;
 }
@@ -24,7 +25,8 @@ Report with_phases_joined(const Report& report) {
 template <class Report, class Title>
 std::string phase_tables(const Report& report, const TableOptions& layout, const Title& title) {
   std::string text;
-  for (const Report& phase : report.phases) text += (text.empty() ? "" : "\n") + title(phase) + "\n" + phase.to_table(layout);
+  for (const Report& phase : report.phases)
+    text += (text.empty() ? "" : "\n") + title(phase) + "\n" + phase.to_table(layout);
   return text;
 }
 

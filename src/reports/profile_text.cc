@@ -174,7 +174,8 @@ std::string totals(const Profile& profile, int width) {
 }
 
 std::string phase_title(const Profile& phase) {
-  std::string text = strf("== {}: {:.1f} tokens/s", visible(phase.name), phase.tokens_per_s.value_or(NAN));
+  std::string text =
+      strf("== {}: {:.1f} tokens/s", visible(phase.name), phase.tokens_per_s.value_or(NAN));
   if (phase.tokens.empty()) return text;
   const auto [first, last] = std::pair(phase.tokens.front().context, phase.tokens.back().context);
   return text + strf(", at contexts of {} to {}; a run is one token", first, last);

@@ -14,16 +14,18 @@ std::string BenchReport::to_table(const TableOptions& /*layout*/) const {
   const Statistics all = Statistics::of(samples_us);
   std::string rates;
   if (first_token_us && prefill_tokens_per_s) {
-    rates = strf("Prefill    {:.1f} tokens/s; the first token comes {} after a prompt of {}\n", *prefill_tokens_per_s,
-                 format_time(*first_token_us), prompt_tokens.value_or(0));
+    rates = strf("Prefill    {:.1f} tokens/s; the first token comes {} after a prompt of {}\n",
+                 *prefill_tokens_per_s, format_time(*first_token_us), prompt_tokens.value_or(0));
   }
   if (decode_tokens_per_s) rates += strf("Decode     {:.1f} tokens/s\n", *decode_tokens_per_s);
   return strf(
       "{}{} on {}, {}\n\n{}Median     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
       "First run  {}, with planning and packing\n",
-      count_of(samples_us.size(), "run"), calls ? " of " + count_of(*calls, prompt_tokens ? "token" : "call") : "", device, count_of(threads, "thread"), rates,
-      format_time(median_us), format_time(ci95_us[0]), format_time(ci95_us[1]),
-      format_time(all.min_us), format_time(all.max_us), format_time(first_us));
+      count_of(samples_us.size(), "run"),
+      calls ? " of " + count_of(*calls, prompt_tokens ? "token" : "call") : "", device,
+      count_of(threads, "thread"), rates, format_time(median_us), format_time(ci95_us[0]),
+      format_time(ci95_us[1]), format_time(all.min_us), format_time(all.max_us),
+      format_time(first_us));
 }
 
 std::string BenchReport::to_csv() const {
@@ -59,7 +61,9 @@ std::string PlanReport::to_csv() const {
 }
 
 std::string TimingReport::to_table(const TableOptions& layout) const {
-  if (!phases.empty()) return phase_tables(*this, layout, [](const TimingReport& phase) { return "== " + visible(phase.name); });
+  if (!phases.empty())
+    return phase_tables(*this, layout,
+                        [](const TimingReport& phase) { return "== " + visible(phase.name); });
   std::vector<TimedRow> rows;
   for (const StepTiming& step : steps) {
     const auto [least, most] = std::minmax_element(step.samples_us.begin(), step.samples_us.end());

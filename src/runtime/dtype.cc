@@ -62,7 +62,8 @@ DType parse_dtype(std::string_view name) {
   for (int i = 0; i < kStoredDTypeCount; ++i) {
     if (kRows[i].name == wanted) return static_cast<DType>(i);
   }
-  throw invalid("unknown dtype '{}'; expected one of {}", name, join(names_in(kAnyType | kSmallTypes), ", "));
+  throw invalid("unknown dtype '{}'; expected one of {}", name,
+                join(names_in(kAnyType | kSmallTypes), ", "));
 }
 
 DType dtype_from_onnx(std::int64_t code) {

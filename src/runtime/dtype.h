@@ -8,7 +8,8 @@
 
 namespace opscope {
 
-/// The dtypes that ops compute in. After them come the small ones, which only hold quantized values.
+/// The dtypes that ops compute in. After them come the small ones, which only hold quantized
+/// values.
 inline constexpr int kDTypeCount = static_cast<int>(DType::kFloat64) + 1;
 inline constexpr int kStoredDTypeCount = static_cast<int>(DType::kFloat8E5M2FNUZ) + 1;
 

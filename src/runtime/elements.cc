@@ -120,7 +120,8 @@ void store_element(DType dtype, void* data, std::int64_t i, T value) {
     case DType::kFloat64: return write_as(data, i, convert<double>(value));
     case DType::kUInt4: return write_as<std::uint8_t>(data, i, convert<std::uint8_t>(value) & 15);
     case DType::kInt4:
-      return write_as(data, i, static_cast<std::int8_t>(((convert<std::uint8_t>(value) & 15) ^ 8) - 8));
+      return write_as(data, i,
+                      static_cast<std::int8_t>(((convert<std::uint8_t>(value) & 15) ^ 8) - 8));
     default: return write_as(data, i, to_float8(dtype, convert<double>(value)));
   }
 }

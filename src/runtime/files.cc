@@ -87,9 +87,12 @@ void release_pages(const std::shared_ptr<const void>& owner, const void* data, s
   // Any other memory would be zeroed. An address below the start wraps round to a huge offset.
   const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(data) - mapping->start;
   if (offset > mapping->bytes || bytes > mapping->bytes - offset) return;
-  const std::size_t into_page = offset % getpagesize();
-  madvise(const_cast<char*>(static_cast<const char*>(data)) - into_page, bytes + into_page,
-          MADV_DONTNEED);
+  // A fault may map as much as a huge page around it, so that much is let go of too.
+  constexpr std::size_t kAround = std::size_t{2} << 20;
+  const std::size_t first = offset - std::min(offset, kAround);
+  const std::size_t into_page = first % getpagesize();
+  madvise(const_cast<char*>(static_cast<const char*>(data)) - (offset - first) - into_page,
+          std::min(offset + bytes, mapping->bytes) - first + into_page, MADV_DONTNEED);
 }
 
 OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {

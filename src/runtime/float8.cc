@@ -32,7 +32,8 @@ float float8_to_float(DType dtype, std::uint8_t bits) {
   const int digits = rest - ((exponent - 1) << format.mantissa_bits);
   float magnitude =
       std::ldexp(static_cast<float>(digits), exponent - format.bias - format.mantissa_bits);
-  if (rest > format.largest) magnitude = dtype == DType::kFloat8E5M2 && rest == 0x7C ? INFINITY : NAN;
+  if (rest > format.largest)
+    magnitude = dtype == DType::kFloat8E5M2 && rest == 0x7C ? INFINITY : NAN;
   return (bits & 0x80) ? -magnitude : magnitude;
 }
 

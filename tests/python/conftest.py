@@ -72,3 +72,8 @@ class Command:
 @pytest.fixture
 def opscope(tmp_path):
     return Command(tmp_path)
+
+
+@pytest.fixture
+def package():
+    return pytest.importorskip("opscope", reason="built without Python")

@@ -16,10 +16,16 @@ bool makes_calls(const Options& options) {
 template <class Options>
 Calls::Options debug_calls(const Options& options, bool in_place) {
   return {options.calls, options.decode, in_place, false,
-          [](const Model& model, const ExecutorOptions& own) { return std::make_unique<DebugImpl>(model, own); }};
+          [](const Model& model, const ExecutorOptions& own) {
+            return std::make_unique<DebugImpl>(model, own);
+          }};
 }
 
-inline DebugImpl& prepared(Calls& calls) { return dynamic_cast<DebugImpl&>(calls.prepare()); }
+inline DebugImpl& prepared(Calls& calls) {
+  auto& executor = dynamic_cast<DebugImpl&>(calls.prepare());
+  executor.hides_weights = calls.index() > 0;
+  return executor;
+}
 
 /// Has `work(executor)` make each call in turn, for as long as it returns true.
 template <class Options, class Work>

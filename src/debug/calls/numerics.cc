@@ -19,10 +19,13 @@ void add_warnings(std::vector<std::string>& all, const std::vector<std::string>&
 /// One call's share of stored tensors. Its state is what the call before it gave.
 class StoredCall final : public TensorSource {
  public:
-  StoredCall(TensorSource& all, const Model& model, const Calls& calls, const DiffOptions& options) : all_(all), calls_(calls) {
+  StoredCall(TensorSource& all, const Model& model, const Calls& calls, const DiffOptions& options)
+      : all_(all), calls_(calls) {
     for (const StatePair& pair : calls.state())
-      output_of_[renamed(model.inputs()[pair.input].name, options)] = renamed(model.outputs()[pair.output].name, options);
-    if (calls.feed()) logits_name_ = renamed(model.outputs()[calls.feed()->decoder().logits].name, options);
+      output_of_[renamed(model.inputs()[pair.input].name, options)] =
+          renamed(model.outputs()[pair.output].name, options);
+    if (calls.feed())
+      logits_name_ = renamed(model.outputs()[calls.feed()->decoder().logits].name, options);
   }
 
   std::string description() const override { return all_.description(); }
@@ -30,7 +33,8 @@ class StoredCall final : public TensorSource {
   std::vector<std::string> names() const override {
     std::vector<std::string> names;
     for (const std::string& name : all_.names()) {
-      if (const std::size_t at = name.find('@'); at == std::string::npos || name.substr(at) == "@0") names.push_back(name.substr(0, at));
+      if (const std::size_t at = name.find('@'); at == std::string::npos || name.substr(at) == "@0")
+        names.push_back(name.substr(0, at));
     }
     return names;
   }
@@ -40,12 +44,15 @@ class StoredCall final : public TensorSource {
     place.insert(place.end(), trips.begin(), trips.end());
     Tensor tensor = all_.take(name, place);
     const auto is_it = [&](const auto& pair) { return pair.second == name; };
-    if (tensor.defined() && (name == logits_name_ || std::ranges::any_of(output_of_, is_it))) given_[calls_.index() % 2][name] = tensor.clone();
+    if (tensor.defined() && (name == logits_name_ || std::ranges::any_of(output_of_, is_it)))
+      given_[calls_.index() % 2][name] = tensor.clone();
     return tensor;
   }
 
   Tensor input(const std::string& name) override {
-    return calls_.index() > 0 && output_of_.contains(name) ? given_[(calls_.index() + 1) % 2][output_of_[name]] : Tensor();
+    return calls_.index() > 0 && output_of_.contains(name)
+               ? given_[(calls_.index() + 1) % 2][output_of_[name]]
+               : Tensor();
   }
 
   /// Undefined if this call has none.
@@ -89,8 +96,12 @@ class DiffSeries {
     whole_.tensors.insert(whole_.tensors.end(), call.tensors.begin(), call.tensors.end());
     add_warnings(whole_.warnings, call.warnings);
     // A node that is wrong by itself counts for more than errors that added up before it.
-    const auto is_own = [&](const auto& found) { return found && whole_.tensors[found->row].verdict != "inherited"; };
-    if (whole_.first_divergence && (is_own(whole_.first_divergence) || !is_own(call.first_divergence))) return;
+    const auto is_own = [&](const auto& found) {
+      return found && whole_.tensors[found->row].verdict != "inherited";
+    };
+    if (whole_.first_divergence &&
+        (is_own(whole_.first_divergence) || !is_own(call.first_divergence)))
+      return;
     whole_.first_divergence = std::move(call.first_divergence);
     whole_.amplifier = std::move(call.amplifier);
     whole_.outputs = std::move(call.outputs);
@@ -105,9 +116,12 @@ class DiffSeries {
     std::vector<int64_t> tops;
     std::array<std::vector<float>, 2> buffers;
     for (int64_t row = 0; row < feed.batch(); ++row) {
-      const std::span<const float> a = ours_.logits_in(ours_.output(feed.decoder().logits), row, buffers[0]);
+      const std::span<const float> a =
+          ours_.logits_in(ours_.output(feed.decoder().logits), row, buffers[0]);
       const std::span<const float> b = ours_.logits_in(their_logits, row, buffers[1]);
-      if (a.size() != b.size()) throw invalid("expected the reference to have our vocabulary of {}, found {}", a.size(), b.size());
+      if (a.size() != b.size())
+        throw invalid("expected the reference to have our vocabulary of {}, found {}", a.size(),
+                      b.size());
       const std::vector<double> log_a = log_probabilities(a);
       const std::vector<double> log_b = log_probabilities(b);
       double divergence = 0;
@@ -160,12 +174,15 @@ std::vector<std::string> state_names(const Model& model, const Calls& calls) {
 CheckReport check_calls(DebugImpl& executor, const CheckOptions& options) {
   Calls calls(executor, debug_calls(options, false));
   CheckReport whole;
+  WeightStats weights;
   for_each_call(calls, options, [&](DebugImpl& own) {
-    CheckReport call = check_tensors(own, {options.ignore});
-    for (TensorCheck& row : call.tensors) whole.tensors.emplace_back(std::move(row)).call = calls.index();
+    CheckReport call = check_tensors(own, {options.ignore}, nullptr, &weights);
+    for (TensorCheck& row : call.tensors)
+      whole.tensors.emplace_back(std::move(row)).call = calls.index();
     add_warnings(whole.warnings, call.warnings);
     whole.model = call.model;
-    for (const auto member : {&CheckReport::first_inf, &CheckReport::first_nan, &CheckReport::first_nonfinite, &CheckReport::first_bad_scale}) {
+    for (const auto member : {&CheckReport::first_inf, &CheckReport::first_nan,
+                              &CheckReport::first_nonfinite, &CheckReport::first_bad_scale}) {
       if (!(call.*member) || (whole.*member && !call.found())) continue;
       whole.*member = call.*member;
       (whole.*member)->call = calls.index();
@@ -180,7 +197,9 @@ DiffReport diff_calls(DebugImpl& executor, DebugImpl& reference, const DiffOptio
   Calls::Options settings = debug_calls(options, false);
   std::optional<Calls> ours(std::in_place, executor, settings);
   std::optional<Calls> theirs;
-  const auto open_theirs = [&] { within("the reference", [&] { theirs.emplace(reference, settings); }); };
+  const auto open_theirs = [&] {
+    within("the reference", [&] { theirs.emplace(reference, settings); });
+  };
   open_theirs();
   if (ours->picks_one_token() != theirs->picks_one_token()) {
     settings.all_logits = true;
@@ -193,7 +212,8 @@ DiffReport diff_calls(DebugImpl& executor, DebugImpl& reference, const DiffOptio
     DebugImpl& other = prepared(*theirs);
     const std::unique_ptr<TensorSource> source = running_source(other);
     if (ours->index() == 0) layers = quantized_layers(own, *source);
-    series.add(diff_with(own, *source, for_one_call(options), nullptr, state_names(executor.model(), *ours)));
+    series.add(diff_with(own, *source, for_one_call(options), nullptr,
+                         state_names(executor.model(), *ours)));
     within("the reference", [&] { source->finish(); });
     if (ours->feed()) series.add_logits(theirs->output(theirs->feed()->decoder().logits));
     const int64_t call = ours->index();
@@ -212,7 +232,8 @@ DiffReport diff_calls(DebugImpl& executor, TensorSource& stored, const DiffOptio
   StoredCall theirs(stored, executor.model(), ours, options);
   DiffSeries series(ours);
   for_each_call(ours, options, [&](DebugImpl& own) {
-    series.add(diff_with(own, theirs, for_one_call(options), nullptr, state_names(executor.model(), ours)));
+    series.add(diff_with(own, theirs, for_one_call(options), nullptr,
+                         state_names(executor.model(), ours)));
     const Tensor logits = theirs.take_logits();
     ours.finish(logits.defined() ? series.add_logits(logits) : std::vector<int64_t>());
     return true;

@@ -24,7 +24,9 @@ class WholeSeries final : public StepSource {
     return watch_.since_us(start);
   }
 
-  Sample run_observed() override { throw internal_error("a series of calls is observed call by call"); }
+  Sample run_observed() override {
+    throw internal_error("a series of calls is observed call by call");
+  }
   const std::vector<StepInfo>& steps() const override { return header_.steps(); }
   void describe(ReportHeader& header) const override { header_.describe(header); }
 
@@ -38,11 +40,13 @@ class WholeSeries final : public StepSource {
 
 void warn_of_replanning(const Calls& calls, ReportHeader& report) {
   if (calls.why_replanned().empty()) return;
-  report.warnings.push_back("each token also takes the time to make a plan, which is not counted here: " + calls.why_replanned());
+  report.warnings.push_back(
+      "each token also takes the time to make a plan, which is not counted here: " +
+      calls.why_replanned());
 }
 
-/// Samples calls [first, count) in whole passes. Each pass starts and ends in the middle, so that the
-/// steps are described at the length that their medians belong to.
+/// Samples calls [first, count) in whole passes. Each pass starts and ends in the middle, so that
+/// the steps are described at the length that their medians belong to.
 Profile profile_series(Calls& calls, int first, const ProfileOptions& options) {
   constexpr int kLeastSamples = 12;
   constexpr int kMostSamples = 4000;
@@ -69,19 +73,23 @@ Profile profile_series(Calls& calls, int first, const ProfileOptions& options) {
     calls.prepare();
     if (++done % length == 0 && options.runs == 0) {
       const bool has_time = profiler.watch().since_us(start) * (passes + 1) / passes < budget_us;
-      if (done < kLeastSamples || (has_time && done < kMostSamples && profiler.noise() > options.noise)) ++passes;
+      if (done < kLeastSamples ||
+          (has_time && done < kMostSamples && profiler.noise() > options.noise))
+        ++passes;
     }
     if (options.progress) options.progress(done, int64_t{passes} * length);
   }
   Profile profile = profiler.result();
   steps.explain(profile, options);
-  for (int call = first; calls.feed() && !profile.run.plain_samples_us.empty() && call < calls.count(); ++call) {
+  for (int call = first;
+       calls.feed() && !profile.run.plain_samples_us.empty() && call < calls.count(); ++call) {
     std::vector<double> whole;
     std::vector<double> attention;
     for (int i = (call - middle + length) % length; i < passes * length; i += length) {
       whole.push_back(profile.run.plain_samples_us[i]);
       attention.push_back(0);
-      for (const StepProfile& step : profile.steps) attention.back() += step.op.ends_with("Attention") ? step.samples_us[i] : 0;
+      for (const StepProfile& step : profile.steps)
+        attention.back() += step.op.ends_with("Attention") ? step.samples_us[i] : 0;
     }
     profile.tokens.push_back({calls.feed()->past(call + 1), median(whole), median(attention)});
   }
@@ -97,7 +105,9 @@ Report of_phases(const DebugImpl& executor, std::vector<Report> phases) {
   whole.elided.clear();
   for (Report& phase : phases) {
     phase.name = &phase == phases.data() ? "prefill" : "decode";
-    std::erase_if(phase.inputs, [&](const StepTensor& input) { return !executor.graph().by_name.contains(input.name); });
+    std::erase_if(phase.inputs, [&](const StepTensor& input) {
+      return !executor.graph().by_name.contains(input.name);
+    });
   }
   whole.inputs = phases[0].inputs;
   whole.phases = std::move(phases);
@@ -113,13 +123,16 @@ BenchReport bench_calls(DebugImpl& executor, const BenchOptions& options) {
   report.calls = calls.count();
   const Feed* feed = calls.feed();
   if (!feed) return report;
-  const std::vector<double> first(series.first_call_us.end() - std::ssize(report.samples_us), series.first_call_us.end());
+  const std::vector<double> first(series.first_call_us.end() - std::ssize(report.samples_us),
+                                  series.first_call_us.end());
   std::vector<double> rest = report.samples_us;
   for (std::size_t i = 0; i < rest.size(); ++i) rest[i] -= first[i];
   report.prompt_tokens = feed->prompt_tokens();
   report.first_token_us = median(first);
   report.prefill_tokens_per_s = 1e6 * static_cast<double>(feed->prompt_tokens()) / median(first);
-  if (calls.count() > 1) report.decode_tokens_per_s = 1e6 * static_cast<double>(feed->batch() * (calls.count() - 1)) / median(rest);
+  if (calls.count() > 1)
+    report.decode_tokens_per_s =
+        1e6 * static_cast<double>(feed->batch() * (calls.count() - 1)) / median(rest);
   return report;
 }
 
@@ -136,7 +149,8 @@ Profile profile_calls(DebugImpl& executor, const ProfileOptions& options) {
   std::vector<Span> timeline;
   double start_us = 0;
   for (Profile& phase : phases) {
-    const int64_t tokens = &phase == phases.data() ? calls.feed()->prompt_tokens() : calls.feed()->batch();
+    const int64_t tokens =
+        &phase == phases.data() ? calls.feed()->prompt_tokens() : calls.feed()->batch();
     phase.tokens_per_s = 1e6 * static_cast<double>(tokens) / phase.run.plain_us;
     for (const Span& span : phase.timeline) timeline.emplace_back(span).start_us += start_us;
     if (!phase.timeline.empty()) start_us += phase.timeline[0].duration_us;
@@ -151,7 +165,9 @@ TimingReport time_calls(DebugImpl& executor, const TimingOptions& options) {
   const auto time_call = [&](int call) {
     calls.run_until(call);
     DebugImpl& own = prepared(calls);
-    return time_steps(own, options, options.node ? &own.graph().nodes[find_node(own.graph(), *options.node)] : nullptr);
+    return time_steps(
+        own, options,
+        options.node ? &own.graph().nodes[find_node(own.graph(), *options.node)] : nullptr);
   };
   if (!calls.feed()) return time_call(calls.count() - 1);
   std::vector phases{time_call(0)};

@@ -30,7 +30,7 @@ class Capturer final : public Observer {
         receive_(receive),
         with_parts_(with_parts),
         positions_(root_.nodes.size()),
-        owed_(chosen_values(until)),
+        owed_(chosen_values(until, executor.hides_weights)),
         unused_(runner_, executor.partial_run(), owed_),
         total_(std::count(owed_.begin(), owed_.end(), true)) {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
@@ -177,11 +177,16 @@ class Capturer final : public Observer {
     return matches("*", graph, id) && allows(options_.only, matches) && allows(options_.ops, is_op);
   }
 
-  std::vector<bool> chosen_values(NodeId until) const {
+  std::vector<bool> chosen_values(NodeId until, bool hides_weights) const {
+    constexpr int64_t kLeastHidden = 4096;
     std::vector<bool> chosen = until == kNone ? std::vector<bool>(root_.values.size(), true)
                                               : root_.ancestors(root_.nodes[until].outputs);
-    for (ValueId id = 0; id < std::ssize(chosen); ++id)
-      chosen[id] = chosen[id] && is_chosen(root_, id);
+    for (ValueId id = 0; id < std::ssize(chosen); ++id) {
+      const Constant& weight = runner_.program().constants[id];
+      const bool is_hidden =
+          hides_weights && weight && element_count(weight->shape) >= kLeastHidden;
+      chosen[id] = chosen[id] && !is_hidden && is_chosen(root_, id);
+    }
     return chosen;
   }
 

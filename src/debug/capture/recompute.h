@@ -26,7 +26,7 @@ struct HeldValue {
 
 /// A weight, or an input of the runner's graph. Empty for anything else.
 inline HeldValue given_value(const Runner& runner, ValueId id) {
-  if (runner.graph().values[id].producer != kNone) return {};
+  if (runner.graph().values[id].producer != kNone) return {runner.program().constants[id], {}};
   return {runner.program().constants[id], runner.frame().boundary(id)};
 }
 

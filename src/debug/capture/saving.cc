@@ -13,14 +13,17 @@ bool is_one_file_dump(const std::filesystem::path& path) {
   return extension == ".npz" || extension == ".safetensors" || extension == ".params";
 }
 
-void capture_calls(DebugImpl& executor, const CaptureOptions& options, const CallReceiver& receive) {
+void capture_calls(DebugImpl& executor, const CaptureOptions& options,
+                   const CallReceiver& receive) {
   if (!makes_calls(options))
-    return capture_tensors(executor, options, false, [&](const ObservedTensor& seen) { receive(seen, {}); });
+    return capture_tensors(executor, options, false,
+                           [&](const ObservedTensor& seen) { receive(seen, {}); });
   Calls calls(executor, debug_calls(options, false));
   CaptureOptions each = options;
   each.progress = {};
   for_each_call(calls, options, [&](DebugImpl& own) {
-    capture_tensors(own, each, false, [&](const ObservedTensor& seen) { receive(seen, calls.index()); });
+    capture_tensors(own, each, false,
+                    [&](const ObservedTensor& seen) { receive(seen, calls.index()); });
     if (options.until) own.run({.replay = true});  // The next call needs all of this one.
     calls.finish();
     return true;
@@ -57,7 +60,7 @@ int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
                       .recomputed = seen.recomputed,
                       .trips = seen.trips,
                       .position = (call.value_or(0) << 32) + seen.position,
- .call = call};
+                      .call = call};
     if (options.stats_only) entry.stats = TensorStats::of(value);
     writer.add(std::move(entry), value);
     ++count;

@@ -67,7 +67,9 @@ class RunningTensors final : public TensorSource {
   }
 
   const Program* program() const override { return executor_.model().impl().program.get(); }
-  bool has_fast_kernels() const override { return opscope::has_fast_kernels(executor_.target().options()); }
+  bool has_fast_kernels() const override {
+    return opscope::has_fast_kernels(executor_.target().options());
+  }
   DType precision() const override { return precision_of(executor_.target().options()); }
 
  private:

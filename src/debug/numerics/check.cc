@@ -133,8 +133,9 @@ struct Uses {
 class Checker {
  public:
   /// `run` can give a tensor again, if it is not null.
-  Checker(const ResolvedGraph& root, const CheckOptions& options, PartialRun* run)
-      : root_(root), options_(options), run_(run) {}
+  Checker(const ResolvedGraph& root, const CheckOptions& options, PartialRun* run,
+          WeightStats* weights)
+      : root_(root), options_(options), run_(run), weights_(weights) {}
 
   /// `capture` hands each tensor to the receiver that it is given.
   CheckReport check(const std::function<void(const Receiver&)>& capture) {
@@ -218,7 +219,12 @@ class Checker {
   }
 
   TensorStats scan_given(const std::string& name, const HeldValue& known) {
+    const bool is_kept = weights_ && known.constant;
+    const WeightStats::key_type place{is_kept ? known.constant->data : nullptr,
+                                      element_count(known.shape())};
+    if (is_kept && weights_->contains(place)) return weights_->at(place).second;
     const TensorStats stats = TensorStats::of(known.value());
+    if (is_kept) weights_->emplace(place, std::pair(known.constant, stats));
     if (known.constant)
       release_pages(known.constant->owner, known.constant->data,
                     byte_count({known.constant->dtype, known.constant->shape}));
@@ -283,9 +289,10 @@ class Checker {
       if (!known.defined()) return {};
       inner.frame().set_input(id, known.value());
     }
-    CheckReport inside = Checker(inner.graph(), {}, nullptr).check([&](const Receiver& receive) {
-      walk_tensors(inner, *stored_source(seen.parts, ""), receive);
-    });
+    CheckReport inside =
+        Checker(inner.graph(), {}, nullptr, nullptr).check([&](const Receiver& receive) {
+          walk_tensors(inner, *stored_source(seen.parts, ""), receive);
+        });
     for (TensorCheck& row : inside.tensors) {
       if (row.op == "Identity") continue;  // The node's own outputs.
       row.node = seen.node().name;
@@ -444,6 +451,7 @@ class Checker {
   const ResolvedGraph& root_;
   const CheckOptions& options_;
   PartialRun* run_;
+  WeightStats* weights_;
   LiveValues<Checked> live_;
   std::map<std::pair<const ResolvedGraph*, ValueId>, TensorStats> given_;
   std::set<std::pair<const ResolvedGraph*, ValueId>> with_nans_;
@@ -459,9 +467,11 @@ class Checker {
 
 }  // namespace
 
-CheckReport check_tensors(DebugImpl& executor, const CheckOptions& options, TensorSource* source) {
+CheckReport check_tensors(DebugImpl& executor, const CheckOptions& options, TensorSource* source,
+                          WeightStats* weights) {
   check_capture(executor.graph(), {.only = options.ignore});
-  Checker checker(executor.runner().graph(), options, source ? nullptr : &executor.partial_run());
+  Checker checker(executor.runner().graph(), options, source ? nullptr : &executor.partial_run(),
+                  weights);
   CheckReport report = checker.check([&](const Receiver& receive) {
     source ? walk_tensors(executor.runner(), *source, receive)
            : capture_tensors(executor, {.progress = options.progress}, true, receive, true);

@@ -60,7 +60,8 @@ bool has_nans(const Tensor& tensor) { return TensorStats::of(tensor).nans > 0; }
 
 class Differ {
  public:
-  Differ(DebugImpl& executor, TensorSource& reference, const DiffOptions& options, const std::vector<std::string>& state)
+  Differ(DebugImpl& executor, TensorSource& reference, const DiffOptions& options,
+         const std::vector<std::string>& state)
       : executor_(executor),
         reference_(reference),
         options_(options),
@@ -133,13 +134,14 @@ class Differ {
               : 0;
       if (ours.shape() == theirs.shape() && std::ranges::count(state_, name) > 0) {
         const Tensor known = theirs.dtype() == ours.dtype() ? theirs : theirs.cast(ours.dtype());
-        state_stand_ins_[id] = {.known = {nullptr, known},
-                                .ours = {nullptr, ours},
-                                .is_ours = same_bits(known, ours),
-                                .size = is_float(ours.dtype()) ? input_sizes_[id] : 0,
-                                .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)};
+        state_stand_ins_[id] = {
+            .known = {nullptr, known},
+            .ours = {nullptr, ours},
+            .is_ours = same_bits(known, ours),
+            .size = is_float(ours.dtype()) ? input_sizes_[id] : 0,
+            .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)};
       } else if (ours.shape() != theirs.shape() ||
-          measure_error(ours, theirs, 0, true).needed_rtol > rtol) {
+                 measure_error(ours, theirs, 0, true).needed_rtol > rtol) {
         report_.warnings.push_back(strf("input '{}' is not the one that the reference had", name));
       }
     }
@@ -389,8 +391,10 @@ class Differ {
 
   bool is_layer_noise(const ObservedTensor& seen, const TensorError& own) const {
     if (layers_.contains(seen.name())) return tolerances_.is_layer_noise(own, true);
-    const bool round_alike = reference_.has_fast_kernels() && has_fast_kernels(executor_.target().options());
-    return may_round_activations(seen.node()) && !round_alike && tolerances_.is_layer_noise(own, false);
+    const bool round_alike =
+        reference_.has_fast_kernels() && has_fast_kernels(executor_.target().options());
+    return may_round_activations(seen.node()) && !round_alike &&
+           tolerances_.is_layer_noise(own, false);
   }
 
   // 1. The whole error: ours next to theirs.
@@ -455,7 +459,8 @@ class Differ {
     }
     if (own) row.own = own->error;
 
-    outcome.is_own = own && own->needed_rtol > row.rtol && !outcome.is_weight && !is_layer_noise(seen, own->error);
+    outcome.is_own = own && own->needed_rtol > row.rtol && !outcome.is_weight &&
+                     !is_layer_noise(seen, own->error);
     const bool is_over = whole.needed_rtol > tolerance.wide_rtol && !outcome.is_weight;
     if (outcome.is_own || (!own && !diverged_ && is_over)) {
       row.verdict = "differs";

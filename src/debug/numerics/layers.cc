@@ -16,7 +16,8 @@ std::set<std::string> blocked_outputs(const Program& program) {
     const ResolvedNode& node = graph.nodes[id];
     const std::string& op = node.op->name;
     const NodeId weights = op == "MatMul" ? dequantizer_of(graph, node.inputs[1]) : kNone;
-    if (op == "MatMulNBits" || op == "GatherBlockQuantized" || (weights != kNone && weight_block_of(program, weights) > 0))
+    if (op == "MatMulNBits" || op == "GatherBlockQuantized" ||
+        (weights != kNone && weight_block_of(program, weights) > 0))
       names.insert(graph.values[node.outputs[0]].name);
   }
   return names;
@@ -36,7 +37,8 @@ bool may_round_activations(const ResolvedNode& node) {
   return node.op->name == "MatMulNBits" && node.attrs().integer("accuracy_level") == 4;
 }
 
-std::vector<DiffReport::Layer> worst_layers(const std::vector<TensorDiff>& rows, const std::set<std::string>& layers) {
+std::vector<DiffReport::Layer> worst_layers(const std::vector<TensorDiff>& rows,
+                                            const std::set<std::string>& layers) {
   constexpr std::size_t kMostListed = 10;
   struct Noise {
     const TensorDiff* row = nullptr;
@@ -51,7 +53,9 @@ std::vector<DiffReport::Layer> worst_layers(const std::vector<TensorDiff>& rows,
   }
   std::vector<DiffReport::Layer> worst;
   worst.reserve(by_name.size());
-  for (const auto& [name, noise] : by_name) worst.push_back({noise.row->node, noise.row->op, name, -10 * std::log10(noise.sum / noise.count)});
+  for (const auto& [name, noise] : by_name)
+    worst.push_back(
+        {noise.row->node, noise.row->op, name, -10 * std::log10(noise.sum / noise.count)});
   std::ranges::stable_sort(worst, {}, &DiffReport::Layer::sqnr_db);
   worst.resize(std::min(worst.size(), kMostListed));
   return worst;

@@ -15,6 +15,7 @@ std::set<std::string> quantized_layers(const DebugImpl& ours, const TensorSource
 bool may_round_activations(const ResolvedNode& node);
 
 /// The few whose own error, over all of their rows, is largest next to their signal.
-std::vector<DiffReport::Layer> worst_layers(const std::vector<TensorDiff>& rows, const std::set<std::string>& layers);
+std::vector<DiffReport::Layer> worst_layers(const std::vector<TensorDiff>& rows,
+                                            const std::set<std::string>& layers);
 
 }  // namespace opscope

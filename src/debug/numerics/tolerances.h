@@ -22,7 +22,9 @@ class Tolerances {
   Tolerances(const DiffOptions& options, DType ours, DType theirs, bool across_quantization);
 
   /// To be told of every node, compared or not.
-  void pass(const ResolvedNode& node) { inherits_levels_ |= rounds_to_levels(node) || may_round_activations(node); }
+  void pass(const ResolvedNode& node) {
+    inherits_levels_ |= rounds_to_levels(node) || may_round_activations(node);
+  }
 
   /// Only one side has some weights in blocks of a few bits.
   void expect_rounded_weights() { inherits_levels_ = true; }

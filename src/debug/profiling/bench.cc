@@ -19,9 +19,10 @@ BenchReport time_whole_runs(StepSource& source, const BenchOptions& options, int
                      .options = header.options};
   double warm_us = report.first_us;
   for (int i = 0; i < options.warmup; ++i) warm_us = source.run_plain();
-  const int runs = options.runs > 0
-                       ? options.runs
-                       : static_cast<int>(std::clamp<double>(1e6 / std::max(warm_us, 1.0), least_runs, 1000));
+  const int runs =
+      options.runs > 0
+          ? options.runs
+          : static_cast<int>(std::clamp<double>(1e6 / std::max(warm_us, 1.0), least_runs, 1000));
   for (int i = 0; i < runs; ++i) {
     report.samples_us.push_back(source.run_plain());
     if (options.progress) options.progress(i + 1, runs);

@@ -4,8 +4,8 @@
 
 #include "debug/profiling/profiler.h"
 #include "debug/profiling/statistics.h"
-#include "reports/step_text.h"
 #include "reports/phases.h"
+#include "reports/step_text.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -162,7 +162,8 @@ Comparison compare(const Profile& before, const Profile& after, const CompareOpt
   check(options);
   if (!before.phases.empty() || !after.phases.empty()) {
     if (before.phases.size() != after.phases.size())
-      throw invalid("expected profiles with the same phases, found {} and {}", before.phases.size(), after.phases.size());
+      throw invalid("expected profiles with the same phases, found {} and {}", before.phases.size(),
+                    after.phases.size());
     return compare(with_phases_joined(before), with_phases_joined(after), options);
   }
   if (before.grouped_by != after.grouped_by) {

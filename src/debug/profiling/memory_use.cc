@@ -1,5 +1,7 @@
 #include "debug/profiling/memory_use.h"
 
+#include "executor/state/growth.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -25,7 +27,16 @@ std::vector<Lifetime> lifetimes(const Plan& plan) {
     lives[slot.buffer] = {&slot, std::max(buffer.producer, 0),
                           to_the_end ? static_cast<int>(plan.steps.size()) - 1 : last[slot.buffer]};
   }
-  // Storage that a step takes over counts once.
+  // A cache that grows in place counts once, as its presents.
+  for (const Step& step : plan.steps) {
+    for (std::size_t i = 0; step.appends && i < step.outputs.size(); ++i) {
+      const int past = past_of(step, i);
+      if (past == kNone) continue;
+      lives[plan.slots[past].buffer].last = kNone;
+      lives[plan.slots[step.outputs[i]].buffer].first = 0;
+    }
+  }
+  // So does storage that a step takes over.
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
     const Step& step = plan.steps[i];
     if (!step.in_place) continue;

@@ -118,7 +118,8 @@ void Profiler::warn_of_short_steps(Profile& profile) const {
 }
 
 void Profiler::warn(Profile& profile) const {
-  if (const double change = runs_differ_ ? 0 : drift(run_.plain_samples_us); std::abs(change) > kNotable) {
+  if (const double change = runs_differ_ ? 0 : drift(run_.plain_samples_us);
+      std::abs(change) > kNotable) {
     profile.warnings.push_back(
         strf("times drifted by {:+.0f}% from the first runs to the last", 100 * change));
   } else if (const double late = runs_differ_ ? 0 : late_drift(profile.run); late != 0) {

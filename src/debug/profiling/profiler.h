@@ -11,7 +11,8 @@ namespace opscope {
 class Profiler {
  public:
   /// `runs_differ` if they are not all the same work, so that a drift means nothing.
-  explicit Profiler(StepSource& source, bool runs_differ = false) : source_(source), runs_differ_(runs_differ) {}
+  explicit Profiler(StepSource& source, bool runs_differ = false)
+      : source_(source), runs_differ_(runs_differ) {}
 
   /// The first run, and then more until they stop getting faster or `budget_us` is spent.
   void warm_up(double budget_us);

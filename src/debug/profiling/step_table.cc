@@ -24,7 +24,8 @@ std::vector<StepTensor> describe_slots(const Plan& plan, const std::vector<int>&
 
 /// Whether an op takes only some rows of this input.
 bool is_table(const std::string& op, int64_t input) {
-  if (op == "GroupQueryAttention") return input == GroupedAttention::kCos || input == GroupedAttention::kSin;
+  if (op == "GroupQueryAttention")
+    return input == GroupedAttention::kCos || input == GroupedAttention::kSin;
   return op.starts_with("Gather") && (input == 0 || (op == "GatherBlockQuantized" && input > 1));
 }
 
@@ -44,7 +45,8 @@ void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
   for (const int slot : step.outputs) info.bytes += bytes(slot);
   for (const int slot : step.inputs) {
     if (slot == kNone) continue;
-    const bool table = is_table(info.op, std::ranges::find(step.inputs, slot) - step.inputs.begin());
+    const bool table =
+        is_table(info.op, std::ranges::find(step.inputs, slot) - step.inputs.begin());
     const int64_t read = table ? std::min(bytes(slot), bytes(step.outputs[0])) : bytes(slot);
     const int buffer = plan.slots[slot].buffer;
     info.bytes += read;
@@ -53,8 +55,8 @@ void count_traffic(const Plan& plan, const Step& step, StepInfo& info) {
   }
 }
 
-/// A cache that grows in place is planned as full. This gives a step's tensors, traffic and work the
-/// length that it has now.
+/// A cache that grows in place is planned as full. This gives a step's tensors, traffic and work
+/// the length that it has now.
 void follow_fill(const CacheFill& fill, const Step& step, StepInfo& info) {
   const int64_t tokens = fill.total - fill.past;
   bool is_long = false;
@@ -62,9 +64,11 @@ void follow_fill(const CacheFill& fill, const Step& step, StepInfo& info) {
     for (StepTensor& tensor : *tensors) {
       Shape& shape = tensor.type.shape;
       const auto planned = static_cast<int64_t>(byte_count(tensor.type));
-      const bool is_past = step.appends && tensors == &info.inputs && std::ranges::count(shape, fill.capacity - tokens) > 0 &&
+      const bool is_past = step.appends && tensors == &info.inputs &&
+                           std::ranges::count(shape, fill.capacity - tokens) > 0 &&
                            shape.size() == info.outputs.back().type.shape.size();
-      const auto length = std::ranges::find(shape, is_past ? fill.capacity - tokens : fill.capacity);
+      const auto length =
+          std::ranges::find(shape, is_past ? fill.capacity - tokens : fill.capacity);
       if (length == shape.end()) continue;
       is_long = true;
       *length = is_past ? fill.past : fill.total;
@@ -75,7 +79,8 @@ void follow_fill(const CacheFill& fill, const Step& step, StepInfo& info) {
   }
   if (!is_long) return;
   const auto scaled = [&](int64_t flops) {
-    const int64_t unseen = step.appends ? tokens / 2 : 0;  // GroupQueryAttention counts what is causal.
+    const int64_t unseen =
+        step.appends ? tokens / 2 : 0;  // GroupQueryAttention counts what is causal.
     return flops / (fill.capacity - unseen) * (fill.total - unseen);
   };
   info.flops = scaled(info.flops);
@@ -108,7 +113,8 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   info.flops = step.flops;
   info.kernel_flops = step.kernel_flops;
   count_traffic(plan, step, info);
-  if (const CacheFill* fill = runner.target().cache(); fill && !opened) follow_fill(*fill, step, info);
+  if (const CacheFill* fill = runner.target().cache(); fill && !opened)
+    follow_fill(*fill, step, info);
   if (step.main != kNone && graph.nodes[step.main].op->compiled) {
     const Attributes& attrs = graph.nodes[step.main].source->attrs;
     for (const auto& entry : attrs.entries())
@@ -193,7 +199,8 @@ void StepTable::describe(const GraphExecutor::Impl& executor, ReportHeader& head
     const CacheFill* fill = executor.target().cache();
     Shape& shape = header.inputs.back().type.shape;
     if (!fill) continue;
-    if (shape.size() > 2) std::ranges::replace(shape, fill->capacity - (fill->total - fill->past), fill->past);
+    if (shape.size() > 2)
+      std::ranges::replace(shape, fill->capacity - (fill->total - fill->past), fill->past);
     std::ranges::replace(shape, fill->capacity, fill->total);
   }
   list_elided(runner.program(), header.elided);

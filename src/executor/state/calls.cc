@@ -17,14 +17,16 @@ namespace {
 
 /// Copies all of `from` to the start of each of `to`'s axes.
 void copy_to_corner(const Strided& from, const Tensor& to) {
-  StridedCopy(size_of(from.dtype), from.shape, from.strides, row_major(to.shape()))(from.data, to.raw_data());
+  StridedCopy(size_of(from.dtype), from.shape, from.strides, row_major(to.shape()))(from.data,
+                                                                                    to.raw_data());
 }
 
 int call_count(const Calls::Options& options) {
   check_not_negative("calls", options.calls);
   check_not_negative("decode", options.decode);
   if ((options.calls > 0) == (options.decode > 0)) {
-    throw invalid("expected a number of calls or of tokens to decode, found {}", options.calls > 0 ? "both" : "neither");
+    throw invalid("expected a number of calls or of tokens to decode, found {}",
+                  options.calls > 0 ? "both" : "neither");
   }
   return options.calls + options.decode;
 }
@@ -33,7 +35,8 @@ int call_count(const Calls::Options& options) {
 
 int64_t top_token(std::span<const float> logits) {
   const float top = row_kernels().extreme(Binary::kMax, logits.data(), std::ssize(logits));
-  if (std::isnan(top)) return std::ranges::find_if(logits, [](float x) { return std::isnan(x); }) - logits.begin();
+  if (std::isnan(top))
+    return std::ranges::find_if(logits, [](float x) { return std::isnan(x); }) - logits.begin();
   return std::ranges::find(logits, top) - logits.begin();
 }
 
@@ -44,7 +47,9 @@ Calls::Calls(Executor& source, Options options)
       count_(call_count(options_)),
       start_(source.next_inputs()) {
   if (source.runner().graph().inputs.size() > model_.inputs().size()) {
-    throw invalid("a replaced tensor holds for one call; expected none in a series of them (load_params replaces weights)");
+    throw invalid(
+        "a replaced tensor holds for one call; expected none in a series of them (load_params "
+        "replaces weights)");
   }
   const StatePatterns& patterns = source.target().options().state;
   std::optional<Decoder> decoder;
@@ -52,14 +57,17 @@ Calls::Calls(Executor& source, Options options)
   state_ = decoder ? decoder->state : state_pairs(model_, patterns);
   std::vector<int> own;  // The inputs that need not be set.
   for (const StatePair& pair : state_) own.push_back(pair.input);
-  if (decoder) own.insert(own.end(), {decoder->mask, decoder->positions, decoder->cache_positions, decoder->has_past});
+  if (decoder)
+    own.insert(own.end(),
+               {decoder->mask, decoder->positions, decoder->cache_positions, decoder->has_past});
   complete_inputs(model_, own, {.state = patterns, .decodes = decoder.has_value()}, start_);
 
   phases_[0].model = model_;
   if (decoder) {
     feed_.emplace(model_, *decoder, start_, count_);
     phases_[0].model = with_branch(model_, decoder->has_past, feed_->past(0) > 0);
-    if (!options_.all_logits && feed_->tokens(0) > 1) phases_[0].model = with_one_token(*phases_[0].model, decoder->logits);
+    if (!options_.all_logits && feed_->tokens(0) > 1)
+      phases_[0].model = with_one_token(*phases_[0].model, decoder->logits);
     top_tokens_ = Tensor(DType::kInt64, {feed_->batch(), count_});
     latest_.resize(feed_->batch());
   }
@@ -78,12 +86,15 @@ const StatePair* Calls::growing(int input) const {
   return pair != state_.end() && pair->axis != kNone && !pair->is_settled ? &*pair : nullptr;
 }
 
-Tensor Calls::last_token_input() const { return Tensor::from({feed_->batch(), 1, 1}, feed_->last_columns()); }
+Tensor Calls::last_token_input() const {
+  return Tensor::from({feed_->batch(), 1, 1}, feed_->last_columns());
+}
 
 std::unique_ptr<Calls::Executor> Calls::make_executor(const Model& model) const {
   ExecutorOptions options = source_.target().options();
   options.state.clear();
-  std::unique_ptr<Executor> executor = options_.make ? options_.make(model, options) : std::make_unique<Executor>(model, options);
+  std::unique_ptr<Executor> executor =
+      options_.make ? options_.make(model, options) : std::make_unique<Executor>(model, options);
   executor->take_weights(source_);
   return executor;
 }
@@ -91,7 +102,8 @@ std::unique_ptr<Calls::Executor> Calls::make_executor(const Model& model) const 
 Shapes Calls::shapes_after(const Model& model, int64_t past) const {
   Shapes shapes;
   for (int input = 0; input < std::ssize(values_); ++input) {
-    shapes.push_back(feed_->fills(input) ? feed_->shape(input, past, feed_->tokens(index_)) : values_[input].shape());
+    shapes.push_back(feed_->fills(input) ? feed_->shape(input, past, feed_->tokens(index_))
+                                         : values_[input].shape());
     if (const StatePair* pair = growing(input)) shapes.back()[pair->axis] = past;
   }
   if (model.inputs().size() > shapes.size()) shapes.push_back(last_token_input().shape());
@@ -100,34 +112,41 @@ Shapes Calls::shapes_after(const Model& model, int64_t past) const {
 
 void Calls::open(Phase& phase) {
   if (!phase.model) phase.model = with_branch(model_, feed_->decoder().has_past, true);
-  const bool grows = feed_ && std::ranges::any_of(state_, [&](const StatePair& pair) { return growing(pair.input); });
+  const bool grows = feed_ && std::ranges::any_of(state_, [&](const StatePair& pair) {
+                       return growing(pair.input);
+                     });
   // An export's prompt needs a mask of all its tokens by all, which only a plan makes fast.
   if (grows && options_.in_place && (index_ > 0 || feed_->decoder().pads_on_the_right)) {
     try {
       return open_in_place(phase);
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::kInvalidInput && error.code() != ErrorCode::kUnsupported) throw;
+      if (error.code() != ErrorCode::kInvalidInput && error.code() != ErrorCode::kUnsupported)
+        throw;
       phase.growth.reset();
       if (index_ > 0) why_replanned_ = error.what();
     }
   }
   if (index_ > 0 && !why_replanned_.empty())
-    log_at(LogLevel::kWarn, "each token gets a plan of its own, and a copy of the cache: {}", why_replanned_);
+    log_at(LogLevel::kWarn, "each token gets a plan of its own, and a copy of the cache: {}",
+           why_replanned_);
   phase.executor = make_executor(*phase.model);
 }
 
 void Calls::open_in_place(Phase& phase) {
   const ExecutorOptions& options = source_.target().options();
-  if (source_.target().device() || options.kernels != Kernels::kFast || options.emulate != Precision::kFp32)
+  if (source_.target().device() || options.kernels != Kernels::kFast ||
+      options.emulate != Precision::kFp32)
     throw unsupported("only the CPU's fast kernels grow a cache in place");
   const int64_t tokens = feed_->tokens(index_);
   const Growth& growth = phase.growth.emplace(
-      *phase.model, feed_->decoder(), [&](int64_t past) { return shapes_after(*phase.model, past); }, tokens,
-      feed_->past(index_), index_ == 0 ? 0 : feed_->past(count_ - 1));
+      *phase.model, feed_->decoder(),
+      [&](int64_t past) { return shapes_after(*phase.model, past); }, tokens, feed_->past(index_),
+      index_ == 0 ? 0 : feed_->past(count_ - 1));
   if (index_ == 0 && growth.has_cuts()) throw unsupported("the prompt has a mask to be worked out");
   if (!fill_) {
     // Odd, so that it is unlike the sizes inside composite ops too.
-    fill_ = std::make_shared<CacheFill>(CacheFill{(std::max<int64_t>(feed_->past(count_), 4) + 1) | 1});
+    fill_ =
+        std::make_shared<CacheFill>(CacheFill{(std::max<int64_t>(feed_->past(count_), 4) + 1) | 1});
     while (growth.has_size(fill_->capacity)) fill_->capacity += 2;
     allocate_caches();
   }
@@ -137,14 +156,23 @@ void Calls::open_in_place(Phase& phase) {
   phase.executor->grow_in_place(fill_);
   phase.inputs.clear();
   const Shapes shapes = shapes_after(*phase.model, fill_->capacity - tokens);
+  // No kernel reads a past, which lies in its present already. So all share memory that stays
+  // unused.
+  std::size_t most = 0;
+  for (const auto& entry : buffers_) most = std::max(most, entry.second.byte_size());
+  const Tensor unused = untouched_zeros(DType::kUInt8, {static_cast<int64_t>(most)});
   for (int input = 0; input < std::ssize(values_); ++input) {
-    // No kernel reads a past, which lies in its present already.
-    const bool is_own = feed_->fills(input) || growing(input);
-    phase.inputs.push_back(is_own ? untouched_zeros(model_.inputs()[input].dtype, shapes[input]) : values_[input]);
-    if (const StatePair* pair = growing(input)) phase.executor->bind_output(pair->output, buffers_.at(input));
+    const DType dtype = model_.inputs()[input].dtype;
+    Tensor& own = phase.inputs.emplace_back(feed_->fills(input) ? Tensor(dtype, shapes[input])
+                                                                : values_[input]);
+    if (const StatePair* pair = growing(input)) {
+      own = Tensor::borrow(dtype, shapes[input], unused.raw_data(), unused.owner());
+      phase.executor->bind_output(pair->output, buffers_.at(input));
+    }
   }
   if (shapes.size() > values_.size()) phase.inputs.push_back(last_token_input());
-  for (const TensorType& type : growth.cut_types(fill_->capacity - tokens)) phase.inputs.emplace_back(type.dtype, type.shape);
+  for (const TensorType& type : growth.cut_types(fill_->capacity - tokens))
+    phase.inputs.emplace_back(type.dtype, type.shape);
   for (int input = 0; input < std::ssize(phase.inputs); ++input) {
     if (phase.inputs[input].defined()) phase.executor->set_input(input, phase.inputs[input], false);
   }
@@ -154,7 +182,9 @@ void Calls::open_in_place(Phase& phase) {
 /// In one block, which gets huge pages.
 void Calls::allocate_caches() {
   std::vector<std::pair<int, TensorType>> types;
-  const auto padded = [](const TensorType& type) { return round_up(static_cast<int64_t>(byte_count(type)), kHostAlignment); };
+  const auto padded = [](const TensorType& type) {
+    return round_up(static_cast<int64_t>(byte_count(type)), kHostAlignment);
+  };
   int64_t bytes = 0;
   for (const StatePair& pair : state_) {
     if (!growing(pair.input)) continue;
@@ -164,7 +194,8 @@ void Calls::allocate_caches() {
   }
   const Memory memory = allocate(bytes);
   for (std::byte* next = memory.get(); const auto& [input, type] : types)
-    buffers_[input] = Tensor::borrow(type.dtype, type.shape, std::exchange(next, next + padded(type)), memory);
+    buffers_[input] =
+        Tensor::borrow(type.dtype, type.shape, std::exchange(next, next + padded(type)), memory);
 }
 
 void Calls::move_caches(bool into_buffers) {
@@ -173,7 +204,8 @@ void Calls::move_caches(bool into_buffers) {
     Strided filled = Strided::of(buffer);
     filled.shape[growing(input)->axis] = feed_->past(index_);
     if (into_buffers && values_[input].shape() != filled.shape) {
-      throw invalid("state '{}' has the shape {}; expected {}", model_.inputs()[input].name, values_[input].shape(), filled.shape);
+      throw invalid("state '{}' has the shape {}; expected {}", model_.inputs()[input].name,
+                    values_[input].shape(), filled.shape);
     }
     if (into_buffers) copy_to_corner(Strided::of(values_[input]), buffer);
     filled.shape[growing(input)->axis] = into_buffers ? 0 : feed_->past(index_);
@@ -187,14 +219,17 @@ void Calls::prepare_in_place(Phase& phase) {
   for (int input = 0; input < std::ssize(values_); ++input) {
     if (feed_->fills(input)) {
       feed_->write(input, index_, phase.inputs[input]);
-    } else if (!buffers_.contains(input) && phase.inputs[input].raw_data() != values_[input].raw_data()) {
+    } else if (!buffers_.contains(input) &&
+               phase.inputs[input].raw_data() != values_[input].raw_data()) {
       phase.executor->set_input(input, phase.inputs[input] = values_[input], false);
     }
   }
   if (!phase.growth->has_cuts()) return;
   std::vector<Tensor> inputs = values_;
   if (const int mask = feed_->decoder().mask; mask != kNone)
-    feed_->write(mask, index_, inputs[mask] = uninitialized({inputs[mask].dtype(), feed_->shape(mask, fill_->past, 1)}));
+    feed_->write(
+        mask, index_,
+        inputs[mask] = uninitialized({inputs[mask].dtype(), feed_->shape(mask, fill_->past, 1)}));
   for (int input = 0; input < std::ssize(inputs); ++input) {
     if (feed_->fills(input) && input != feed_->decoder().mask) inputs[input] = phase.inputs[input];
   }
@@ -217,12 +252,14 @@ Calls::Executor& Calls::prepare() {
   }
   for (int input = 0; input < std::ssize(values_); ++input) {
     if (feed_ && feed_->fills(input)) {
-      values_[input] = uninitialized({start_[input].dtype(), feed_->shape(input, feed_->past(index_), feed_->tokens(index_))});
+      values_[input] = uninitialized(
+          {start_[input].dtype(), feed_->shape(input, feed_->past(index_), feed_->tokens(index_))});
       feed_->write(input, index_, values_[input]);
     }
     if (values_[input].defined()) own.executor->set_input(input, values_[input], false);
   }
-  if (own.model->inputs().size() > values_.size()) own.executor->set_input(values_.size(), last_token_input(), true);
+  if (own.model->inputs().size() > values_.size())
+    own.executor->set_input(values_.size(), last_token_input(), true);
   return *own.executor;
 }
 
@@ -235,22 +272,29 @@ const Tensor& Calls::output(int index) {
 
 void Calls::keep_state() {
   for (const StatePair& pair : state_) {
-    if ((pair.is_settled && feed_->past(index_) > 0) || (is_in_buffers_ && buffers_.contains(pair.input))) continue;
+    if ((pair.is_settled && feed_->past(index_) > 0) ||
+        (is_in_buffers_ && buffers_.contains(pair.input)))
+      continue;
     carry_state(model_, pair, output(pair.output), values_[pair.input]);
   }
 }
 
-std::span<const float> Calls::logits_in(const Tensor& logits, int64_t row, std::vector<float>& buffer) const {
+std::span<const float> Calls::logits_in(const Tensor& logits, int64_t row,
+                                        std::vector<float>& buffer) const {
   const int64_t size = logits.shape().empty() ? 0 : logits.shape().back();
   const int64_t columns = size == 0 ? 0 : logits.size() / size / feed_->batch();
-  if (logits.size() != feed_->batch() * columns * size || (columns != 1 && columns != feed_->tokens(index_))) {
-    throw invalid("output '{}': expected logits of [{},{},vocabulary], found {}", model_.outputs()[feed_->decoder().logits].name,
-                  feed_->batch(), feed_->tokens(index_), logits.shape());
+  if (logits.size() != feed_->batch() * columns * size ||
+      (columns != 1 && columns != feed_->tokens(index_))) {
+    throw invalid("output '{}': expected logits of [{},{},vocabulary], found {}",
+                  model_.outputs()[feed_->decoder().logits].name, feed_->batch(),
+                  feed_->tokens(index_), logits.shape());
   }
   const int64_t first = (row * columns + (columns == 1 ? 0 : feed_->last_columns()[row])) * size;
   if (logits.dtype() == DType::kFloat32) return logits.data<float>().subspan(first, size);
   buffer.resize(size);
-  convert_run(logits.dtype(), static_cast<const char*>(logits.raw_data()) + first * size_of(logits.dtype()), DType::kFloat32, buffer.data(), size);
+  convert_run(logits.dtype(),
+              static_cast<const char*>(logits.raw_data()) + first * size_of(logits.dtype()),
+              DType::kFloat32, buffer.data(), size);
   return buffer;
 }
 

@@ -19,8 +19,8 @@ class Calls {
     int calls = 0;
     int decode = 0;
 
-    /// Whether a cache may grow in place. Otherwise each call is an ordinary run on tensors of their
-    /// true sizes, which has the same kernels and gives the same bits.
+    /// Whether a cache may grow in place. Otherwise each call is an ordinary run on tensors of
+    /// their true sizes, which has the same kernels and gives the same bits.
     bool in_place = true;
     bool all_logits = false;  ///< For every token of the prompt.
     std::function<std::unique_ptr<Executor>(const Model&, const ExecutorOptions&)> make{};
@@ -35,8 +35,8 @@ class Calls {
   /// The executor of the next call, with its inputs set. It may run any number of times.
   Executor& prepare();
 
-  /// Takes the state from that executor's latest run, and moves on. The next call is fed `tokens`, or
-  /// else the top ones.
+  /// Takes the state from that executor's latest run, and moves on. The next call is fed `tokens`,
+  /// or else the top ones.
   void finish(std::span<const int64_t> tokens = {});
 
   /// Makes the calls before this one, unobserved.
@@ -58,10 +58,14 @@ class Calls {
   const Feed* feed() const { return feed_ ? &*feed_ : nullptr; }
 
   /// Whether the prompt's call gives logits for one token of each row.
-  bool picks_one_token() const { return phases_[0].model->inputs().size() > model_.inputs().size(); }
+  bool picks_one_token() const {
+    return phases_[0].model->inputs().size() > model_.inputs().size();
+  }
 
-  /// One row's logits for its next token, among those of the call in hand. They may lie in `buffer`.
-  std::span<const float> logits_in(const Tensor& logits, int64_t row, std::vector<float>& buffer) const;
+  /// One row's logits for its next token, among those of the call in hand. They may lie in
+  /// `buffer`.
+  std::span<const float> logits_in(const Tensor& logits, int64_t row,
+                                   std::vector<float>& buffer) const;
 
   /// In place, after that call has run.
   const Tensor& output(int index);

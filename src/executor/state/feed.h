@@ -9,8 +9,8 @@ namespace opscope {
 
 class Feed {
  public:
-  /// `inputs` are those of the first of so many calls. Throws if they do not agree with one another,
-  /// or the model has too few positions.
+  /// `inputs` are those of the first of so many calls. Throws if they do not agree with one
+  /// another, or the model has too few positions.
   Feed(const Model& model, Decoder decoder, const std::vector<Tensor>& inputs, int calls);
 
   const Decoder& decoder() const { return decoder_; }
@@ -18,7 +18,9 @@ class Feed {
   int64_t prompt_tokens() const { return prompt_tokens_; }  ///< In all rows, without padding.
 
   /// How many positions a call has before it, and how many it adds.
-  int64_t past(int call) const { return call == 0 ? first_past_ : first_past_ + prompt_ + call - 1; }
+  int64_t past(int call) const {
+    return call == 0 ? first_past_ : first_past_ + prompt_ + call - 1;
+  }
   int64_t tokens(int call) const { return call == 0 ? prompt_ : 1; }
 
   /// Whether the call's tokens, mask and so on go in this input; and then its shape.

@@ -16,6 +16,9 @@
 
 namespace opscope {
 
+/// For a step that appends: the slot of the past that this output continues, or kNone.
+int past_of(const Step& step, std::size_t output);
+
 class Growth {
  public:
   /// The shape of each of the model's inputs, after a past of some length.
@@ -61,6 +64,7 @@ class Growth {
   Model source_;
   Model model_;
   Decoder decoder_;
+  int64_t tokens_;
   std::set<int64_t> sizes_;
   std::vector<Term> terms_;
   std::map<ValueId, Constant> constants_;  // That the terms read.

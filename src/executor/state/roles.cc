@@ -30,7 +30,8 @@ std::string add_pairs(const Model& model, const std::string& from, const std::st
                       std::map<int, int>& pairs) {
   std::string lacking;
   for (int input = 0; const TensorInfo& info : model.inputs()) {
-    const std::optional<std::string> name = info.name == from ? to : through_star(info.name, from, to);
+    const std::optional<std::string> name =
+        info.name == from ? to : through_star(info.name, from, to);
     const int output = name ? index_named(model.outputs(), *name) : kNone;
     if (output != kNone) pairs.emplace(input, output);
     if (name && output == kNone && lacking.empty()) lacking = *name;
@@ -61,7 +62,8 @@ std::map<int, int> stated_pairs(const Model& model, const StatePatterns& pattern
       for (const auto& [input, output] : own) {
         if (const int first = pairs.emplace(input, output).first->second; first != output) {
           throw invalid("expected one output for input '{}', found '{}' and '{}'",
-                        model.inputs()[input].name, model.outputs()[first].name, model.outputs()[output].name);
+                        model.inputs()[input].name, model.outputs()[first].name,
+                        model.outputs()[output].name);
         }
       }
     });
@@ -76,7 +78,8 @@ int length_axis(const TensorInfo& input, const TensorInfo& output,
   for (int axis = 0; input.shape && axis < std::ssize(*input.shape); ++axis) {
     const Dim& dim = (*input.shape)[axis];
     if (dim.size >= 0 || is_batch(axis, dim)) continue;
-    const bool stays = output.shape && axis < std::ssize(*output.shape) && (*output.shape)[axis] == dim;
+    const bool stays =
+        output.shape && axis < std::ssize(*output.shape) && (*output.shape)[axis] == dim;
     if (!stays) return axis;
     if (found == kNone) found = axis;
   }
@@ -90,7 +93,8 @@ std::vector<StatePair> described(const Model& model, const std::map<int, int>& p
     const TensorInfo& in = model.inputs()[input];
     const TensorInfo& out = model.outputs()[output];
     if (in.dtype != out.dtype) {
-      throw invalid("state '{}': expected an output of {}, found '{}' {}", in.name, in.dtype, out.name, to_string(out));
+      throw invalid("state '{}': expected an output of {}, found '{}' {}", in.name, in.dtype,
+                    out.name, to_string(out));
     }
     state.push_back({input, output, length_axis(in, out, is_batch)});
   }
@@ -108,7 +112,8 @@ Decoder decoder_with(const Model& model, std::map<int, int> pairs, const Decoder
   const Infos& inputs = model.inputs();
   const auto by_role = [&](const Infos& list, const std::string& role) {
     const auto own = config.names.find(role);
-    for (const std::string& name : {own == config.names.end() ? "" : own->second, "decoder_" + role, role}) {
+    for (const std::string& name :
+         {own == config.names.end() ? "" : own->second, "decoder_" + role, role}) {
       if (const int index = index_named(list, name); index != kNone) return index;
     }
     return kNone;
@@ -137,9 +142,11 @@ Decoder decoder_with(const Model& model, std::map<int, int> pairs, const Decoder
   decoder.logits = by_role(model.outputs(), "logits");
   for (int i = 0; decoder.logits == kNone && i < std::ssize(model.outputs()); ++i) {
     const auto is_it = [&](const auto& pair) { return pair.second == i; };
-    if (is_float(model.outputs()[i].dtype) && std::ranges::none_of(pairs, is_it)) decoder.logits = i;
+    if (is_float(model.outputs()[i].dtype) && std::ranges::none_of(pairs, is_it))
+      decoder.logits = i;
   }
-  if (decoder.tokens == kNone) return {described(model, pairs, [](int, const Dim&) { return true; })};
+  if (decoder.tokens == kNone)
+    return {described(model, pairs, [](int, const Dim&) { return true; })};
   const std::optional<std::vector<Dim>>& prompt = inputs[decoder.tokens].shape;
   const std::string batch = prompt && !prompt->empty() ? (*prompt)[0].symbol : "";
   decoder.state = described(model, pairs, [&](int axis, const Dim& dim) {
@@ -147,9 +154,9 @@ Decoder decoder_with(const Model& model, std::map<int, int> pairs, const Decoder
   });
   for (StatePair& pair : decoder.state)
     pair.is_settled = decoder.has_past != kNone && has_word(inputs[pair.input].name, "encoder");
-  decoder.pads_on_the_right = std::ranges::any_of(model.impl().graph().nodes, [](const ResolvedNode& node) {
-    return node.op->name == "GroupQueryAttention";
-  });
+  decoder.pads_on_the_right = std::ranges::any_of(
+      model.impl().graph().nodes,
+      [](const ResolvedNode& node) { return node.op->name == "GroupQueryAttention"; });
   return decoder;
 }
 
@@ -160,7 +167,8 @@ std::vector<StatePair> state_pairs(const Model& model, const StatePatterns& patt
   std::set<std::string> shared;
   for (int input = 0; !pairs.empty() && input < std::ssize(model.inputs()); ++input) {
     if (pairs.contains(input)) continue;
-    for (const Dim& dim : model.inputs()[input].shape.value_or(std::vector<Dim>{})) shared.insert(dim.symbol);
+    for (const Dim& dim : model.inputs()[input].shape.value_or(std::vector<Dim>{}))
+      shared.insert(dim.symbol);
   }
   shared.erase("");
   return described(model, pairs, [&](int, const Dim& dim) { return shared.contains(dim.symbol); });
@@ -183,8 +191,8 @@ int64_t Decoder::past_length(const Model& model, const std::map<std::string, Sha
     const auto given = shapes.find(model.inputs()[pair.input].name);
     if (pair.axis == kNone || pair.is_settled || given == shapes.end()) continue;
     if (first && given->second[pair.axis] != length) {
-      throw invalid("state '{}' has the shape {}; expected a length of {}, as '{}' has", given->first,
-                    given->second, length, *first);
+      throw invalid("state '{}' has the shape {}; expected a length of {}, as '{}' has",
+                    given->first, given->second, length, *first);
     }
     first = &given->first;
     length = given->second[pair.axis];
@@ -193,10 +201,12 @@ int64_t Decoder::past_length(const Model& model, const std::map<std::string, Sha
 }
 
 Decoder find_decoder(const Model& model, const StatePatterns& patterns) {
-  Decoder decoder = decoder_with(model, stated_pairs(model, patterns), read_decoder_config(model.impl().config));
+  Decoder decoder =
+      decoder_with(model, stated_pairs(model, patterns), read_decoder_config(model.impl().config));
   if (decoder.state.empty()) {
     throw invalid(
-        "the model has no state to decode with: expected inputs such as 'past_key_values.0.key', with "
+        "the model has no state to decode with: expected inputs such as 'past_key_values.0.key', "
+        "with "
         "outputs such as 'present.0.key', found {} and {}. Export it with its cache, or pair other "
         "names by --state IN=OUT",
         quoted_list(names_of(model.inputs()), 4), quoted_list(names_of(model.outputs()), 4));
@@ -208,15 +218,17 @@ Decoder find_decoder(const Model& model, const StatePatterns& patterns) {
         quoted_list(names_of(model.inputs()), 4), quoted_list(names_of(model.outputs()), 4));
   }
   for (const int input : {decoder.tokens, decoder.mask, decoder.positions}) {
-    if (input == kNone || !model.inputs()[input].shape || model.inputs()[input].shape->size() == 2) continue;
-    throw unsupported("decoding needs input '{}' as [batch, tokens], found {}", model.inputs()[input].name,
-                      to_string(model.inputs()[input]));
+    if (input == kNone || !model.inputs()[input].shape || model.inputs()[input].shape->size() == 2)
+      continue;
+    throw unsupported("decoding needs input '{}' as [batch, tokens], found {}",
+                      model.inputs()[input].name, to_string(model.inputs()[input]));
   }
   return decoder;
 }
 
 std::optional<Decoder> usual_decoder(const Model& model) try {
-  if (std::ranges::none_of(model.inputs(), [](const TensorInfo& input) { return input.name.starts_with("past"); }))
+  if (std::ranges::none_of(model.inputs(),
+                           [](const TensorInfo& input) { return input.name.starts_with("past"); }))
     return std::nullopt;
   return find_decoder(model, {});
 } catch (const Error&) {
@@ -230,7 +242,8 @@ int64_t most_positions(const Model& model, const Decoder& decoder) {
   const auto limit = [&](int64_t size) { most = most > 0 ? std::min(most, size) : size; };
   const auto limit_by_rows = [&](const ResolvedNode& node, std::size_t input) {
     if (input >= node.inputs.size() || node.inputs[input] == kNone) return;
-    if (const Constant& table = program.constants[node.inputs[input]]; table && table->shape.size() == 2)
+    if (const Constant& table = program.constants[node.inputs[input]];
+        table && table->shape.size() == 2)
       limit(table->shape[0]);
   };
   std::set<ValueId> positions;  // And views of them.
@@ -241,7 +254,8 @@ int64_t most_positions(const Model& model, const Decoder& decoder) {
     if (op == "com.microsoft.GroupQueryAttention") limit_by_rows(node, GroupedAttention::kCos);
     if (op == "com.microsoft.RotaryEmbedding") limit_by_rows(node, 2);
     if (op == "RotaryEmbedding") limit_by_rows(node, 1);
-    if (op == "Gather" && positions.contains(node.inputs[1]) && node.attrs().integer("axis") == 0) limit_by_rows(node, 0);
+    if (op == "Gather" && positions.contains(node.inputs[1]) && node.attrs().integer("axis") == 0)
+      limit_by_rows(node, 0);
     if (node.op->view && positions.contains(node.inputs[0])) positions.insert(node.outputs[0]);
   }
   if (decoder.mask != kNone) {

@@ -31,8 +31,9 @@ void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
   const Shape prompt = decoder_ ? known_shape(decoder_->tokens) : Shape{};
   const bool has_prompt = prompt.size() == 2 && is_whole(prompt);
   if (decodes_ && !has_prompt) {
-    throw invalid("expected a prompt to decode from, found none; give -i {0}=FILE or --shape {0}=1x128",
-                  name(decoder_->tokens));
+    throw invalid(
+        "expected a prompt to decode from, found none; give -i {0}=FILE or --shape {0}=1x128",
+        name(decoder_->tokens));
   }
   if (!has_prompt) {
     for (const StatePair& pair : fresh_) {
@@ -43,7 +44,9 @@ void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
     return;
   }
 
-  const auto is_fresh = [&](int input) { return std::ranges::count(fresh_, input, &StatePair::input) > 0; };
+  const auto is_fresh = [&](int input) {
+    return std::ranges::count(fresh_, input, &StatePair::input) > 0;
+  };
   std::map<std::string, Shape> open;  // With -1 for a head's size that the file leaves open.
   const int64_t given_length = decoder_->past_length(model_, shapes);
   for (const StatePair& pair : decoder_->state) {
@@ -53,7 +56,8 @@ void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
       // One name may stand for the prompt's length and the past's.
       const std::vector<Dim>& dims = *model_.inputs()[pair.input].shape;
       const std::optional<std::vector<Dim>>& prompt_dims = model_.inputs()[decoder_->tokens].shape;
-      const bool is_open = shape[pair.axis] < 0 || (prompt_dims && dims[pair.axis] == prompt_dims->back());
+      const bool is_open =
+          shape[pair.axis] < 0 || (prompt_dims && dims[pair.axis] == prompt_dims->back());
       if (is_open && !is_fresh(pair.input)) return;
       if (is_open) shape[pair.axis] = pair.is_settled ? 0 : given_length;
     }
@@ -80,29 +84,38 @@ void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
   for (const StatePair& pair : decoder_->state) add(pair.input, open[name(pair.input)]);
 }
 
-/// GroupQueryAttention has the size of a head from its queries, if its past is empty in that too.
-void StateStart::add_head_sizes(std::map<std::string, Shape>& shapes) const try {
+/// From the new keys of the first node that takes a past, which do not depend on any.
+void StateStart::add_head_sizes(std::map<std::string, Shape>& shapes) const {
   const Program& program = *model_.impl().program;
   const ResolvedGraph& graph = *program.graph;
-  std::unordered_map<ValueId, Operand> known;
-  for (const auto& [input, shape] : shapes) {
-    const ValueId id = graph.by_name.at(input);
-    const bool is_open = shape.size() == 4 && shape[3] < 0;
-    known[id] = {true, graph.values[id].dtype, is_open ? Shape{shape[0], shape[1], 0, 0} : shape, {}, {}};
-  }
+  const auto is_open = [&](ValueId id) {
+    const auto found = id == kNone ? shapes.end() : shapes.find(graph.values[id].name);
+    return found != shapes.end() && found->second.size() == 4 && found->second[3] < 0;
+  };
   std::vector<Operand> operands;
-  for (const ValueId id : program.stages[0].inputs) operands.push_back(known[id]);
-  const BoundStage stage(program, 0, operands);
-  const int64_t configured = read_decoder_config(model_.impl().config).head_size;
-  for (const StatePair& pair : decoder_->state) {
-    Shape& shape = shapes[name(pair.input)];
-    if (shape.size() != 4 || shape[3] >= 0) continue;
-    const Operand* present = stage.find(graph.outputs[pair.output]);
-    const int64_t size = present && present->shape.size() == 4 ? present->shape[3] : configured;
-    if (size > 0) shape[3] = size;
+  for (const ValueId id : program.stages[0].inputs) {
+    const auto found = shapes.find(graph.values[id].name);
+    const bool is_known = found != shapes.end() && std::ranges::count(found->second, -1) == 0;
+    operands.push_back(
+        {is_known, graph.values[id].dtype, is_known ? found->second : Shape{}, {}, {}});
   }
-} catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-  // The sizes stay open, and the user is asked for them.
+  const BoundStage stage(program, 0, operands);
+  int64_t size = 0;
+  for (auto id = graph.order.begin(); size == 0 && id != graph.order.end(); ++id) {
+    const ResolvedNode& node = graph.nodes[*id];
+    const auto past = std::ranges::find_if(node.inputs, is_open);
+    if (past == node.inputs.end() || node.inputs.size() < 2) continue;
+    const bool is_packed = node.inputs[1] == kNone;  // With the queries, and the values.
+    const Operand* keys = stage.find(node.inputs[is_packed ? 0 : 1]);
+    if (!keys || keys->shape.empty()) continue;
+    const int64_t heads = shapes[graph.values[*past].name][1];
+    const int64_t across = is_packed ? 2 * heads + node.attrs().integer_or("num_heads", 0) : heads;
+    size = keys->shape.back() / (keys->shape.size() == 4 ? 1 : std::max<int64_t>(across, 1));
+  }
+  if (size == 0) size = read_decoder_config(model_.impl().config).head_size;
+  for (const StatePair& pair : decoder_->state) {
+    if (size > 0 && is_open(graph.inputs[pair.input])) shapes[name(pair.input)][3] = size;
+  }
 }
 
 void StateStart::replace_values(const TensorMap& given, TensorMap& made) const {
@@ -119,15 +132,18 @@ void StateStart::replace_values(const TensorMap& given, TensorMap& made) const {
   const auto fill = [&](int input, const auto& value) {
     if (input == kNone || !made.contains(name(input))) return;
     const Tensor& tensor = made[name(input)];
-    for (int64_t i = 0; i < tensor.size(); ++i) store_element<int64_t>(tensor.dtype(), tensor.raw_data(), i, value(i));
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      store_element<int64_t>(tensor.dtype(), tensor.raw_data(), i, value(i));
   };
   fill(decoder_->has_past, [&](int64_t) { return past > 0; });
   fill(decoder_->cache_positions, [&](int64_t i) { return past + i; });
   const Shape& prompt = shapes[name(decoder_->tokens)];
   if (prompt.size() != 2) return;
   const Tensor mask = decoder_->mask == kNone ? Tensor() : all[name(decoder_->mask)];
-  const bool has_mask = mask.shape().size() == 2 && mask.shape()[0] == prompt[0] && mask.shape()[1] >= past + prompt[1];
-  if (has_mask && decodes_) fill(decoder_->mask, [&](int64_t i) { return i % mask.shape()[1] < past + prompt[1]; });
+  const bool has_mask = mask.shape().size() == 2 && mask.shape()[0] == prompt[0] &&
+                        mask.shape()[1] >= past + prompt[1];
+  if (has_mask && decodes_)
+    fill(decoder_->mask, [&](int64_t i) { return i % mask.shape()[1] < past + prompt[1]; });
   if (decoder_->positions == kNone || shapes[name(decoder_->positions)] != prompt) return;
   int64_t seen = 0;  // The real tokens so far in this row, which padding does not move on.
   fill(decoder_->positions, [&](int64_t i) {
@@ -135,7 +151,10 @@ void StateStart::replace_values(const TensorMap& given, TensorMap& made) const {
     if (!has_mask) return past + column;
     if (column == 0) seen = 0;
     for (int64_t j = column == 0 ? 0 : past + column; j <= past + column; ++j)
-      seen += load_element<double>(mask.dtype(), mask.raw_data(), i / prompt[1] * mask.shape()[1] + j) != 0 ? 1 : 0;
+      seen += load_element<double>(mask.dtype(), mask.raw_data(),
+                                   i / prompt[1] * mask.shape()[1] + j) != 0
+                  ? 1
+                  : 0;
     return std::max<int64_t>(seen - 1, 0);
   });
 }

@@ -14,7 +14,8 @@ NodeId add_node(ResolvedGraph& graph, Node node, std::vector<ValueId> inputs, Va
   const auto held = std::make_shared<std::pair<GraphPtr, Node>>(graph.source, std::move(node));
   graph.source = {held, held->first.get()};
   const Node& source = held->second;
-  graph.nodes.push_back({source.name, &source, find_op("", source.op), kPartsOpset, std::move(inputs), {output}, {}});
+  graph.nodes.push_back(
+      {source.name, &source, find_op("", source.op), kPartsOpset, std::move(inputs), {output}, {}});
   return graph.values[output].producer = static_cast<NodeId>(graph.nodes.size()) - 1;
 }
 
@@ -24,10 +25,12 @@ std::vector<NodeId> inline_branch(ResolvedGraph& graph, NodeId id, bool value) {
   const Subgraph& branch = node.subgraphs[value ? 0 : 1];
   const ResolvedGraph& inner = *branch.graph;
   std::vector<ValueId> outer(inner.values.size(), kNone);
-  for (std::size_t i = 0; i < branch.captures.size(); ++i) outer[inner.inputs[i]] = node.inputs[branch.captures[i]];
+  for (std::size_t i = 0; i < branch.captures.size(); ++i)
+    outer[inner.inputs[i]] = node.inputs[branch.captures[i]];
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     const ValueId result = inner.outputs[i];
-    if (inner.values[result].producer != kNone && outer[result] == kNone) outer[result] = node.outputs[i];
+    if (inner.values[result].producer != kNone && outer[result] == kNone)
+      outer[result] = node.outputs[i];
   }
   for (std::size_t i = 0; i < outer.size(); ++i) {
     if (outer[i] == kNone) outer[i] = graph.add_value(inner.values[i]);
@@ -38,11 +41,13 @@ std::vector<NodeId> inline_branch(ResolvedGraph& graph, NodeId id, bool value) {
     order.push_back(static_cast<NodeId>(graph.nodes.size()));
     ResolvedNode& copy = graph.nodes.emplace_back(inner.nodes[own]);
     for (ValueId& input : copy.inputs) input = input == kNone ? kNone : outer[input];
-    for (ValueId& output : copy.outputs) graph.values[output = outer[output]].producer = order.back();
+    for (ValueId& output : copy.outputs)
+      graph.values[output = outer[output]].producer = order.back();
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (const ValueId result = outer[inner.outputs[i]]; result != node.outputs[i])
-      order.push_back(add_node(graph, {strf("{}/output_{}", node.name, i), "Identity"}, {result}, node.outputs[i]));
+      order.push_back(add_node(graph, {strf("{}/output_{}", node.name, i), "Identity"}, {result},
+                               node.outputs[i]));
   }
   // The If keeps its number, and the other branch with it, but writes to nowhere.
   const auto held = std::make_shared<std::pair<GraphPtr, ResolvedNode>>(graph.source, node);
@@ -57,7 +62,8 @@ std::vector<NodeId> inline_branch(ResolvedGraph& graph, NodeId id, bool value) {
 Model with_graph(const Model& model, std::shared_ptr<const ResolvedGraph> graph) {
   auto impl = std::make_shared<Model::Impl>(model.impl());
   for (std::size_t i = impl->inputs.size(); i < graph->inputs.size(); ++i)
-    impl->inputs.push_back({graph->values[graph->inputs[i]].name, graph->values[graph->inputs[i]].dtype});
+    impl->inputs.push_back(
+        {graph->values[graph->inputs[i]].name, graph->values[graph->inputs[i]].dtype});
   impl->program = compile(std::move(graph));
   return Model(std::move(impl));
 }
@@ -69,8 +75,10 @@ Model with_branch(const Model& model, int condition, bool value) {
   graph->order.clear();
   for (const NodeId id : original.order) {
     const ResolvedNode& node = original.nodes[id];
-    const bool is_it = node.op->qualified_name() == "If" && node.inputs[0] == original.inputs[condition];
-    for (const NodeId each : is_it ? inline_branch(*graph, id, value) : std::vector{id}) graph->order.push_back(each);
+    const bool is_it =
+        node.op->qualified_name() == "If" && node.inputs[0] == original.inputs[condition];
+    for (const NodeId each : is_it ? inline_branch(*graph, id, value) : std::vector{id})
+      graph->order.push_back(each);
   }
   return with_graph(model, std::move(graph));
 }
@@ -89,12 +97,18 @@ Model with_one_token(const Model& model, int logits) {
   }
   const auto is_weight = [&](ValueId id) {
     const NodeId source = id == kNone ? kNone : dequantizer_of(original, id);
-    return id == kNone || program.constants[source == kNone ? id : original.nodes[source].inputs[0]];
+    return id == kNone ||
+           program.constants[source == kNone ? id : original.nodes[source].inputs[0]];
   };
-  const auto is_row = [&](ValueId id) { return id == kNone || (program.constants[id] && element_count(program.constants[id]->shape) ==
-                                          (program.constants[id]->shape.empty() ? 1 : program.constants[id]->shape.back())); };
+  const auto is_row = [&](ValueId id) {
+    return id == kNone ||
+           (program.constants[id] &&
+            element_count(program.constants[id]->shape) ==
+                (program.constants[id]->shape.empty() ? 1 : program.constants[id]->shape.back()));
+  };
   // Back through a bias, a cap or a cast, each of which takes the tokens one by one.
-  for (ValueId value = original.outputs[logits]; readers[value] == 1 && original.values[value].producer != kNone;) {
+  for (ValueId value = original.outputs[logits];
+       readers[value] == 1 && original.values[value].producer != kNone;) {
     const NodeId id = original.values[value].producer;
     const ResolvedNode& node = original.nodes[id];
     if (node.inputs.empty()) break;
@@ -109,8 +123,9 @@ Model with_one_token(const Model& model, int logits) {
     const Value& hidden = original.values[node.inputs[0]];
     graph->inputs.push_back(graph->add_value({"<last token>", DType::kInt64}));
     const ValueId picked = graph->add_value({"<last token>:" + hidden.name, hidden.dtype});
-    const NodeId picker = add_node(*graph, {.name = "last_token:" + node.name, .op = "GatherND", .attrs = {{"batch_dims", 1}}},
-                                   {node.inputs[0], graph->inputs.back()}, picked);
+    const NodeId picker = add_node(
+        *graph, {.name = "last_token:" + node.name, .op = "GatherND", .attrs = {{"batch_dims", 1}}},
+        {node.inputs[0], graph->inputs.back()}, picked);
     graph->nodes[id].inputs[0] = picked;
     graph->order.insert(std::ranges::find(graph->order, id), picker);
     return with_graph(model, std::move(graph));

@@ -91,7 +91,8 @@ Tensor from_typed_fields(const TensorMessage& message, const TensorType& type) {
   const std::size_t found = from_reals ? message.reals.size() : message.integers.size();
   const int64_t count = element_count(type.shape);
   if (found != static_cast<std::size_t>(count)) {
-    throw invalid("expected {} for {}{}, found {}", count_of(count, "value"), dtype, type.shape, found);
+    throw invalid("expected {} for {}{}, found {}", count_of(count, "value"), dtype, type.shape,
+                  found);
   }
   Tensor tensor(dtype, type.shape);
   if (count == 0) return tensor;
@@ -99,8 +100,8 @@ Tensor from_typed_fields(const TensorMessage& message, const TensorType& type) {
     convert_elements(DType::kFloat64, message.reals.data(), dtype, tensor.raw_data(), count);
   } else {  // Narrower floats are stored as their bits.
     const DType bits = is_float8(dtype) ? DType::kUInt8 : DType::kUInt16;
-    convert_elements(DType::kInt64, message.integers.data(),
-                     is_float(dtype) ? bits : dtype, tensor.raw_data(), count);
+    convert_elements(DType::kInt64, message.integers.data(), is_float(dtype) ? bits : dtype,
+                     tensor.raw_data(), count);
   }
   return tensor;
 }
@@ -118,9 +119,10 @@ std::pair<std::string, Tensor> OnnxTensorReader::read(const Bytes& bytes) {
     const TensorType type{dtype_from_onnx(message.data_type), message.dims};
     const TensorType stored = stored_type(type);
     const Tensor elements =
-        message.is_external ? tensor_in(external_bytes(message.external, byte_count(stored)), stored)
-        : message.raw       ? tensor_in(bytes.part(*message.raw), stored)
-                            : from_typed_fields(message, stored);
+        message.is_external
+            ? tensor_in(external_bytes(message.external, byte_count(stored)), stored)
+        : message.raw ? tensor_in(bytes.part(*message.raw), stored)
+                      : from_typed_fields(message, stored);
     return {message.name, unpacked(elements, type)};
   } catch (const Error& error) {
     throw error.within(message.name.empty() ? "a tensor" : strf("tensor '{}'", message.name));

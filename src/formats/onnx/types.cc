@@ -17,13 +17,9 @@ void set_element_type(int64_t code, Declaration& into) {
     into.dtype = static_cast<DType>(i);
     return;
   }
-  static const std::map<int64_t, const char*> names{{8, "string"},
-                                                    {14, "complex64"},
-                                                    {15, "complex128"},
-                                                                                                        {23, "float4e2m1"},
-                                                    {24, "float8e8m0"},
-                                                    {25, "uint2"},
-                                                    {26, "int2"}};
+  static const std::map<int64_t, const char*> names{
+      {8, "string"},      {14, "complex64"}, {15, "complex128"}, {23, "float4e2m1"},
+      {24, "float8e8m0"}, {25, "uint2"},     {26, "int2"}};
   into.foreign_type = names.contains(code) ? names.at(code) : strf("onnx_type_{}", code);
 }
 

@@ -21,7 +21,8 @@ std::string encode(const Numbers&... numbers) {
 }  // namespace
 
 TvmType TvmType::of(DType dtype) {
-  if (is_float8(dtype)) throw unsupported("expected a dtype that TVM's files hold, found {}", dtype);
+  if (is_float8(dtype))
+    throw unsupported("expected a dtype that TVM's files hold, found {}", dtype);
   if (dtype == DType::kBool) return {1, 1};
   const int code = dtype == DType::kBFloat16 ? 4 : is_float(dtype) ? 2 : is_unsigned(dtype) ? 1 : 0;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype))};

@@ -204,7 +204,8 @@ void define_data_ops(OpDefs& ops) {
   add("Range", "start!:T limit!:T delta!:T -> output:T", "stash_type:int=1", range_shapes).types =
       kNumbers;
   add("Concat", "inputs*:T -> result:T", "axis:int", concat_shapes);
-  add("Gather", "data:T indices:index -> output:T", "axis:int=0", gather_shapes).types |= kSmallTypes;
+  add("Gather", "data:T indices:index -> output:T", "axis:int=0", gather_shapes).types |=
+      kSmallTypes;
   add("GatherElements", "data:T indices:index -> output:T", "axis:int=0", gather_elements_shapes);
   add("GatherND", "data:T indices:index -> output:T", "batch_dims:int=0", gather_nd_shapes);
   add("Tile", "input:T repeats!:index -> output:T", "", tile_shapes);

@@ -157,8 +157,9 @@ BlockedTable blocked_table(const OpContext& op) {
   table.bits = weight_bits(op.attrs());
   table.shape.back() *= 8 / table.bits;
   if (table.gather_axis != 0 || (table.bits < 8 && table.block_axis != op.rank(0) - 1)) {
-    throw invalid("expected uint8 data gathered along axis 0 and in blocks along the last, found {} and {}",
-                  table.gather_axis, table.block_axis);
+    throw invalid(
+        "expected uint8 data gathered along axis 0 and in blocks along the last, found {} and {}",
+        table.gather_axis, table.block_axis);
   }
   return table;
 }
@@ -202,9 +203,7 @@ GroupedAttention grouped_attention(const OpContext& op) {
     if (!op.has(input)) continue;
     op.expect_rank(input, 4, 4);
     a.past = op.shape(A::kPastKey)[2];
-    // A file may leave the head's size open. Then a past with a size of 0 serves to find it.
-    const bool is_probe = a.past == 0 && op.shape(input)[3] == 0;
-    op.expect_shape(input, {a.batch, a.kv_heads, a.past, is_probe ? 0 : a.size});
+    op.expect_shape(input, {a.batch, a.kv_heads, a.past, a.size});
   }
   expect_elements(op, A::kLengths, {a.batch});
   op.expect_one_element(A::kTotal);
@@ -233,7 +232,8 @@ GroupedAttention grouped_attention(const OpContext& op) {
   a.smooth = attrs.integer("smooth_softmax") == 1;
   a.window = attrs.integer("local_window_size");
   if (a.window == 0 || (a.window > 0 && !a.causal))
-    throw invalid("local_window_size: expected -1, or a causal window of 1 or more, found {}", a.window);
+    throw invalid("local_window_size: expected -1, or a causal window of 1 or more, found {}",
+                  a.window);
   const float scale = attrs.real("scale");
   a.scale = scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(a.size));
   a.softcap = attrs.real("softcap");
@@ -251,10 +251,9 @@ void define_decoder_ops(OpDefs& ops) {
     return 2 * element_count(outputs[0]) * op.shape(0).back();
   };
 
-  OpDef& gather = add("GatherBlockQuantized",
-                      "data:any indices:index scales:T zero_points?:any -> output:any",
-                      "gather_axis:int=0 quantize_axis:int=1 block_size:int=128 bits:int=4",
-                      blocked_gather_shapes);
+  OpDef& gather = add(
+      "GatherBlockQuantized", "data:any indices:index scales:T zero_points?:any -> output:any",
+      "gather_axis:int=0 quantize_axis:int=1 block_size:int=128 bits:int=4", blocked_gather_shapes);
   gather.dtypes = [](const TypeContext& op) {
     if (op.dtype(0) != DType::kUInt8 && !is_small(op.dtype(0)))
       throw invalid("expected data of uint8, int4, uint4 or float8, found {}", op.dtype(0));
@@ -265,7 +264,8 @@ void define_decoder_ops(OpDefs& ops) {
   OpDef& attention = add(
       "GroupQueryAttention",
       "query:T key?:T value?:T past_key?:T past_value?:T seqlens_k:int32 "
-      "total_sequence_length!:int32 cos_cache?:T sin_cache?:T position_ids?:int64 attention_bias?:T "
+      "total_sequence_length!:int32 cos_cache?:T sin_cache?:T position_ids?:int64 "
+      "attention_bias?:T "
       "head_sink?:T k_scales?:any v_scales?:any q_norm_weight?:any k_norm_weight?:any "
       "query_seqlens?:any -> output:any present_key?:any present_value?:any",
       "num_heads:int kv_num_heads:int scale:float=0 softcap:float=0 local_window_size:int=-1 "

@@ -23,8 +23,9 @@ DType stated_dtype(const TypeContext& op, DType otherwise) {
 DTypes quantize_dtypes(const TypeContext& op) {
   const DType dtype = op.dtype(2, stated_dtype(op, DType::kUInt8));
   if (!(only(dtype) & (kQuantized | kSmallTypes)) || stated_dtype(op, dtype) != dtype)
-    throw invalid("expected one dtype, float8 or an integer of up to 32 bits, for the output, found {}",
-                  stated_dtype(op, dtype));
+    throw invalid(
+        "expected one dtype, float8 or an integer of up to 32 bits, for the output, found {}",
+        stated_dtype(op, dtype));
   return {dtype};
 }
 

@@ -12,6 +12,8 @@ const KernelRegistry& cpu_kernels() {
     add_matmul_kernels(kernels);
     add_attention_kernels(kernels);
     add_grouped_attention_kernels(kernels);
+    add_embedding_kernels(kernels);
+    add_rotary_kernels(kernels);
     add_layer_kernels(kernels);
     add_channelwise_kernels(kernels);
     add_bottleneck_kernels(kernels);

@@ -14,6 +14,8 @@ void add_reduction_kernels(KernelRegistry& registry);
 void add_matmul_kernels(KernelRegistry& registry);
 void add_attention_kernels(KernelRegistry& registry);
 void add_grouped_attention_kernels(KernelRegistry& registry);
+void add_embedding_kernels(KernelRegistry& registry);
+void add_rotary_kernels(KernelRegistry& registry);
 void add_layer_kernels(KernelRegistry& registry);
 void add_channelwise_kernels(KernelRegistry& registry);
 void add_bottleneck_kernels(KernelRegistry& registry);

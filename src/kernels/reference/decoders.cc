@@ -40,8 +40,8 @@ void run_blocked_matmul(const ReferenceCall& call) {
     }
     const double bias = call.op.has(W::kBias) ? call.in(W::kBias).get(column) : 0;
     for (int64_t row = 0; row < std::ssize(a) / w.k; ++row) {
-      call.out().set(row * w.n + column,
-                     std::inner_product(weights.begin(), weights.end(), a.begin() + row * w.k, bias));
+      call.out().set(row * w.n + column, std::inner_product(weights.begin(), weights.end(),
+                                                            a.begin() + row * w.k, bias));
     }
   }
 }
@@ -50,7 +50,8 @@ void run_blocked_matmul(const ReferenceCall& call) {
 void run_blocked_gather(const ReferenceCall& call) {
   const BlockedTable table = blocked_table(call.op);
   const AxisSplit split = split_at(table.shape, table.gather_axis);
-  const Strides scale_strides = broadcast_strides(call.op.shape(2), row_major(call.op.shape(2)), table.shape);
+  const Strides scale_strides =
+      broadcast_strides(call.op.shape(2), row_major(call.op.shape(2)), table.shape);
   const int64_t scale_row = call.op.shape(2).empty() ? 1 : call.op.shape(2).back();
   const auto level = [&](int input, int64_t at) {
     return table.bits < 8 ? packed_level(call.args.inputs[input], at, table.bits)
@@ -59,7 +60,8 @@ void run_blocked_gather(const ReferenceCall& call) {
   const auto value_at = [&](int64_t at) {
     int64_t scale = 0;
     for (int64_t axis = rank_of(table.shape) - 1, rest = at; axis >= 0; rest /= table.shape[axis--])
-      scale += rest % table.shape[axis] / (axis == table.block_axis ? table.block : 1) * scale_strides[axis];
+      scale += rest % table.shape[axis] / (axis == table.block_axis ? table.block : 1) *
+               scale_strides[axis];
     double zero = call.op.dtype(0) == DType::kUInt8 ? 1 << (table.bits - 1) : 0;
     if (call.op.has(3))  // Each of its rows is padded to whole bytes.
       zero = level(3, scale / scale_row * round_up(scale_row, 8 / table.bits) + scale % scale_row);
@@ -71,7 +73,8 @@ void run_blocked_gather(const ReferenceCall& call) {
       const int64_t index = given < 0 ? given + split.size : given;
       const bool exists = index >= 0 && index < split.size;
       for (int64_t i = 0; i < split.inner; ++i)
-        call.out().set(next++, exists ? value_at((outer * split.size + index) * split.inner + i) : 0.0);
+        call.out().set(next++,
+                       exists ? value_at((outer * split.size + index) * split.inner + i) : 0.0);
     }
   }
 }

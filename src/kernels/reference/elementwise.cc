@@ -4,8 +4,8 @@
 
 #include "kernels/clip.h"
 #include "kernels/reference/reference.h"
-#include "runtime/float8.h"
 #include "runtime/errors.h"
+#include "runtime/float8.h"
 
 namespace opscope {
 namespace {

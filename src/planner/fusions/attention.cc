@@ -1,4 +1,7 @@
 // softmax(q k * scale + mask) v, as exporters write it.
+#include <algorithm>
+#include <cmath>
+
 #include "graph/ops/definitions.h"
 #include "planner/fusions/matcher.h"
 
@@ -30,49 +33,84 @@ void absorb_scale(const Matcher& m, Group& group, int input) {
 }
 
 /// The nodes by which k or v has each of its heads repeated: an Expand of [batch, heads, 1, keys,
-/// depth], and views that join its two axes of heads. The chain's value is that Expand's input.
-Chain repetition_of(const Matcher& m, ValueId value, bool transposed) {
+/// depth], and views that leave it as [batch, all heads, keys, depth] with its axes in this order.
+/// The last two of those may be joined. The chain's value is that Expand's input.
+Chain repetition_of(const Matcher& m, ValueId value, const std::array<int, 4>& order) {
   constexpr std::size_t kMostViews = 4;
   const BoundStage& stage = m.stage();
   std::vector<NodeId> nodes{m.sole_source(value)};
-  while (nodes.size() <= kMostViews && (m.is(nodes.back(), "Reshape") || m.is(nodes.back(), "Transpose")))
+  while (nodes.size() <= kMostViews &&
+         (m.is(nodes.back(), "Reshape") || m.is(nodes.back(), "Transpose")))
     nodes.push_back(m.sole_source(m.node(nodes.back()).inputs[0]));
   if (!m.is(nodes.back(), "Expand")) return {};
   const ValueId source = m.node(nodes.back()).inputs[0];
   const Shape& all = stage[m.node(nodes.back()).outputs[0]].shape;
-  if (all.size() != 5 || stage[source].shape != Shape{all[0], all[1], 1, all[3], all[4]} || stage[source].constant)
+  if (all.size() != 5 || stage[source].shape != Shape{all[0], all[1], 1, all[3], all[4]} ||
+      stage[source].constant)
     return {};
-  Strides strides = row_major(all);
-  for (auto id = nodes.rbegin() + 1; id != nodes.rend(); ++id) {
+  const Shape heads{all[0], all[1] * all[2], all[3], all[4]};
+  Layout wanted;
+  for (const int axis : order) {
+    wanted.shape.push_back(heads[axis]);
+    wanted.strides.push_back(row_major(heads)[axis]);
+  }
+  const bool joins = stage[value].shape ==
+                     Shape{wanted.shape[0], wanted.shape[1], wanted.shape[2] * wanted.shape[3]};
+  if (joins && !m.is(nodes[0], "Reshape")) return {};
+  Layout found{all, row_major(all)};
+  for (auto id = nodes.rbegin() + 1; id + (joins ? 1 : 0) != nodes.rend(); ++id) {
     OpContext op = stage.context(*id);
-    op.inputs[0].strides = strides;
-    const std::optional<View> view = m.node(*id).op->view(op, {stage[m.node(*id).outputs[0]].shape}, 0);
+    op.inputs[0].strides = found.strides;
+    found.shape = stage[m.node(*id).outputs[0]].shape;
+    const std::optional<View> view = m.node(*id).op->view(op, {found.shape}, 0);
     if (!view) return {};
-    strides = view->strides;
+    found.strides = view->strides;
   }
-  Shape shape{all[0], all[1] * all[2], all[3], all[4]};
-  Strides wanted = row_major(shape);
-  if (transposed) {
-    std::swap(shape[2], shape[3]);
-    std::swap(wanted[2], wanted[3]);
-  }
-  return stage[value].shape == shape && same_strides(shape, strides, wanted) ? Chain{source, nodes} : Chain{};
+  return found.shape == wanted.shape && same_strides(found.shape, found.strides, wanted.strides)
+             ? Chain{source, nodes}
+             : Chain{};
 }
 
 /// Takes in the repetition of grouped heads, which would otherwise copy a whole cache.
-void absorb_repetition(const Matcher& m, Group& group, const Shape& output) {
-  const Chain k = repetition_of(m, group.inputs[1], true);
-  const Chain v = repetition_of(m, group.inputs[2], false);
-  if (!k || !v || output.size() != 4 || element_count(output) == 0) return;
-  for (const int input : {1, 2}) {
-    if (!std::equal(output.begin(), output.begin() + 2, m.stage()[group.inputs[input]].shape.begin())) return;
+bool absorb_repetition(const Matcher& m, Group& group, int64_t batch, int64_t heads) {
+  const bool joins = group.attention.joins_heads;
+  const Chain k =
+      repetition_of(m, group.inputs[1], joins ? std::array{0, 2, 1, 3} : std::array{0, 1, 3, 2});
+  const Chain v =
+      repetition_of(m, group.inputs[2], joins ? std::array{0, 2, 1, 3} : std::array{0, 1, 2, 3});
+  if (!k || !v || m.stage()[k.value].shape[1] != m.stage()[v.value].shape[1]) return false;
+  for (const Chain* chain : {&k, &v}) {
+    const Shape& all = m.stage()[m.node(chain->nodes.back()).outputs[0]].shape;
+    if (element_count(all) == 0 || all[0] != batch || all[1] * all[2] != heads) return false;
   }
-  const int64_t heads = m.stage()[k.value].shape[1];
-  if (heads != m.stage()[v.value].shape[1]) return;
-  group.attention.repeats = output[1] / heads;
+  group.attention.repeats = heads / m.stage()[k.value].shape[1];
   group.inputs[1] = k.value;
   group.inputs[2] = v.value;
-  for (const Chain* chain : {&k, &v}) group.nodes.insert(group.nodes.end(), chain->nodes.begin(), chain->nodes.end());
+  for (const Chain* chain : {&k, &v})
+    group.nodes.insert(group.nodes.end(), chain->nodes.begin(), chain->nodes.end());
+  return true;
+}
+
+/// A MultiHeadAttention with nothing but q, k, v and a bias, whose k and v are repeated.
+void match_repeated_heads(Matcher& m, NodeId id) {
+  constexpr std::size_t kBias = 5;
+  const ResolvedNode& node = m.node(id);
+  std::vector<ValueId> inputs = node.inputs;
+  inputs.resize(std::max(inputs.size(), kBias + 1), kNone);
+  const ValueId bias = std::exchange(inputs[kBias], kNone);
+  const Shape& q = m.stage()[inputs[0]].shape;
+  if (std::ranges::count(inputs, kNone) + 3 != std::ssize(inputs) || inputs[1] == kNone ||
+      inputs[2] == kNone || q.size() != 3 || (node.attrs().flag("unidirectional") && q[1] > 1))
+    return;
+  const int64_t heads = node.attrs().integer("num_heads");
+  const float scale = node.attrs().real_or("scale", 0);
+  Group group{{}, {}, id, fused::kAttention, {inputs[0], inputs[1], inputs[2], bias}};
+  group.attention = {.scale = scale != 0
+                                  ? scale
+                                  : static_cast<float>(1 / std::sqrt(static_cast<double>(q[2]) /
+                                                                     static_cast<double>(heads))),
+                     .joins_heads = true};
+  if (absorb_repetition(m, group, q[0], heads)) m.offer(std::move(group), m.extend({}, id));
 }
 
 /// Where(IsNaN(p), 0, p), which gives a row that is wholly masked no weight at all.
@@ -96,7 +134,14 @@ std::string_view need_of_scores(const Matcher& m, const Chain& chain) {
   return "only a scale and a mask before the Softmax";
 }
 
-/// The chain as far as the next `op`. Element-wise ops and views on the way make it a near match.
+/// As a Cast to float32 around a Softmax does, in a float32 model.
+bool changes_nothing(const Matcher& m, NodeId id) {
+  return (m.is(id, "Cast") || m.is(id, "Identity")) &&
+         m.node(id).op->acts_as_view(m.stage().context(id));
+}
+
+/// The chain as far as the next `op`. Other element-wise ops and views on the way make it a near
+/// match.
 Chain reach(const Matcher& m, Chain chain, std::string_view op) {
   constexpr int kMostBetween = 4;  // Reshape, Add, Max and Reshape is a common way to mask.
   for (int between = 0; between <= kMostBetween; ++between) {
@@ -105,6 +150,7 @@ Chain reach(const Matcher& m, Chain chain, std::string_view op) {
         chain, [&](NodeId id) { return m.node(id).op->elementwise || m.node(id).op->view; });
     if (stray == kNone) break;
     chain = m.extend(std::move(chain), stray);
+    if (changes_nothing(m, stray)) continue;
     chain.block("needs {}, got {}",
                 op == "Softmax" ? need_of_scores(m, chain) : "a MatMul right after the Softmax",
                 m.node(stray).label());
@@ -116,6 +162,7 @@ Chain reach(const Matcher& m, Chain chain, std::string_view op) {
 
 /// MatMul(q, k), any scale, any mask, Softmax, any guard against NaN, and MatMul with v.
 void match_attention(Matcher& m, NodeId id) {
+  if (m.node(id).op->name != "MatMul") return match_repeated_heads(m, id);
   const BoundStage& stage = m.stage();
   // A constant k or v is a layer's weights, which a plain product packs just once.
   const auto is_batch = [&](ValueId value) {
@@ -151,7 +198,8 @@ void match_attention(Matcher& m, NodeId id) {
   group.inputs[2] = chain.operand;
   absorb_scale(m, group, 0);
   absorb_scale(m, group, 1);
-  absorb_repetition(m, group, stage[chain.value].shape);
+  if (const Shape& output = stage[chain.value].shape; output.size() == 4)
+    absorb_repetition(m, group, output[0], output[1]);
   m.offer(std::move(group), chain);
 }
 

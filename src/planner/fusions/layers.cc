@@ -32,9 +32,11 @@ std::vector<Group> layers_beside(const Matcher& m, NodeId id) {
   if (!own || (has_float_weights(m, *own) && m.rounds_factors())) return {};
   const std::vector<NodeId>& readers = m.stage().readers(own->inputs[0]);
   std::vector<Group> layers;
-  for (auto reader = readers.rbegin(); readers.size() <= kMostReaders && reader != readers.rend(); ++reader) {
+  for (auto reader = readers.rbegin(); readers.size() <= kMostReaders && reader != readers.rend();
+       ++reader) {
     std::optional<Group> layer = layer_at(m, *reader);
-    if (layer && layer->inputs[0] == own->inputs[0] && has_float_weights(m, *layer) == has_float_weights(m, *own))
+    if (layer && layer->inputs[0] == own->inputs[0] &&
+        has_float_weights(m, *layer) == has_float_weights(m, *own))
       layers.push_back(std::move(*layer));
   }
   return layers;
@@ -72,7 +74,10 @@ void match_blocks(Matcher& m, NodeId id) {
     return stage.add_constant(std::make_shared<const Strided>(
         given->view({whole, broadcast_strides(given->shape, given->strides, whole), 0})));
   };
-  Group group{{.block = block}, {source}, id, fused::kBlockMatMul,
+  Group group{{.block = block},
+              {source},
+              id,
+              fused::kBlockMatMul,
               {m.node(id).inputs[0], stored[0], kNone, kNone, terms(1), terms(2)}};
   m.offer(std::move(group), m.extend({}, id));
 }
@@ -102,7 +107,8 @@ void match_siblings(Matcher& m, NodeId id) {
   std::vector<Group> layers = layers_beside(m, id);
   if (layers.size() < 2 || layers[0].main != id) return;
   const Shape& shape = m.stage()[layers[0].inputs[0]].shape;
-  if (has_float_weights(m, layers[0]) && product(shape, 0, rank_of(shape) - 1) > kMostFloatRows) return;
+  if (has_float_weights(m, layers[0]) && product(shape, 0, rank_of(shape) - 1) > kMostFloatRows)
+    return;
   Chain chain{layers[0].outputs[0]};
   Group whole = joined(fused::kSiblings, std::move(layers), chain);
   for (const Group& part : whole.parts) whole.outputs.push_back(part.outputs[0]);

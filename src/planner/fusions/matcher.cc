@@ -109,7 +109,8 @@ std::vector<Group> Matcher::groups() && {
   for (const NodeId id : stage_.pending()) {
     if (const auto main = main_of_.find(id); main == main_of_.end()) {
       groups.push_back(Group::of(stage_.graph(), id));
-    } else if (Group& group = fused_.at(main->second); (group.outputs.size() > 1 ? group.nodes.front() : group.nodes.back()) == id) {
+    } else if (Group& group = fused_.at(main->second);
+               (group.outputs.size() > 1 ? group.nodes.front() : group.nodes.back()) == id) {
       groups.push_back(group);
     } else {
       continue;
@@ -138,7 +139,12 @@ ValueId Matcher::result_of(NodeId id) const {
 
 bool Matcher::is_plain(NodeId id) const {
   const Op& op = *node(id).op;
-  return (op.domain.empty() || op.name == "MatMulNBits") && !op.custom && op.shapes && node(id).outputs.size() == 1;
+  const std::vector<ValueId>& outputs = node(id).outputs;
+  if (op.name == "MultiHeadAttention" && !op.custom)
+    return std::all_of(outputs.begin() + 1, outputs.end(),
+                       [&](ValueId output) { return name(output).empty(); });
+  return (op.domain.empty() || op.name == "MatMulNBits") && !op.custom && op.shapes &&
+         outputs.size() == 1;
 }
 
 NodeId Matcher::reader(const Chain& chain, const std::function<bool(NodeId)>& suits) const {

@@ -83,7 +83,8 @@ class Matcher {
   /// Whether it is a float product with some of its epilogue, to which more may be appended.
   bool is_open_product(NodeId id) const;
 
-  /// Whether the node is MatMulNBits or one of ONNX's ops, has one output, and is not yet fused.
+  /// Whether the node is one of ONNX's ops, MatMulNBits or MultiHeadAttention, has one output, and
+  /// is not yet fused.
   bool is_free(NodeId id) const { return id != kNone && is_plain(id) && !main_of_.contains(id); }
   bool is(NodeId id, std::string_view op) const {
     return id != kNone && node(id).op->name == op && is_free(id);

@@ -13,7 +13,8 @@ enum { kQ, kK, kV, kMask, kY };
 /// Returns its size, and gives `steps` its strides.
 int64_t take_group(AttentionLayout& layout, std::array<int64_t, 5>& steps) {
   const std::size_t axis = layout.heads.size() - 1;
-  if (layout.heads.empty() || layout.strides[kK][axis] != 0 || layout.strides[kV][axis] != 0) return 1;
+  if (layout.heads.empty() || layout.strides[kK][axis] != 0 || layout.strides[kV][axis] != 0)
+    return 1;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     steps[i] = layout.strides[i][axis];
     layout.strides[i].erase(layout.strides[i].begin() + std::ssize(layout.heads) - 1);
@@ -41,7 +42,8 @@ KernelOrReason prepare_attention(const KernelRequest& request) {
       .zero_nan_rows = request.attention.zero_nan_rows};
   // A 16-bit cache is read as it is, where converting it would take as long as using it.
   const DType stored = request.dtype(kK);
-  if (is_half(stored) && problem.reads_in_place() && l.keys > 0 && request.factors == DType::kFloat32) {
+  if (is_half(stored) && problem.reads_in_place() && l.keys > 0 &&
+      request.factors == DType::kFloat32) {
     kernel.input(kQ).dtype = kernel.input(kMask).dtype = DType::kFloat32;
     kernel.widened_outputs = 1;
   } else if (auto reason = not_plain_float(request)) {
@@ -57,8 +59,13 @@ KernelOrReason prepare_attention(const KernelRequest& request) {
       heads.for_rows(index, index + 1, [&](const auto& at, int64_t) {
         const auto matrix = [&](int operand, int64_t rows, int64_t columns, DType dtype) {
           if (!args.inputs[operand]) return MatrixView{};
-          return MatrixView{args.in<char>(operand) + at[operand] * static_cast<int64_t>(size_of(dtype)),
-                            rows, columns, l.row_stride(operand), l.column_stride(operand), dtype};
+          return MatrixView{
+              args.in<char>(operand) + at[operand] * static_cast<int64_t>(size_of(dtype)),
+              rows,
+              columns,
+              l.row_stride(operand),
+              l.column_stride(operand),
+              dtype};
         };
         head = {matrix(kQ, l.queries, l.depth, DType::kFloat32),
                 matrix(kK, l.depth, keys, stored),

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "runtime/files.h"
 #include "runtime/threads.h"
 
 namespace opscope {
@@ -134,24 +135,47 @@ void pack_panels(const MatrixView& b, float scale, float* panels) {
   row_kernels().binary(Binary::kMul, panels, 1, &scale, 0, panels, packed_size(b.rows, b.columns));
 }
 
-PackedWeights pack_weights(const MatrixView& b, float scale, DType factors) {
+PackedWeights pack_weights(const MatrixView& b, float scale, DType factors,
+                           const std::shared_ptr<const void>& owner) {
   const int64_t width = gemm_kernels().panel_width;
   const WeightFormat& format =
       weight_format(scale == 1 ? b.dtype : DType::kFloat32, factors, b.rows);
-  const Memory memory = allocate_weights(packed_size(b.rows, b.columns) * size_of(format.dtype));
-  parallel_for(ceil_div(b.columns, width), 4, [&](int64_t begin, int64_t end) {
-    // What has to be encoded goes through floats, 64 columns at a time.
-    const int64_t together = format.encode ? kWidestPanel / width : end - begin;
-    std::vector<float> floats(format.encode ? kWidestPanel * b.rows : 0);
-    for (int64_t panel = begin; panel < end; panel += together) {
-      const Range columns{panel * width,
-                          std::min(std::min(panel + together, end) * width, b.columns)};
-      std::byte* to = memory.get() + columns.begin * b.rows * size_of(format.dtype);
-      pack_panels(b.part({0, b.rows}, columns), scale,
-                  format.encode ? floats.data() : reinterpret_cast<float*>(to));
-      if (format.encode) format.encode(floats.data(), to, packed_size(b.rows, columns.size()));
-    }
-  });
+  const auto size = static_cast<int64_t>(size_of(format.dtype));
+  const Memory memory = allocate_weights(packed_size(b.rows, b.columns) * size);
+  const auto pack = [&](Range rows, Range all) {
+    parallel_for(ceil_div(all.size(), width), 4, [&](int64_t begin, int64_t end) {
+      // What has to be encoded, or is a part of each panel, goes through floats, 64 columns at a
+      // time.
+      const bool is_direct = !format.encode && rows.size() == b.rows;
+      const int64_t together = is_direct ? (end - begin) * width : kWidestPanel;
+      const int64_t last = std::min(all.begin + end * width, all.end);
+      std::vector<float> floats(is_direct ? 0 : kWidestPanel * rows.size());
+      for (int64_t j = all.begin + begin * width; j < last; j += together) {
+        const Range columns{j, std::min(j + together, last)};
+        std::byte* to = memory.get() + (j * b.rows + rows.begin * width) * size;
+        pack_panels(b.part(rows, columns), scale,
+                    is_direct ? reinterpret_cast<float*>(to) : floats.data());
+        for (int64_t i = 0; !is_direct && i < columns.size();
+             i += width, to += width * b.rows * size) {
+          const float* panel = floats.data() + i * rows.size();
+          format.encode ? format.encode(panel, to, width * rows.size())
+                        : (void)std::memcpy(to, panel, width * rows.size() * size);
+        }
+      }
+    });
+  };
+  // In bands along the file, so that a large matrix is never in memory twice.
+  constexpr int64_t kBandElements = 4 << 20;
+  const bool by_rows = b.row_stride > b.column_stride;
+  const int64_t length = by_rows ? b.rows : b.columns;
+  const int64_t band = round_up(kBandElements / (by_rows ? b.columns : b.rows) + 1, kWidestPanel);
+  for (int64_t first = 0; first < length; first += band) {
+    const Range some{first, std::min(first + band, length)};
+    by_rows ? pack(some, {0, b.columns}) : pack({0, b.rows}, some);
+    if (some.end < length)
+      release_pages(owner, b.data,
+                    some.end * std::max(b.row_stride, b.column_stride) * size_of(b.dtype));
+  }
   return {{memory.get(), format.encode ? &format : nullptr}, memory};
 }
 

@@ -65,11 +65,16 @@ struct PackedWeights : Panels {
   Memory memory;
 };
 
-/// The same into new memory, on all threads. Weights keep their dtype unless they are scaled.
-PackedWeights pack_weights(const MatrixView& b, float scale, DType factors = DType::kFloat32);
+/// The same into new memory, on all threads. Weights keep their dtype unless they are scaled. If
+/// `owner` is a mapped file, its pages are let go of on the way.
+PackedWeights pack_weights(const MatrixView& b, float scale, DType factors = DType::kFloat32,
+                           const std::shared_ptr<const void>& owner = {});
 
 /// A MatMul's or a Gemm's through the cache. Null unless they are a constant, and one matrix.
 std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request);
+
+/// Those that some MatMul has made of this matrix, with its elements as they are. Otherwise null.
+std::shared_ptr<const PackedWeights> packed_weights_if_any(const Constant& matrix);
 
 /// Rows of the left-hand matrix, ready for the micro-kernel.
 struct Rows {

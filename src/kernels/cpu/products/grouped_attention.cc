@@ -4,6 +4,7 @@
 #include "graph/ops/decoders.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/products/heads.h"
+#include "kernels/cpu/rows/rotary.h"
 #include "runtime/threads.h"
 
 namespace opscope {
@@ -31,7 +32,9 @@ class GroupQueryAttention {
         no_sinks_(a_.heads),
         has_positions_(request.has(A::kPositions)),
         has_sinks_(request.has(A::kSinks)),
-        threads_(a_.batch * a_.tokens * a_.heads * a_.size >= 2 * kElementsPerThread ? request.threads : 1) {
+        threads_(a_.batch * a_.tokens * a_.heads * a_.size >= 2 * kElementsPerThread
+                     ? request.threads
+                     : 1) {
     if (request.has(A::kBias)) {
       const Shape& shape = request.shape(A::kBias);
       bias_ = broadcast_strides(shape, row_major(shape), shape);
@@ -47,7 +50,8 @@ class GroupQueryAttention {
     for (int64_t row = 0; row < a_.batch; ++row) {
       const int64_t before = before_of(args, row);
       keys = std::max(keys, length_of(args, row));
-      for (int64_t i = 0; a_.turned > 0 && i < a_.tokens; ++i) a_.check_position(position_of(args, row, before, i));
+      for (int64_t i = 0; a_.turned > 0 && i < a_.tokens; ++i)
+        a_.check_position(position_of(args, row, before, i));
       if (!fill_) copy_past(args, row, before);
     }
     const int64_t tokens = a_.batch * a_.tokens;
@@ -72,7 +76,8 @@ class GroupQueryAttention {
   }
 
   int64_t position_of(const KernelArgs& args, int64_t row, int64_t before, int64_t token) const {
-    return has_positions_ ? args.in<int64_t>(A::kPositions)[row * a_.tokens + token] : before + token;
+    return has_positions_ ? args.in<int64_t>(A::kPositions)[row * a_.tokens + token]
+                          : before + token;
   }
 
   char* cache_row(const KernelArgs& args, int input, int64_t head, int64_t key) const {
@@ -93,15 +98,10 @@ class GroupQueryAttention {
   }
 
   void rotate(const KernelArgs& args, int64_t position, const float* x, float* y) const {
-    std::copy(x + 2 * a_.turned, x + a_.size, y + 2 * a_.turned);
-    if (a_.turned == 0) return;
-    const float* cos = args.in(A::kCos) + position * a_.turned;
-    const float* sin = args.in(A::kSin) + position * a_.turned;
-    if (!a_.interleaved) return rotate_(x, cos, sin, a_.turned, y);
-    for (int64_t i = 0; i < a_.turned; ++i) {
-      y[2 * i] = x[2 * i] * cos[i] - x[2 * i + 1] * sin[i];
-      y[2 * i + 1] = x[2 * i] * sin[i] + x[2 * i + 1] * cos[i];
-    }
+    const auto angles = [&](int input) {
+      return a_.turned > 0 ? args.in(input) + position * a_.turned : nullptr;
+    };
+    rotation_.apply(x, angles(A::kCos), angles(A::kSin), y);
   }
 
   /// The rotated queries wait in the output, where each is read before its result is written.
@@ -114,12 +114,14 @@ class GroupQueryAttention {
       return args.in(source) + token * width + column + head * a_.size;
     };
     for (int64_t head = 0; head < a_.heads; ++head)
-      rotate(args, position, fresh(A::kQuery, head), args.out() + (token * a_.heads + head) * a_.size);
+      rotate(args, position, fresh(A::kQuery, head),
+             args.out() + (token * a_.heads + head) * a_.size);
     for (int64_t head = 0; head < a_.kv_heads; ++head) {
       rotate(args, position, fresh(A::kKey, head), buffer);
       for (const int input : {A::kKey, A::kValue}) {
         convert_run(DType::kFloat32, input == A::kKey ? buffer : fresh(input, head), stored_,
-                    cache_row(args, input, row * a_.kv_heads + head, before + token % a_.tokens), a_.size);
+                    cache_row(args, input, row * a_.kv_heads + head, before + token % a_.tokens),
+                    a_.size);
       }
     }
   }
@@ -138,10 +140,13 @@ class GroupQueryAttention {
               .y = y,
               .y_stride = width,
               .y_step = a_.size,
-              .sinks = has_sinks_ ? args.in(A::kSinks) + first : a_.smooth ? no_sinks_.data() : nullptr,
+              .sinks = has_sinks_  ? args.in(A::kSinks) + first
+                       : a_.smooth ? no_sinks_.data()
+                                   : nullptr,
               .before = before_of(args, row)};
     if (bias_.empty()) return head;
-    head.mask = {args.in(A::kBias) + row * bias_[0] + first * bias_[1], a_.tokens, keys, bias_[2], 1};
+    head.mask = {args.in(A::kBias) + row * bias_[0] + first * bias_[1], a_.tokens, keys, bias_[2],
+                 1};
     head.mask_step = bias_[1];
     return head;
   }
@@ -156,7 +161,7 @@ class GroupQueryAttention {
   bool has_sinks_;
   int threads_;  // That rotate.
   Strides bias_;
-  decltype(CacheKernels::rotate) rotate_ = cache_kernels().rotate;
+  Rotation rotation_{a_.size, a_.turned, a_.interleaved};
 };
 
 KernelOrReason prepare_grouped_attention(const KernelRequest& request) {

@@ -11,7 +11,18 @@
 namespace opscope {
 namespace {
 
-constexpr int64_t kKeysAtATime = 32;
+constexpr int64_t kKeysAtATime = 16;
+
+/// A cache comes from memory, which is fastest with many lines on their way at once.
+void fetch_rows(const MatrixView& a, const MatrixView& b, Range keys) {
+  const auto size = static_cast<int64_t>(size_of(a.dtype));
+  for (int64_t key = keys.begin; key < keys.end; ++key) {
+    for (const MatrixView* matrix : {&a, &b}) {
+      const char* row = static_cast<const char*>(matrix->data) + key * matrix->row_stride * size;
+      for (int64_t at = 0; at < matrix->columns * size; at += 64) __builtin_prefetch(row + at);
+    }
+  }
+}
 
 /// Rows of keys or values as floats: in place, or converted into `buffer`.
 CacheRows with_rows(CacheRows rows, const MatrixView& matrix, float* buffer) {
@@ -40,7 +51,8 @@ HeadAttention::HeadAttention(const Problem& problem, int threads) : p_(problem),
   const int64_t tile = gemm_->tile_rows;
   // Causal blocks are short, since each has to go as far as its last query sees.
   const int64_t most = std::max(p_.causal ? 0 : kScoreFloats / p_.most_keys, 4 * tile);
-  const int64_t pieces = std::max(ceil_div(p_.queries, most), ceil_div(threads, p_.heads * p_.group));
+  const int64_t pieces =
+      std::max(ceil_div(p_.queries, most), ceil_div(threads, p_.heads * p_.group));
   const bool in_place = p_.reads_in_place();
   rows_ = in_place ? p_.group * p_.queries : round_up(ceil_div(p_.queries, pieces), tile);
   score_stride_ = round_up(p_.most_keys + 16, gemm_->panel_width);
@@ -55,10 +67,12 @@ HeadAttention::HeadAttention(const Problem& problem, int threads) : p_(problem),
   for (int i = 0; i < kParts; ++i) starts_[i + 1] = starts_[i] + round_up(sizes[i], 32);
 }
 
-void HeadAttention::run(const std::function<Head(int64_t)>& head_at, int64_t keys, std::byte* scratch) const {
+void HeadAttention::run(const std::function<Head(int64_t)>& head_at, int64_t keys,
+                        std::byte* scratch) const {
   const int64_t work = p_.heads * p_.group * p_.queries * keys * p_.depth;
   auto* floats = reinterpret_cast<float*>(scratch);
-  if (p_.reads_in_place()) return run_in_place(head_at, keys, work >= kElementsPerThread ? threads_ : 1, floats);
+  if (p_.reads_in_place())
+    return run_in_place(head_at, keys, work >= kElementsPerThread ? threads_ : 1, floats);
   run_packed(head_at, work >= 4 * kElementsPerThread ? threads_ : 1, floats);
 }
 
@@ -77,7 +91,8 @@ float HeadAttention::soften(const Head& head, int64_t member, int64_t query, Ran
   float* row = scores + (seen.begin - keys.begin);
   const float* mask = nullptr;
   if (head.mask.data) {
-    const MatrixView line = moved(head.mask, member * head.mask_step).part({query, query + 1}, seen);
+    const MatrixView line =
+        moved(head.mask, member * head.mask_step).part({query, query + 1}, seen);
     mask = line.column_stride == 1 ? static_cast<const float*>(line.data) : own + starts_[kMaskRow];
     if (line.column_stride != 1) line.copy_to(own + starts_[kMaskRow], seen.size());
   }
@@ -86,14 +101,16 @@ float HeadAttention::soften(const Head& head, int64_t member, int64_t query, Ran
     row_->binary(Binary::kMul, row, 1, &factor, 0, row, seen.size());
     row_->unary({Unary::kTanh}, row, row, seen.size());
   }
-  const float total = row_->attend(row, p_.softcap > 0 ? p_.softcap : p_.scale, mask, seen.size(), top);
+  const float total =
+      row_->attend(row, p_.softcap > 0 ? p_.softcap : p_.scale, mask, seen.size(), top);
   std::fill(scores, row, 0);
   std::fill(row + seen.size(), scores + keys.size(), 0);
   return total;
 }
 
 /// Divides a query's weighed values by the sum of its weights.
-void HeadAttention::finish(const Head& head, int64_t member, int64_t query, float top, float total) const {
+void HeadAttention::finish(const Head& head, int64_t member, int64_t query, float top,
+                           float total) const {
   float* y = head.y + member * head.y_step + query * head.y_stride;
   const float inverse = 1 / (head.sinks ? total + std::exp(head.sinks[member] - top) : total);
   row_->binary(Binary::kMul, y, 1, &inverse, 0, y, p_.value_depth);
@@ -101,11 +118,14 @@ void HeadAttention::finish(const Head& head, int64_t member, int64_t query, floa
 
 void HeadAttention::run_block(const Head& head, int64_t member, Range queries, float* own) const {
   const int64_t width = gemm_->panel_width;
-  const Range keys{keys_for(head, queries.begin).begin / width * width, keys_for(head, queries.end - 1).end};
+  const Range keys{keys_for(head, queries.begin).begin / width * width,
+                   keys_for(head, queries.end - 1).end};
   float* scores = own + starts_[kScores];
   float* totals = own + starts_[kTotals];
   float* tops = totals + rows_;
-  moved(head.q, member * head.q_step).part(queries, {0, p_.depth}).copy_to(own + starts_[kQueries], p_.depth);
+  moved(head.q, member * head.q_step)
+      .part(queries, {0, p_.depth})
+      .copy_to(own + starts_[kQueries], p_.depth);
   gemm_->multiply({.m = queries.size(),
                    .n = round_up(keys.size(), width),
                    .k = p_.depth,
@@ -131,10 +151,12 @@ void HeadAttention::run_block(const Head& head, int64_t member, Range queries, f
                    .panel_stride = head.v.rows * width,
                    .c = head.y + member * head.y_step + queries.begin * head.y_stride,
                    .c_stride = head.y_stride});
-  for (int64_t i = 0; i < queries.size(); ++i) finish(head, member, queries.begin + i, tops[i], totals[i]);
+  for (int64_t i = 0; i < queries.size(); ++i)
+    finish(head, member, queries.begin + i, tops[i], totals[i]);
 }
 
-void HeadAttention::run_packed(const std::function<Head(int64_t)>& head_at, int workers, float* scratch) const {
+void HeadAttention::run_packed(const std::function<Head(int64_t)>& head_at, int workers,
+                               float* scratch) const {
   const int64_t blocks = ceil_div(p_.queries, rows_);
   const int64_t each = p_.group * blocks;
   const int64_t items = p_.heads * each;
@@ -164,33 +186,46 @@ void HeadAttention::run_stretch(const Head& head, Range keys, float* own, float*
   float* tops = partial + rows_ * p_.value_depth;
   for (int64_t member = 0; member < p_.group; ++member)
     moved(head.q, member * head.q_step).copy_to(queries + member * p_.queries * p_.depth, p_.depth);
-  const MatrixView key_rows{head.k.data, head.k.columns, p_.depth, head.k.column_stride, 1, head.k.dtype};
+  const MatrixView key_rows{head.k.data, head.k.columns, p_.depth, head.k.column_stride,
+                            1,           head.k.dtype};
   const auto each_piece = [&](const MatrixView& matrix, float* heads, Part buffer, auto kernel) {
     for (int64_t key = keys.begin; key < keys.end; key += kKeysAtATime) {
-      kernel(with_rows({.queries = rows_, .heads = heads, .scores = scores + (key - keys.begin), .score_stride = score_stride_},
-                       matrix.part({key, std::min(key + kKeysAtATime, keys.end)}, {0, matrix.columns}),
-                       own + starts_[buffer]));
+      const int64_t next = key + kKeysAtATime;
+      if (buffer == kKeys)
+        fetch_rows(key_rows, head.v,
+                   {key == keys.begin ? key : next, std::min(next + kKeysAtATime, keys.end)});
+      kernel(
+          with_rows({.queries = rows_,
+                     .heads = heads,
+                     .scores = scores + (key - keys.begin),
+                     .score_stride = score_stride_},
+                    matrix.part({key, std::min(key + kKeysAtATime, keys.end)}, {0, matrix.columns}),
+                    own + starts_[buffer]));
     }
   };
   each_piece(key_rows, queries, kKeys, cache_->score);
   for (int64_t i = 0; i < rows_; ++i)
-    tops[rows_ + i] = soften(head, i / p_.queries, i % p_.queries, keys, scores + i * score_stride_, own, tops[i]);
+    tops[rows_ + i] = soften(head, i / p_.queries, i % p_.queries, keys, scores + i * score_stride_,
+                             own, tops[i]);
   std::fill(partial, tops, 0);
   each_piece(head.v, partial, kValues, cache_->weigh);
 }
 
-void HeadAttention::run_in_place(const std::function<Head(int64_t)>& head_at, int64_t keys, int workers, float* scratch) const {
+void HeadAttention::run_in_place(const std::function<Head(int64_t)>& head_at, int64_t keys,
+                                 int workers, float* scratch) const {
   // The heads' keys lie end to end, and each worker takes an equal stretch of that line.
   const int64_t span = p_.window > 0 ? std::min(keys, p_.window + p_.queries) : keys;
   const auto stretch = [&](int worker) { return piece(p_.heads * span, 1, worker, workers); };
   const auto partial_of = [&](int worker, int64_t head) {
-    return scratch + worker * starts_.back() + starts_[kPartials] + head * rows_ * (p_.value_depth + 2);
+    return scratch + worker * starts_.back() + starts_[kPartials] +
+           head * rows_ * (p_.value_depth + 2);
   };
   const auto combine = [&](const Head& head, int64_t index, int first, int last) {
     const int64_t tops = rows_ * p_.value_depth;
     for (int64_t i = 0; i < rows_; ++i) {
       float top = std::numeric_limits<float>::lowest();
-      for (int worker = first; worker <= last; ++worker) top = std::max(top, partial_of(worker, index)[tops + i]);
+      for (int worker = first; worker <= last; ++worker)
+        top = std::max(top, partial_of(worker, index)[tops + i]);
       float* y = head.y + i / p_.queries * head.y_step + i % p_.queries * head.y_stride;
       std::fill_n(y, p_.value_depth, 0);
       float total = 0;
@@ -199,7 +234,8 @@ void HeadAttention::run_in_place(const std::function<Head(int64_t)>& head_at, in
         const float weight = first == last ? 1 : std::exp(partial[tops + i] - top);
         total += weight * partial[tops + rows_ + i];
 #pragma omp simd
-        for (int64_t d = 0; d < p_.value_depth; ++d) y[d] += weight * partial[i * p_.value_depth + d];
+        for (int64_t d = 0; d < p_.value_depth; ++d)
+          y[d] += weight * partial[i * p_.value_depth + d];
       }
       if (total > 0 || !p_.zero_nan_rows) {
         finish(head, i / p_.queries, i % p_.queries, top, total);
@@ -213,10 +249,12 @@ void HeadAttention::run_in_place(const std::function<Head(int64_t)>& head_at, in
     const Range line = stretch(worker);
     for (int64_t index = line.begin / span; index * span < line.end; ++index) {
       const Head head = head_at(index);
-      const Range own{std::max<int64_t>(line.begin - index * span, 0), std::min(line.end - index * span, span)};
+      const Range own{std::max<int64_t>(line.begin - index * span, 0),
+                      std::min(line.end - index * span, span)};
       const int64_t first = keys_for(head, 0).begin;
-      run_stretch(head, {std::min(first + own.begin, head.v.rows), std::min(first + own.end, head.v.rows)},
-                  scratch + worker * starts_.back(), partial_of(worker, index));
+      run_stretch(
+          head, {std::min(first + own.begin, head.v.rows), std::min(first + own.end, head.v.rows)},
+          scratch + worker * starts_.back(), partial_of(worker, index));
       if (own.size() == span) combine(head, index, worker, worker);
     }
   });

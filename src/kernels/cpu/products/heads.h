@@ -49,21 +49,33 @@ class HeadAttention {
 
   std::size_t scratch_bytes() const { return threads_ * starts_.back() * sizeof(float); }
 
-  /// `keys` is the most that any head has now. Pass `head_at` with std::ref, which allocates nothing.
+  /// `keys` is the most that any head has now. Pass `head_at` with std::ref, which allocates
+  /// nothing.
   void run(const std::function<Head(int64_t)>& head_at, int64_t keys, std::byte* scratch) const;
 
  private:
-  enum Part : std::uint8_t { kKeys, kValues, kQueries, kScores, kMaskRow, kTotals, kPartials, kParts };
+  enum Part : std::uint8_t {
+    kKeys,
+    kValues,
+    kQueries,
+    kScores,
+    kMaskRow,
+    kTotals,
+    kPartials,
+    kParts
+  };
 
   Range keys_for(const Head& head, int64_t query) const;
-  float soften(const Head& head, int64_t member, int64_t query, Range keys, float* scores, float* own, float& top) const;
+  float soften(const Head& head, int64_t member, int64_t query, Range keys, float* scores,
+               float* own, float& top) const;
   void finish(const Head& head, int64_t member, int64_t query, float top, float total) const;
 
   void run_block(const Head& head, int64_t member, Range queries, float* own) const;
   void run_packed(const std::function<Head(int64_t)>& head_at, int workers, float* scratch) const;
 
   void run_stretch(const Head& head, Range keys, float* own, float* partial) const;
-  void run_in_place(const std::function<Head(int64_t)>& head_at, int64_t keys, int workers, float* scratch) const;
+  void run_in_place(const std::function<Head(int64_t)>& head_at, int64_t keys, int workers,
+                    float* scratch) const;
 
   const GemmKernels* gemm_ = &gemm_kernels();
   const RowKernels* row_ = &row_kernels();

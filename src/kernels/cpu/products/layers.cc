@@ -37,12 +37,14 @@ class Layers {
     const int64_t row_bytes = quantizes ? quantized_bytes(layer.blocks->format) : 4 * depth;
     const int64_t most = layer.blocks ? kBlockBytes / row_bytes : kMostRows;
     const int64_t height = plan_.rows(plan_.parts() - 1).size();
-    rows_ = round_up(ceil_div(height, ceil_div(height, std::clamp<int64_t>(most, 24, kMostRows))), 4);
+    rows_ =
+        round_up(ceil_div(height, ceil_div(height, std::clamp<int64_t>(most, 24, kMostRows))), 4);
     a_stride_ = quantizes || depth != k_ ? round_up(row_bytes, 64) | 64 : 0;
     const std::array<int64_t, 4> floats{
         rows_ * a_stride_ / 4, depth, gated_ ? rows_ * kColumns : 0,
         layer.blocks ? (quantizes ? 0 : kDecodedFloats) : layer.plan->buffer_size()};
-    for (std::size_t i = 0; i < floats.size(); ++i) starts_[i + 1] = starts_[i] + round_up(floats[i], 32);
+    for (std::size_t i = 0; i < floats.size(); ++i)
+      starts_[i + 1] = starts_[i] + round_up(floats[i], 32);
   }
 
   std::size_t scratch_bytes() const { return plan_.parts() * starts_.back() * sizeof(float); }
@@ -88,19 +90,22 @@ class Layers {
   }
 
   /// Into `c`, which is at the first of these rows and columns.
-  void multiply(const Task& task, const Layer& layer, Range columns, float* c, int64_t stride) const {
+  void multiply(const Task& task, const Layer& layer, Range columns, float* c,
+                int64_t stride) const {
     const float* x = task.args.in(0) + task.rows.begin * k_;
     const float* bias = layer.bias == kNone ? nullptr : task.args.in(layer.bias) + columns.begin;
     const float* residual = layer.residual == kNone ? nullptr
-                                : task.args.in(layer.residual) + task.rows.begin * layer.n + columns.begin;
+                                                    : task.args.in(layer.residual) +
+                                                          task.rows.begin * layer.n + columns.begin;
     float* buffer = task.own + starts_[kBuffer];
     const int64_t rows = task.rows.size();
     if (layer.plan) {
-      return layer.plan->run({0, rows}, {0, columns.size()},
-                             {layer.floats->from(columns.begin * k_), c, stride, bias, residual, layer.activation},
-                             [&](Range some, Range depths) {
-                               return layer.plan->fetch(MatrixView{x, 0, 0, k_, 1}.part(some, depths), buffer);
-                             });
+      return layer.plan->run(
+          {0, rows}, {0, columns.size()},
+          {layer.floats->from(columns.begin * k_), c, stride, bias, residual, layer.activation},
+          [&](Range some, Range depths) {
+            return layer.plan->fetch(MatrixView{x, 0, 0, k_, 1}.part(some, depths), buffer);
+          });
     }
     const BlockFormat& format = layer.blocks->format;
     const BlockProduct product{
@@ -172,7 +177,8 @@ KernelOrReason prepare_layers(const KernelRequest& request) {
   for (int64_t first = 0; const KernelRequest& part : parts) {
     if (auto reason = has_blocks(part) ? not_packable(part) : std::nullopt) return *reason;
     const int base = static_cast<int>(layers.size()) * fused::kLayerInputs;
-    Layer& layer = layers.emplace_back(Layer{.first = is_gated ? 0 : first, .activation = part.activation});
+    Layer& layer =
+        layers.emplace_back(Layer{.first = is_gated ? 0 : first, .activation = part.activation});
     if (has_blocks(part)) {
       layer.blocks = block_weights(part);
       layer.n = part.block > 0 ? part.shape(1)[1] : part.attrs().integer("N");
@@ -182,7 +188,9 @@ KernelOrReason prepare_layers(const KernelRequest& request) {
       layer.plan.emplace(element_count(part.shape(0)) / g.k, g.k, layer.n = g.n, 1);
     }
     first += round_up(layer.n, gemm_kernels().panel_width);
-    const auto block_of = [](const Layer& each) { return each.blocks ? each.blocks->format.block : 0; };
+    const auto block_of = [](const Layer& each) {
+      return each.blocks ? each.blocks->format.block : 0;
+    };
     if (block_of(layer) != block_of(layers[0]) || quantizes_activations(part) != quantizes)
       return decline("needs layers with one block size and accuracy level");
 
@@ -206,7 +214,8 @@ KernelOrReason prepare_layers(const KernelRequest& request) {
 }  // namespace
 
 void add_layer_kernels(KernelRegistry& registry) {
-  registry.add(strf("com.microsoft.MatMulNBits {} {} {}", fused::kBlockMatMul, fused::kSiblings, fused::kGated),
+  registry.add(strf("com.microsoft.MatMulNBits {} {} {}", fused::kBlockMatMul, fused::kSiblings,
+                    fused::kGated),
                "highway.layers", prepare_layers);
 }
 

@@ -16,6 +16,11 @@ MatrixView right_matrix(const MatMulBatch& batch, const void* data) {
   return {data, batch.geometry.k, batch.geometry.n, batch.b[batch.b.size() - 2], batch.b.back()};
 }
 
+std::string panels_key(const MatrixView& b, float alpha, DType factors) {
+  return strf("{} panels of {}: {} {} {} {}", weight_format(b.dtype, factors, b.rows).name,
+              gemm_kernels().panel_width, b.rows, b.row_stride, b.column_stride, alpha);
+}
+
 class MatMul {
  public:
   MatMul(const KernelRequest& request, const MatMulBatch& problem,
@@ -128,10 +133,15 @@ std::shared_ptr<const PackedWeights> packed_weights(const KernelRequest& request
   MatrixView b = right_matrix(stored, weights->data);
   b.dtype = weights->dtype;
   const float alpha = stored.geometry.alpha;
-  return cached_weights(
-      strf("{} panels of {}: {} {} {} {}", weight_format(b.dtype, request.factors, b.rows).name,
-           gemm_kernels().panel_width, b.rows, b.row_stride, b.column_stride, alpha),
-      {weights}, [&] { return pack_weights(b, alpha, request.factors); });
+  return cached_weights(panels_key(b, alpha, request.factors), {weights},
+                        [&] { return pack_weights(b, alpha, request.factors, weights->owner); });
+}
+
+std::shared_ptr<const PackedWeights> packed_weights_if_any(const Constant& matrix) {
+  const MatrixView b{matrix->data,       matrix->shape[0],   matrix->shape[1],
+                     matrix->strides[0], matrix->strides[1], matrix->dtype};
+  return std::static_pointer_cast<const PackedWeights>(
+      find_weights(panels_key(b, 1, DType::kFloat32), {matrix}));
 }
 
 void add_matmul_kernels(KernelRegistry& registry) {

@@ -95,7 +95,9 @@ KernelOrReason prepare_append(const KernelRequest& request) {
   kernel.input(1).strides = request.strides(1);
   kernel.run = [cache, step = strides[axis] * static_cast<int64_t>(size_of(request.dtype(0))),
                 copy = make_copy(request.dtype(0), request.shape(1), request.strides(1), strides)](
-                   const KernelArgs& args) { copy(args.inputs[1], args.out<char>() + cache->past * step); };
+                   const KernelArgs& args) {
+    copy(args.inputs[1], args.out<char>() + cache->past * step);
+  };
   return kernel;
 }
 

@@ -1,12 +1,9 @@
 // Gather and Pad, for any dtype.
 #include <cstring>
 
-#include "graph/ops/decoders.h"
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/indices.h"
-#include "runtime/elements.h"
-#include "runtime/files.h"
 #include "runtime/threads.h"
 
 namespace opscope {
@@ -68,49 +65,6 @@ KernelOrReason prepare_gather(const KernelRequest& request) {
                 run = request.dtype(1) == DType::kInt32 ? gather_for<std::int32_t>(bytes)
                                                         : gather_for<int64_t>(bytes)](
                    const KernelArgs& args) { run(args, data, count, bytes); };
-  return kernel;
-}
-
-/// Rows of a quantized embedding table, which is read where the file has it.
-KernelOrReason prepare_blocked_gather(const KernelRequest& request) {
-  const BlockedTable table = blocked_table(request);
-  if (request.rank(0) != 2 || table.gather_axis != 0 || table.block_axis != 1 || is_float8(request.dtype(0)))
-    return decline("needs rows of a matrix of integers, in blocks along each row");
-  if (request.outputs[0].dtype != DType::kFloat32) return decline("needs float32");
-  Kernel kernel;
-  for (const int input : {0, 2, 3}) kernel.input(input).any_alignment = true;
-  const Constant& scales = request.inputs[2].constant;
-  const bool holds_scales = scales && is_row_major(scales->shape, scales->strides);
-  kernel.input(2).packed = holds_scales;  // 16-bit ones need not be converted.
-  kernel.run = [table, data = request.inputs[0].constant, scales = holds_scales ? scales : nullptr,
-                dtype = request.dtype(0), index_dtype = request.dtype(1), has_zeros = request.has(3),
-                count = element_count(request.shape(1)), read = 0](const KernelArgs& args) mutable {
-    const int64_t size = table.shape[1];
-    const int64_t blocks = ceil_div(size, table.block);
-    const auto level = [&](int input, int64_t at) {
-      return dtype == DType::kInt4 ? args.in<std::int8_t>(input)[at] : packed_level(args.inputs[input], at, table.bits);
-    };
-    std::fill_n(args.out(), count * size, 0);
-    for (int64_t i = 0; i < count; ++i) {
-      auto row = load_element<int64_t>(index_dtype, args.inputs[1], i);
-      if (row < -table.shape[0] || row >= table.shape[0]) continue;
-      if (row < 0) row += table.shape[0];
-      for (int64_t block = 0; block < blocks; ++block) {
-        const int zero = has_zeros ? level(3, row * round_up(blocks, 8 / table.bits) + block)
-                         : dtype == DType::kUInt8 ? 1 << (table.bits - 1) : 0;
-        const auto scale = static_cast<float>(load_element<double>(
-            scales ? scales->dtype : DType::kFloat32, scales ? scales->data : args.inputs[2], row * blocks + block));
-        for (int64_t j = block * table.block; j < std::min((block + 1) * table.block, size); ++j)
-          args.out()[i * size + j] = static_cast<float>(level(0, row * size + j) - zero) * scale;
-      }
-      // The system maps far more of the file than a row, so the table would soon be in memory.
-      constexpr int kRowsKept = 32;
-      if (++read % kRowsKept != 0) continue;
-      for (const Constant& each : {data, scales}) {
-        if (each) release_pages(each->owner, each->data, element_count(each->shape) * size_of(each->dtype));
-      }
-    }
-  };
   return kernel;
 }
 
@@ -184,7 +138,6 @@ KernelOrReason prepare_pad(const KernelRequest& request) {
 
 void add_gather_kernels(KernelRegistry& registry) {
   registry.add("Gather", "strided.gather", prepare_gather);
-  registry.add("com.microsoft.GatherBlockQuantized", "strided.gather", prepare_blocked_gather);
   registry.add("Pad", "strided.pad", prepare_pad);
 }
 

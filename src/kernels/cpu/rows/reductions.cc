@@ -59,8 +59,8 @@ KernelOrReason prepare_fused_log_softmax(const KernelRequest& request) {
   return kernel;
 }
 
-/// RMSNormalization under either name, and SkipSimplifiedLayerNormalization, which first adds a skip
-/// and any bias, and may give that sum as output 3.
+/// RMSNormalization under either name, and SkipSimplifiedLayerNormalization, which first adds a
+/// skip and any bias, and may give that sum as output 3.
 KernelOrReason prepare_rms_norm(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
   const bool skips = request.op.starts_with("com.microsoft");
@@ -69,7 +69,8 @@ KernelOrReason prepare_rms_norm(const KernelRequest& request) {
   if (request.shape(scale) != row || request.dtype(scale) != DType::kFloat32 ||
       (!skips && request.axis() + 1 != request.rank(0)))
     return decline("needs the last axis alone, and a float32 scale for each of its elements");
-  if (skips && (request.shape(1) != request.shape(0) || (request.has(3) && request.shape(3) != row)))
+  if (skips &&
+      (request.shape(1) != request.shape(0) || (request.has(3) && request.shape(3) != row)))
     return decline("needs a skip of the input's shape, and a bias of one row");
   const auto wants = [&](int output) {
     return output < request.output_count && !request.node->outputs[output].empty();
@@ -180,8 +181,10 @@ void add_reduction_kernels(KernelRegistry& registry) {
   registry.add(fused::kLogSoftmax, "highway.softmax", prepare_fused_log_softmax);
   registry.add(strf("LayerNormalization {}", fused::kLayerNorm), "highway.layer_norm",
                prepare_layer_norm);
-  registry.add("RMSNormalization SimplifiedLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization",
-               "highway.rms_norm", prepare_rms_norm);
+  registry.add(
+      "RMSNormalization SimplifiedLayerNormalization "
+      "com.microsoft.SkipSimplifiedLayerNormalization",
+      "highway.rms_norm", prepare_rms_norm);
   registry.add("ReduceSum ReduceMean GlobalAveragePool", "highway.sum", prepare_sum);
   registry.add("ReduceMax ReduceMin GlobalMaxPool", "highway.extreme", prepare_extreme);
 }

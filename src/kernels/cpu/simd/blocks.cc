@@ -16,39 +16,81 @@ constexpr int64_t kWidth = kVectors * kLanes;
 constexpr int64_t kLine = 64;
 
 /// A decoder reads each weight once, from memory, and the CPU's own fetching starts too late.
-constexpr int64_t kFetchedAhead = 4096;
+constexpr int64_t kFetchedAhead = 1024;
 
-struct Panel {
-  Panel(const BlockFormat& format, const std::byte* start)
-      : scales(reinterpret_cast<const float*>(start)),
-        zeros(reinterpret_cast<const std::uint8_t*>(scales + format.blocks * kWidth)),
-        words(reinterpret_cast<const std::int32_t*>(start + format.head_bytes() * kWidth)),
-        zero_bytes(format.zero_bytes) {}
+/// How many panels a single row goes through at once, each in a stretch of memory of its own. On
+/// Zen 3, four streams that are fetched past the level-3 cache come a fifth faster than one.
+constexpr int kStreams = kWidth > 16 ? 2 : 4;
 
-  /// `at` counts from the first block's first column.
-  template <int kBits>
-  HWY_INLINE V zero(int64_t at) const {
-    if (zero_bytes == 0) return splat(1 << (kBits - 1));
-    if (zero_bytes == 4) return load(reinterpret_cast<const float*>(zeros) + at);
-    return hn::ConvertTo(D(), hn::PromoteTo(DI(), hn::LoadU(hn::Rebind<std::uint8_t, D>(), zeros + at)));
+/// One block of a panel, or of several that lie `apart`. Vectors count across all of those.
+template <int kBits>
+struct Cursor {
+  HWY_INLINE const std::byte* at(int v, int64_t offset, int64_t size) const {
+    return start + v / kVectors * apart + offset * kWidth + v % kVectors * kLanes * size;
   }
 
-  const float* scales;
-  const std::uint8_t* zeros;
-  const std::int32_t* words;
-  int zero_bytes;
+  HWY_INLINE V scale(int v) const {
+    if (format.scales == DType::kFloat32) return load(reinterpret_cast<const float*>(at(v, 0, 4)));
+    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, D>(),
+                                reinterpret_cast<const std::uint16_t*>(at(v, 0, 2)));
+    // A float16 is a float of the same bits, but for its exponent's bias.
+    const VI high = hn::ShiftLeft<16>(hn::PromoteTo(DI(), bits));
+    if (format.scales == DType::kBFloat16) return hn::BitCast(D(), high);
+    return hn::Mul(hn::BitCast(D(), hn::And(hn::ShiftRight<3>(high), hn::Set(DI(), ~0x70000000))),
+                   splat(0x1p112F));
+  }
+
+  HWY_INLINE V zero(int v) const {
+    if (format.zero_bytes == 0) return splat(1 << (kBits - 1));
+    if (format.zero_bytes == 4)
+      return load(reinterpret_cast<const float*>(at(v, format.scale_bytes(), 4)));
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(at(v, format.scale_bytes(), 1));
+    return hn::ConvertTo(D(), hn::PromoteTo(DI(), hn::LoadU(hn::Rebind<std::uint8_t, D>(), bytes)));
+  }
+
+  /// Of the 16 depths that `levels` is at.
+  HWY_INLINE VI word(int v, int index) const {
+    return load_words(levels + v / kVectors * apart + (index * kWidth + v % kVectors * kLanes) * 4);
+  }
+
+  /// Moves on by 16 depths.
+  HWY_INLINE void step() { levels += 2 * kBits * kWidth; }
+
+  HWY_INLINE void open_block() {
+    start = levels;
+    levels += format.head_bytes() * kWidth;
+  }
+
+  /// Fetches as much as one block, further on in each panel.
+  template <int kPanels>
+  HWY_INLINE void fetch_ahead() const {
+    const std::byte* end = start + format.block_bytes() * kWidth + kFetchedAhead;
+    for (const std::byte* next = start + kFetchedAhead; next < end; next += kLine) {
+      OPSCOPE_UNROLL for (int i = 0; i < kPanels; ++i) bypasses
+          ? __builtin_prefetch(next + i * apart, 0, 0)
+          : __builtin_prefetch(next + i * apart);
+    }
+  }
+
+  BlockFormat format;
+  const std::byte* levels;
+  int64_t apart = 0;
+  const std::byte* start = nullptr;
+#if HWY_ARCH_X86
+  bool bypasses = __builtin_cpu_is("amd");  // Intel's would pass their level-2 caches too.
+#else
+  bool bypasses = false;
+#endif
 };
 
-/// Fetches the lines of 16 depths, and their share of the scales.
-template <int kBits>
-HWY_INLINE void fetch_ahead(const std::byte*& next, int64_t head_share) {
-  OPSCOPE_UNROLL for (int64_t at = 0; at < kWidth * 2 * kBits + kLine; at += kLine)
-      __builtin_prefetch(next + at);
-  next += kWidth * 2 * kBits + head_share;
-}
-
-int64_t head_share_of(const BlockFormat& format) {
-  return format.head_bytes() * kWidth * 16 / format.depth();
+/// Calls `work(panels, column, apart)` for a single row's panels, several at a time where it can.
+template <class Work>
+HWY_INLINE void for_streams(int64_t columns, const Work& work) {
+  const int64_t apart = columns / kWidth / kStreams * kWidth;
+  for (int64_t column = 0; column < apart; column += kWidth)
+    work(std::integral_constant<int, kStreams>(), column, apart);
+  for (int64_t column = apart * kStreams; column < columns; column += kWidth)
+    work(std::integral_constant<int, 1>(), column, 0);
 }
 
 /// The lowest level of each word, which it then shifts out.
@@ -71,32 +113,32 @@ HWY_INLINE void store_row(const BlockProduct& p, int64_t row, int64_t column, co
 
 template <int kBits>
 void multiply_row(const BlockProduct& p, int64_t row, int64_t column) {
-  const std::byte* start = p.panels + column * p.format.column_bytes();
-  Panel panel(p.format, start);
-  const std::byte* ahead = start + kFetchedAhead + p.format.head_bytes() * kWidth;
-  const int64_t head_share = head_share_of(p.format);
+  Cursor<kBits> at{p.format, p.panels + column * p.format.column_bytes()};
   const auto* a = reinterpret_cast<const float*>(p.a + row * p.a_stride);
   V totals[kVectors];
   OPSCOPE_UNROLL for (V& total : totals) total = splat(0);
   for (int64_t block = 0; block < p.format.blocks; ++block) {
+    at.open_block();
+    at.template fetch_ahead<1>();
     V zeros[kVectors];
     V sums[2][kVectors];  // Two chains, which hide each other's latency.
     OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      zeros[v] = panel.zero<kBits>(block * kWidth + v * kLanes);
+      zeros[v] = at.zero(v);
       sums[0][v] = sums[1][v] = splat(0);
     }
-    for (int64_t k = 0; k < p.format.block; k += 32 / kBits, panel.words += kWidth) {
-      if (k % 16 == 0) fetch_ahead<kBits>(ahead, head_share);
-      VI words[kVectors];
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) words[v] = load_words(panel.words + v * kLanes);
-      OPSCOPE_UNROLL for (int i = 0; i < 32 / kBits; ++i) {
-        const V x = splat(*a++);
-        OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) sums[i % 2][v] =
-            hn::MulAdd(hn::Sub(take_level<kBits>(words[v]), zeros[v]), x, sums[i % 2][v]);
+    for (int64_t k = 0; k < p.format.block; k += 16, at.step()) {
+      OPSCOPE_UNROLL for (int word = 0; word < kBits / 2; ++word) {
+        VI words[kVectors];
+        OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) words[v] = at.word(v, word);
+        OPSCOPE_UNROLL for (int i = 0; i < 32 / kBits; ++i) {
+          const V x = splat(*a++);
+          OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) sums[i % 2][v] =
+              hn::MulAdd(hn::Sub(take_level<kBits>(words[v]), zeros[v]), x, sums[i % 2][v]);
+        }
       }
     }
-    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] = hn::MulAdd(
-        hn::Add(sums[0][v], sums[1][v]), load(panel.scales + block * kWidth + v * kLanes), totals[v]);
+    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] =
+        hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), at.scale(v), totals[v]);
   }
   store_row(p, row, column, totals);
 }
@@ -109,26 +151,30 @@ void multiply(const BlockProduct& p) {
 }
 
 template <int kBits>
-void decode_as(const BlockFormat& format, const Panel& panel, int64_t begin, int64_t end, float* to) {
+void decode_as(const BlockFormat& format, const std::byte* panel, int64_t begin, int64_t end,
+               float* to) {
   constexpr int kLevels = 32 / kBits;
   for (int64_t k = begin; k < end; k += 16, to += 16 * kWidth) {
-    const int64_t at = k / format.block * kWidth;
-    for (int64_t j = 0; j < kWidth; j += kLanes) {
-      const V zero = panel.zero<kBits>(at + j);
-      const V scale = load(panel.scales + at + j);
+    Cursor<kBits> at{format, panel + k / format.block * format.block_bytes() * kWidth};
+    at.open_block();
+    at.levels += k % format.block * kBits / 8 * kWidth;
+    for (int v = 0; v < kVectors; ++v) {
+      const V zero = at.zero(v);
+      const V scale = at.scale(v);
       OPSCOPE_UNROLL for (int word = 0; word < 16 / kLevels; ++word) {
-        VI words = load_words(panel.words + (k / kLevels + word) * kWidth + j);
+        VI words = at.word(v, word);
         OPSCOPE_UNROLL for (int i = 0; i < kLevels; ++i)
             store(hn::Mul(hn::Sub(take_level<kBits>(words), zero), scale),
-                  to + (word * kLevels + i) * kWidth + j);
+                  to + (word * kLevels + i) * kWidth + v * kLanes);
       }
     }
   }
 }
 
-void decode(const BlockFormat& format, const std::byte* panel, int64_t begin, int64_t end, float* to) {
-  format.bits == 4 ? decode_as<4>(format, {format, panel}, begin, end, to)
-                   : decode_as<8>(format, {format, panel}, begin, end, to);
+void decode(const BlockFormat& format, const std::byte* panel, int64_t begin, int64_t end,
+            float* to) {
+  format.bits == 4 ? decode_as<4>(format, panel, begin, end, to)
+                   : decode_as<8>(format, panel, begin, end, to);
 }
 
 #ifdef OPSCOPE_HAS_QUADS
@@ -159,9 +205,11 @@ void quantize(const BlockFormat& format, const float* x, std::byte* to) {
   }
   // A word's low nibbles are its even depths, and its high nibbles the odd ones.
   const hn::Full128<std::int8_t> run;
-  alignas(16) static constexpr std::int8_t kOrder[]{0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
+  alignas(16) static constexpr std::int8_t kOrder[]{0, 2,  4,  6,  1, 3,  5,  7,
+                                                    8, 10, 12, 14, 9, 11, 13, 15};
   for (int64_t k = 0; format.bits == 4 && k < format.depth(); k += 16)
-    hn::StoreU(hn::TableLookupBytes(hn::LoadU(run, levels + k), hn::Load(run, kOrder)), run, levels + k);
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(run, levels + k), hn::Load(run, kOrder)), run,
+               levels + k);
 }
 
 /// With kHalves the sums have 16 bits, which hold 16 products of a nibble and a byte.
@@ -189,9 +237,11 @@ HWY_INLINE void add_group_products(VI& sum, VI weights, VI x) {
 template <Dot kDot>
 HWY_INLINE VI whole_sums(VI sums, [[maybe_unused]] int factor) {
 #if HWY_TARGET == HWY_AVX2
-  if constexpr (kDot == Dot::kHalves) return VI{_mm256_madd_epi16(sums.raw, _mm256_set1_epi16(factor))};
+  if constexpr (kDot == Dot::kHalves)
+    return VI{_mm256_madd_epi16(sums.raw, _mm256_set1_epi16(factor))};
 #elif HWY_TARGET == HWY_AVX3
-  if constexpr (kDot == Dot::kHalves) return VI{_mm512_madd_epi16(sums.raw, _mm512_set1_epi16(factor))};
+  if constexpr (kDot == Dot::kHalves)
+    return VI{_mm512_madd_epi16(sums.raw, _mm512_set1_epi16(factor))};
 #endif
   return sums;
 }
@@ -201,82 +251,99 @@ HWY_INLINE VI whole_sums(VI sums, [[maybe_unused]] int factor) {
 template <Dot kDot, int kBits>
 constexpr int kPlanes = kBits == 8 && kDot == Dot::kHalves ? 2 : 1;
 
-template <Dot kDot, int kBits, int kRows>
-HWY_NOINLINE void multiply_tile(const BlockProduct& p, int64_t row, int64_t column) {
-  const std::byte* start = p.panels + column * p.format.column_bytes();
-  Panel panel(p.format, start);
-  const std::byte* ahead = start + kFetchedAhead + p.format.head_bytes() * kWidth;
-  const int64_t head_share = head_share_of(p.format);
+/// kRows by one panel, or one row by kPanels that lie `apart` columns.
+template <Dot kDot, int kBits, int kRows, int kPanels>
+HWY_NOINLINE void multiply_tile(const BlockProduct& p, int64_t row, int64_t column, int64_t apart) {
+  constexpr int kAcross = kVectors * kPanels;
+  constexpr int kSums = kPlanes<kDot, kBits>;
+  const int64_t column_bytes = p.format.column_bytes();
+  Cursor<kBits> at{p.format, p.panels + column * column_bytes, apart * column_bytes};
   const int64_t stride = p.a_stride;
   const int64_t groups = p.format.block / p.format.group();
   const bool is_long = p.format.group() == 32;
   const auto* levels = reinterpret_cast<const std::uint8_t*>(p.a) + row * stride;
   const std::uint8_t* terms = levels + p.format.depth();
-  V totals[kRows][kVectors];
+  V totals[kRows][kAcross];
   for (auto& each : totals) {
     OPSCOPE_UNROLL for (V& total : each) total = splat(0);
   }
-  VI sums[kPlanes<kDot, kBits>][kRows][kVectors];
+  VI sums[kSums][kRows][kVectors];
   const VI nibbles = hn::Set(DI(), 0x0F0F0F0F);
-  const auto quad = [&](auto first, int plane, int word, bool high, int at) OPSCOPE_INLINE {
+  // Four depths, from the word and the half of its bytes that hold them.
+  const auto quad = [&](auto first, int from, int plane, int depth) OPSCOPE_INLINE {
+    const bool is_high = kBits == 4 ? depth % 8 == 4 : plane == 1;
     VI weights[kVectors];
     OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const VI words = load_words(panel.words + word * kWidth + v * kLanes);
+      const VI words = at.word(from + v, depth * kBits / 32);
       weights[v] = kBits == 8 && kDot != Dot::kHalves
                        ? hn::Xor(words, hn::Set(DI(), kFlip ? INT32_MIN + 0x808080 : 0))
-                       : hn::And(high ? hn::ShiftRight<4>(words) : words, nibbles);
+                       : hn::And(is_high ? hn::ShiftRight<4>(words) : words, nibbles);
     }
     OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-      const VI x = repeated_word(levels + r * stride + at);
+      const VI x = repeated_word(levels + r * stride + depth);
       OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v)
           add_group_products<kDot, decltype(first)::value>(sums[plane][r][v], weights[v], x);
     }
   };
-  const auto sixteen = [&](auto first) OPSCOPE_INLINE {
-    if constexpr (kRows == 1) fetch_ahead<kBits>(ahead, head_share);
-    OPSCOPE_UNROLL for (int plane = 0; plane < kPlanes<kDot, kBits>; ++plane) {
-      quad(first, plane, 0, plane == 1, 0);
-      OPSCOPE_UNROLL for (int i = 1; i < 4; ++i)
-          quad(std::false_type(), plane, kBits == 4 ? i / 2 : i, kBits == 4 ? i % 2 : plane, 4 * i);
+  const auto sixteen = [&](auto first, int from, int start) OPSCOPE_INLINE {
+    OPSCOPE_UNROLL for (int plane = 0; plane < kSums; ++plane) {
+      quad(first, from, plane, start);
+      OPSCOPE_UNROLL for (int depth = 4; depth < 16; depth += 4)
+          quad(std::false_type(), from, plane, start + depth);
     }
-    panel.words += kBits / 2 * kWidth;
-    levels += 16;
   };
-  for (int64_t at = 0; at < p.format.blocks * kWidth; at += kWidth) {
-    for (int64_t group = 0; group < groups; ++group, terms += 8) {
-      sixteen(std::true_type());
-      if (is_long) sixteen(std::false_type());
-      OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        V zero = panel.zero<kBits>(at + v * kLanes);
-        if constexpr (kBits == 8 && kFlip != 0) zero = hn::Sub(zero, splat(kFlip));
-        const V scale = load(panel.scales + at + v * kLanes);
-        OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-          const auto* own = reinterpret_cast<const float*>(terms + r * stride);
-          VI sum = whole_sums<kDot>(sums[0][r][v], 1);
-          if constexpr (kPlanes<kDot, kBits> == 2)
-            sum = hn::Add(sum, whole_sums<kDot>(sums[1][r][v], 16));
-          const V centred = hn::NegMulAdd(zero, splat(own[1]), hn::ConvertTo(D(), sum));
-          totals[r][v] = hn::MulAdd(centred, hn::Mul(scale, splat(own[0])), totals[r][v]);
-        }
+  const auto add_group = [&](int from) OPSCOPE_INLINE {
+    sixteen(std::true_type(), from, 0);
+    if (is_long) sixteen(std::false_type(), from, 16);
+    OPSCOPE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      V zero = at.zero(from + v);
+      if constexpr (kBits == 8 && kFlip != 0) zero = hn::Sub(zero, splat(kFlip));
+      const V scale = at.scale(from + v);
+      OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
+        const auto* own = reinterpret_cast<const float*>(terms + r * stride);
+        VI sum = whole_sums<kDot>(sums[0][r][v], 1);
+        if constexpr (kSums == 2) sum = hn::Add(sum, whole_sums<kDot>(sums[1][r][v], 16));
+        const V centred = hn::NegMulAdd(zero, splat(own[1]), hn::ConvertTo(D(), sum));
+        totals[r][from + v] =
+            hn::MulAdd(centred, hn::Mul(scale, splat(own[0])), totals[r][from + v]);
       }
     }
+  };
+  for (int64_t block = 0; block < p.format.blocks; ++block) {
+    at.open_block();
+    if constexpr (kRows == 1) at.template fetch_ahead<kPanels>();
+    for (int64_t group = 0; group < groups; ++group, terms += 8) {
+      OPSCOPE_UNROLL for (int from = 0; from < kAcross; from += kVectors) add_group(from);
+      levels += is_long ? 32 : 16;
+      at.step();
+      if (is_long) at.step();
+    }
   }
-  for (int r = 0; r < kRows; ++r) store_row(p, row + r, column, totals[r]);
+  for (int r = 0; r < kRows; ++r) {
+    for (int i = 0; i < kPanels; ++i)
+      store_row(p, row + r, column + i * apart, totals[r] + i * kVectors);
+  }
 }
 
 template <Dot kDot, int kBits>
 void multiply_levels(const BlockProduct& p) {
   constexpr int kRows = kDot == Dot::kSimulated ? 1 : 4 / kPlanes<kDot, kBits>;
+  if (kRows > 1 && p.rows < kRows) {
+    return for_streams(p.columns, [&](auto panels, int64_t column, int64_t apart) HWY_ATTR {
+      for (int64_t row = 0; row < p.rows; ++row)
+        multiply_tile<kDot, kBits, 1, kRows == 1 ? 1 : panels()>(p, row, column, apart);
+    });
+  }
   for (int64_t column = 0; column < p.columns; column += kWidth) {
-    // Single rows come first, since they fetch the weights for the others.
-    int64_t row = 0;
-    for (; row < p.rows % kRows; ++row) multiply_tile<kDot, kBits, 1>(p, row, column);
+    // Each tile fetches its share of the next panel.
     const std::byte* next = p.panels + (column + kWidth) * p.format.column_bytes();
-    const int64_t share = kWidth * p.format.column_bytes() / HWY_MAX(p.rows / kRows, 1);
-    for (; row < p.rows; row += kRows, next += share) {
-      for (int64_t at = 0; kRows > 1 && at < share; at += kLine) __builtin_prefetch(next + at, 0, 2);
-      multiply_tile<kDot, kBits, kRows>(p, row, column);
+    const int64_t share = kWidth * p.format.column_bytes() / (p.rows / kRows);
+    int64_t row = 0;
+    for (; row + kRows <= p.rows; row += kRows, next += share) {
+      for (int64_t at = 0; at < share; at += kLine) __builtin_prefetch(next + at, 0, 2);
+      multiply_tile<kDot, kBits, kRows, 1>(p, row, column, 0);
     }
+    for (; row < p.rows; ++row) multiply_tile<kDot, kBits, 1, 1>(p, row, column, 0);
   }
 }
 

@@ -14,15 +14,16 @@ namespace {
 // Three by four sums leave AVX2 the registers for their factors.
 constexpr int kMostQueries = 3;
 constexpr int kAcross = 4;
-constexpr int64_t kRowsAhead = 16;  // To fetch.
 
 HWY_INLINE void store_lane_sums(const V* sums, float* to) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   const auto fold = [](auto tag, auto a, auto b) HWY_ATTR {
-    return hn::Add(hn::BitCast(D(), hn::InterleaveLower(tag, hn::BitCast(tag, a), hn::BitCast(tag, b))),
-                   hn::BitCast(D(), hn::InterleaveUpper(tag, hn::BitCast(tag, a), hn::BitCast(tag, b))));
+    return hn::Add(
+        hn::BitCast(D(), hn::InterleaveLower(tag, hn::BitCast(tag, a), hn::BitCast(tag, b))),
+        hn::BitCast(D(), hn::InterleaveUpper(tag, hn::BitCast(tag, a), hn::BitCast(tag, b))));
   };
-  const V all = fold(hn::Repartition<double, D>(), fold(D(), sums[0], sums[1]), fold(D(), sums[2], sums[3]));
+  const V all =
+      fold(hn::Repartition<double, D>(), fold(D(), sums[0], sums[1]), fold(D(), sums[2], sums[3]));
   const hn::Half<D> half;
   const auto halves = hn::Add(hn::LowerHalf(half, all), hn::UpperHalf(half, all));
 #if HWY_TARGET == HWY_AVX3
@@ -49,18 +50,16 @@ void score_queries(const CacheRows& rows, int64_t first) {
     }
     const auto add = [&](int64_t at, int64_t lanes) OPSCOPE_INLINE {
       V queries[kQueries];
-      OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) queries[q] = load_floats(heads + q * depth + at, lanes);
+      OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) queries[q] =
+          load_floats(heads + q * depth + at, lanes);
       OPSCOPE_UNROLL for (int j = 0; j < kAcross; ++j) {
         const V part = load_floats(keys[j] + at, lanes);
-        OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][j] = hn::MulAdd(queries[q], part, sums[q][j]);
+        OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][j] =
+            hn::MulAdd(queries[q], part, sums[q][j]);
       }
     };
-    const float* ahead = keys[0] + kRowsAhead * rows.cache_stride;
     int64_t at = 0;
-    for (; at + kLanes <= depth; at += kLanes) {
-      OPSCOPE_UNROLL for (int64_t i = 0; i < kAcross * kLanes; i += 16) __builtin_prefetch(ahead + kAcross * at + i);
-      add(at, kLanes);
-    }
+    for (; at + kLanes <= depth; at += kLanes) add(at, kLanes);
     if (at < depth) add(at, depth - at);
     OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q)
         store_lane_sums(sums[q], rows.scores + (first + q) * rows.score_stride + key);
@@ -76,20 +75,23 @@ HWY_INLINE void weigh_columns(const CacheRows& rows, int64_t first, int64_t at, 
   const int64_t stride = rows.cache_stride;
   V sums[kQueries][kUsed];
   OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) {
-    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) sums[q][v] = load_floats(heads + q * rows.depth + v * kLanes, lanes);
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) sums[q][v] =
+        load_floats(heads + q * rows.depth + v * kLanes, lanes);
   }
   const float* values = rows.cache + at;
   for (int64_t key = 0, count = rows.count; key < count; ++key, values += stride) {
-    OPSCOPE_UNROLL for (int64_t i = 0; i < kUsed * kLanes; i += 16) __builtin_prefetch(values + count * stride + i);
     V weights[kQueries];
-    OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) weights[q] = splat(scores[q * score_stride + key]);
+    OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) weights[q] =
+        splat(scores[q * score_stride + key]);
     OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) {
       const V part = load_floats(values + v * kLanes, lanes);
-      OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][v] = hn::MulAdd(weights[q], part, sums[q][v]);
+      OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][v] =
+          hn::MulAdd(weights[q], part, sums[q][v]);
     }
   }
   OPSCOPE_UNROLL for (int q = 0; q < kQueries; ++q) {
-    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) store_floats(sums[q][v], heads + q * rows.depth + v * kLanes, lanes);
+    OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v)
+        store_floats(sums[q][v], heads + q * rows.depth + v * kLanes, lanes);
   }
 }
 

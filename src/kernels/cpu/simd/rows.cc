@@ -238,7 +238,8 @@ void rms_norm(const float* x, const float* scale, float epsilon, float* y, int64
   const float squares = lane_sum(fold(x, count, splat(0), 0, add_square, add));
   const V inverse = splat(1 / std::sqrt(squares / static_cast<float>(count) + epsilon));
   map(
-      y, count, [&](V value, V factor) HWY_ATTR { return hn::Mul(hn::Mul(value, inverse), factor); },
+      y, count,
+      [&](V value, V factor) HWY_ATTR { return hn::Mul(hn::Mul(value, inverse), factor); },
       Source{x}, Source{scale});
 }
 
@@ -308,8 +309,9 @@ void transpose(const void* source, int64_t from_stride, void* destination, int64
 }  // namespace
 
 const RowKernels* rows_table() {
-  static constexpr RowKernels kTable{unary, binary,   affine,  softmax,  attend, rms_norm, layer_norm,
-                                     sum,   sum_rows, extreme, add_dots, transpose, blend};
+  static constexpr RowKernels kTable{unary,    binary,     affine, softmax,  attend,
+                                     rms_norm, layer_norm, sum,    sum_rows, extreme,
+                                     add_dots, transpose,  blend};
   return &kTable;
 }
 

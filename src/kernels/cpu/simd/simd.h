@@ -29,8 +29,8 @@ struct RowKernels {
   void (*softmax)(const float* x, float* y, int64_t count, bool logarithm);
 
   /// Replaces scores with exp(score * scale + mask - the largest such), and returns their sum.
-  /// That largest, which is at least the lowest float, goes to `top`. `mask` may be null. The scores
-  /// must be padded to whole vectors.
+  /// That largest, which is at least the lowest float, goes to `top`. `mask` may be null. The
+  /// scores must be padded to whole vectors.
   float (*attend)(float* scores, float scale, const float* mask, int64_t count, float& top);
 
   void (*rms_norm)(const float* x, const float* scale, float epsilon, float* y, int64_t count);
@@ -110,7 +110,8 @@ struct CacheRows {
 };
 
 struct CacheKernels {
-  void (*score)(const CacheRows& rows);  ///< scores = heads * keys'. It may write 3 more of each row.
+  void (*score)(
+      const CacheRows& rows);  ///< scores = heads * keys'. It may write 3 more of each row.
   void (*weigh)(const CacheRows& rows);  ///< heads += scores * values.
 
   /// Rotates the pairs x[i] and x[pairs + i] into y.
