@@ -39,6 +39,18 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def decoder_parser(description: str | None) -> argparse.ArgumentParser:
+    """The same for the scripts on language models."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="where the exported models are")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="its name on the hub")
+    return parser
+
+
+def decoder_folder(args: argparse.Namespace) -> Path:
+    return Path(args.folder, "decoders", args.model.split("/")[-1])
+
+
 def add_case_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--exporter", choices=EXPORTERS, default="legacy")
     parser.add_argument("--zoo", metavar="GLOB", help="these models of the zoo instead")

@@ -336,8 +336,9 @@ std::vector<Tensor> GraphExecutor::Impl::next_inputs() const {
 // kernel is copied there.
 void GraphExecutor::Impl::deliver_outputs() {
   for (const auto& [index, destination] : destinations_) {
-    const Tensor& held = runner_->frame().boundary(graph().outputs[index]);
-    if (held.raw_data() == destination.raw_data() && held.type() == destination.type()) continue;
+    const ValueId id = graph().outputs[index];
+    const Tensor& held = runner_->frame().boundary(id);
+    if (runner_->frame().is_fresh(id) && held.raw_data() == destination.raw_data() && held.type() == destination.type()) continue;
     const Tensor result = runner_->frame().output(index);
     if (result.type() != destination.type()) {
       throw invalid("output '{}': expected memory for {}, found {}", model_.outputs()[index].name,

@@ -130,6 +130,8 @@ struct RemoteExecutor::Impl {
     take_up_state();
     results.reset();
     const Answer answer = submit({.task = "run", .count = count});
+    // After the outputs comes the state that the last call had, which the debugger is to see.
+    for (std::size_t i = outputs.size(); i < answer.tensors.size(); ++i) store(subject.inputs, answer.tensors[i].name, answer.tensor(i));
     std::vector<Tensor> tensors(outputs.size());
     for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = answer.tensor(i);
     for (const auto& [input, output] : state)

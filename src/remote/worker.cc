@@ -87,6 +87,10 @@ class Worker {
       job_.count == 1 ? executor.run() : executor.run_calls(job_.count);
       for (const TensorInfo& output : executor.outputs())
         send(output.name, executor.get_output_zero_copy(result_.tensors.size()));
+      for (const StatePair& pair : state_pairs(executor.model(), executor.options().state)) {
+        const std::string& name = executor.inputs()[pair.input].name;
+        if (job_.count > 1) send(name, executor.get_tensor(name));
+      }
     } else if (task == "tensor" && job_.which) {
       send("", executor.get_tensor(job_.which->name));
     } else if (task == "node_output" && job_.which) {

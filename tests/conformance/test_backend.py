@@ -1,7 +1,7 @@
 """ONNX's own backend tests, through the command, on the fast and on the reference kernels.
 
-Every case runs that uses only the default domain, and whose inputs and outputs are plain numeric
-tensors. One that is listed in remaining.txt must fail, and any other must pass.
+Every case runs that uses only the default domain, and whose inputs and outputs are tensors of
+our dtypes. One that is listed in remaining.txt must fail, and any other must pass.
 """
 
 import os
@@ -19,7 +19,9 @@ from onnx.backend.test.loader import load_model_tests
 HERE = Path(__file__).parent
 COMMAND = Path(os.environ.get("OPSCOPE_BUILD", HERE.parents[1] / "build/release")) / "bin/opscope"
 NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
-PLAIN = {getattr(TensorProto, name) for name in NAMES.split()}
+WIDENED = {"BFLOAT16": np.float32, "INT4": np.int8, "UINT4": np.uint8}  # As .npz holds them.
+WIDENED |= {f"FLOAT8{kind}": np.float32 for kind in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ")}
+PLAIN = {getattr(TensorProto, name) for name in (*NAMES.split(), *WIDENED)}
 
 
 def nodes_of(graph):
@@ -68,8 +70,9 @@ def as_proto(value):
 def assert_matches(found, stored, case):
     """With the tolerances of ONNX's own runner."""
     expected, rtol = numpy_helper.to_array(stored), case.rtol
+    expected = expected.astype(WIDENED.get(TensorProto.DataType.Name(stored.data_type), expected.dtype))
     if stored.data_type == TensorProto.BFLOAT16:
-        expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
+        rtol = max(rtol, 2**-6)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(found, expected, rtol, case.atol)

@@ -289,6 +289,8 @@ class Llama:
             wide = g.Expand(g.Unsqueeze(x, [2]), [1, 1, self.heads // self.kv_heads, 1, 1])
             return g.Reshape(wide, [0, self.heads, -1, self.size])
 
+        if past and form == "export":  # As transformers fills a new cache.
+            past = [g.Concat(each, axis=2) for each in past]
         k, v = (
             g.Concat(past[i], split(qkv[1 + i]), axis=2, outputs=[present[i]])
             if past

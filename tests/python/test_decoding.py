@@ -262,6 +262,13 @@ def test_check_names_an_overflow_at_token_40(opscope, form):
     opscope("check", "m.onnx", "-i", "in.npz", "--decode", 40)
 
 
+def test_check_names_a_norm_whose_squares_overflow_unseen(opscope):
+    llama = Llama()
+    llama.w[1]["o"] *= 1e22
+    first = found(opscope, "check", *save(opscope, llama), "--decode", 3)["first_inf"]
+    assert (first["node"], first["fate"], first["call"]) == ("/model/layers.1/first/Norm", "hidden", 0)
+
+
 @pytest.mark.parametrize("against", ["good.onnx", "dump", "dump.npz"])
 @pytest.mark.parametrize("fault", ["weight", "position"])
 def test_diff_names_a_planted_fault_and_its_call(opscope, against, fault):

@@ -65,13 +65,13 @@ def test_a_weight_of_a_foreign_type_matters_only_if_it_is_read(opscope, used):
     model = write_model(
         opscope, f"g (float[2] x) => (y) {{ y = Identity ({'w' if used else 'x'}) }}"
     )
-    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [4], [1, 2, 3, 4]))
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT2, [4], [1, 0, -1, -2]))
     write_model(opscope, model)
     found = opscope.json("inspect", "m.onnx")
-    assert found["weights"] == [{"name": "w", "dtype": "int4", "shape": [4]}]
+    assert found["weights"] == [{"name": "w", "dtype": "int2", "shape": [4]}]
     assert found["nodes"][0]["supported"] != used
     done = opscope("run", "m.onnx", code=2 if used else 0)
-    assert ("tensor 'w' has the type int4" in done.stderr) == used
+    assert ("tensor 'w' has the type int2" in done.stderr) == used
 
 
 def test_weights_count_wherever_they_are_stored(opscope):

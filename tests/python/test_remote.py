@@ -8,6 +8,8 @@ import subprocess
 
 import numpy as np
 import pytest
+from decoders import Llama
+from onnx_text import write_model
 import safetensors.numpy
 from conftest import BIN, ROOT
 from servers import Link, children_of, free_port, serving, sshd, wait_until
@@ -310,3 +312,28 @@ def test_the_remote_executor_mirrors_the_local_one(opscope, server):
     with serving(opscope.folder, listen=server.address):
         executor.run()
     assert executor.get_output(0).tolist() == [-6, -7]
+
+
+def test_a_generation_and_state_work_there(opscope, server, package):
+    llama = Llama()
+    (opscope.folder / "model").mkdir()
+    write_model(opscope, llama.model("builder"), name="model/m.onnx")
+    (opscope.folder / "model/config.json").write_text('{"max_position_embeddings": 9}')
+    np.savez(opscope.folder / "in.npz", input_ids=np.array([[4, 5, 6]]))
+    model = ["model", "-i", "in.npz", "--remote", server.address, "--decode"]
+    assert opscope.json("run", *model, 5)["tokens"] == [llama.generate([4, 5, 6], 5)]
+    assert "the model has 9" in opscope.error("run", *model, 8)
+    assert len(opscope.json("profile", *model, 3, "--runs", 1)["phases"][1]["tokens"]) == 2
+    assert opscope.json("check", *model, 3)["tensors"][-1]["call"] == 2
+    assert opscope.json("diff", *model, 3)["generation"]["equal_top_tokens"] == 1
+
+    path = opscope.folder / opscope.graph([("Add", ["x", "total"], "y")], {"x": [2], "total": [2]})
+    executor = package.RemoteExecutor(server.address, path, state={"total": "y"})
+    executor.set_input("x", np.float32([1, 2]))
+    executor.run()
+    executor.run_calls(3)
+    assert executor.get_output(0).tolist() == executor.get_tensor("y").tolist() == [4, 8]
+    assert executor.check(calls=1).tensors[0].stats.max == 10
+    executor.reset_state()
+    executor.run()
+    assert executor.get_output(0).tolist() == [1, 2]

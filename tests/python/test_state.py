@@ -129,7 +129,7 @@ def test_python_decodes_and_keeps_its_inputs(opscope, package):
     llama = Llama()
     write_model(opscope, llama.model("builder"))
     executor = package.DebugExecutor(package.Model.load(opscope.folder / "m.onnx"))
-    with pytest.raises(package.Error, match="expected a value for input 'input_ids'"):
+    with pytest.raises(package.InvalidInputError, match="expected a value for input 'input_ids'"):
         executor.decode(3)
     executor.set_input("input_ids", np.array([[7, 8, 9]]))
     for _ in range(2):

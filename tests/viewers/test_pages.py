@@ -82,3 +82,34 @@ def test_diff_and_check_plot_their_findings_along_the_graph(opscope, page, tmp_p
     assert page.locator("#errors circle").count() > len(NAMES)
     assert "NaN" not in page.inner_html("#errors")
     assert "over tolerance" in page.locator("#outputs p").first.text_content()
+
+
+def test_a_generation_has_its_phases_and_a_plot_of_its_tokens(opscope, page, tmp_path):
+    """A decoder whose logits are the sums of its tokens' embeddings."""
+    embedding = {"dtype": "float32", "shape": [3, 3], "data": [0, 1, 0, 0, 0, 2, 3, 0, 0]}
+    nodes = [
+        ("Gather", ["table", "input_ids"], "new", {}),
+        ("Concat", ["past_0", "new"], "present_0", {"axis": 1}),
+        ("ReduceMean", ["present_0"], "logits", {"axes": [1]}),
+    ]
+    graph = {
+        "format": "opscope",
+        "version": 1,
+        "inputs": [
+            {"name": "input_ids", "dtype": "int64", "shape": [1, "tokens"]},
+            {"name": "past_0", "dtype": "float32", "shape": [1, "past", 3]},
+        ],
+        "constants": {"table": embedding},
+        "nodes": [{"name": name, "op": op, "inputs": inputs, "outputs": [name], "attrs": attrs} for op, inputs, name, attrs in nodes],
+        "outputs": ["logits", "present_0"],
+    }
+    (tmp_path / "g.json").write_text(json.dumps(graph))
+    opscope("profile", "g.json", "--shape", "input_ids=1x4", "--decode", 8, "--runs", 2, "-o", "p.html")
+    page.goto((tmp_path / "p.html").as_uri())
+    assert page.inner_text("h1").endswith(": decode")
+    assert page.locator("#tokens circle").count() == 2 * 7
+    assert "NaN" not in page.inner_html("#tokens") + page.inner_text("body")
+    page.get_by_role("link", name="prefill").click()
+    page.get_by_role("heading", name="Profile of g.json: prefill").wait_for()
+    assert page.locator("#tokens").count() == 0
+    assert sorted(first_column(page)) == ["logits", "new", "present_0"]

@@ -8,6 +8,7 @@
 #include "debug/numerics/live_values.h"
 #include "debug/numerics/quantizer.h"
 #include "debug/numerics/trails.h"
+#include "planner/composite.h"
 #include "runtime/files.h"
 #include "runtime/tensor_stats.h"
 
@@ -253,7 +254,8 @@ class Checker {
     Checked output{seen.name(), seen.known, row.stats};
     trails_.enter(seen, [&](ValueId id) { return operand(seen, id).known; });
     const std::size_t first_part = report_.tensors.size();
-    const CheckReport inside = seen.splice ? check_inside(seen) : CheckReport();
+    const CheckReport inside = seen.splice ? check_inside(seen, *seen.splice)
+        : may_overflow_inside(seen, operands) ? check_inside(seen, spliced(seen)) : CheckReport();
     const bool given_faults =
         std::any_of(operands.begin(), operands.end(),
                     [](const Checked& each) { return each.tainted[kInf] || each.stats.nans > 0; });
@@ -279,9 +281,32 @@ class Checker {
     live_.add(seen, std::move(output));
   }
 
+  /// An RMS norm's one kernel stores no squares, and one that overflows leaves only zeros.
+  static bool may_overflow_inside(const ObservedTensor& seen, const std::vector<Checked>& operands) {
+    constexpr double kHuge = 1e15;
+    return seen.step && seen.step->kernel.starts_with("highway.rms_norm") && seen.id == seen.node().outputs[0] &&
+           std::ranges::any_of(operands, [](const Checked& each) { return std::max(-each.stats.min, each.stats.max) > kHuge; });
+  }
+
+  /// The graph that a composite would have run as.
+  Splice spliced(const ObservedTensor& seen) {
+    KernelRequest request;
+    static_cast<OpContext&>(request) = seen.node().context();
+    request.resolved = &seen.node();
+    for (const ValueId id : seen.node().inputs) {
+      const HeldValue known = id == kNone ? HeldValue() : operand(seen, id).known;
+      request.inputs.push_back(known.defined() ? Operand{true, known.dtype(), known.shape(), {}, {}} : Operand{});
+    }
+    for (const ValueId id : seen.node().outputs) request.outputs.push_back({seen.graph().values[id].dtype, {}});
+    const Expansion expansion = expand_composite(request);
+    Splice splice;
+    splice.program = compile(expansion.graph);
+    splice.positions = expansion.inputs;
+    return splice;
+  }
+
   /// Checks a composite's inner graph like any other, and adds its rows.
-  CheckReport check_inside(const ObservedTensor& seen) {
-    const Splice& splice = *seen.splice;
+  CheckReport check_inside(const ObservedTensor& seen, const Splice& splice) {
     Runner inner(splice.program, seen.runner.target());
     for (const auto& [id, position] : splice.positions) {
       if (splice.program->constants[id]) continue;

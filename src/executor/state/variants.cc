@@ -83,6 +83,25 @@ Model with_branch(const Model& model, int condition, bool value) {
   return with_graph(model, std::move(graph));
 }
 
+Model without_copies(const Model& model, const std::vector<StatePair>& state) {
+  const Program& program = *model.impl().program;
+  const ResolvedGraph& original = *program.graph;
+  const auto is_empty = [&](ValueId id) { return program.constants[id] && element_count(program.constants[id]->shape) == 0; };
+  std::map<ValueId, ValueId> pasts;  // By their copies.
+  for (const ResolvedNode& node : original.nodes) {
+    if (node.op->qualified_name() != "Concat" || std::ranges::count_if(node.inputs, is_empty) + 1 != std::ssize(node.inputs)) continue;
+    const ValueId source = *std::ranges::find_if_not(node.inputs, is_empty);
+    if (std::ranges::any_of(state, [&](const StatePair& pair) { return original.inputs[pair.input] == source; }))
+      pasts[node.outputs[0]] = source;
+  }
+  if (pasts.empty()) return model;
+  auto graph = std::make_shared<ResolvedGraph>(original);
+  for (ResolvedNode& node : graph->nodes) {
+    for (ValueId& input : node.inputs) input = pasts.contains(input) ? pasts[input] : input;
+  }
+  return with_graph(model, std::move(graph));
+}
+
 Model with_one_token(const Model& model, int logits) {
   const Program& program = *model.impl().program;
   const ResolvedGraph& original = *program.graph;

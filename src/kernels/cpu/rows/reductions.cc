@@ -1,6 +1,7 @@
 // Softmax, layer normalisation, sums and extremes. Each asks for its reduced axes innermost, unless
 // they already lie together in memory.
 #include <algorithm>
+#include <numeric>
 
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
@@ -106,7 +107,23 @@ KernelOrReason prepare_layer_norm(const KernelRequest& request) {
   return kernel;
 }
 
+/// Of int64, as a mask's rows are summed.
+Kernel integer_sums(const KernelRequest& request) {
+  Kernel kernel;
+  kernel.run = [split = lay_out_reduction(request, kernel)](const KernelArgs& args) {
+    const auto* x = args.in<std::uint64_t>(0);  // So that a sum wraps.
+    auto* y = args.out<std::uint64_t>();
+    std::fill_n(y, split.outer * split.inner, 0);
+    for (int64_t block = 0; block < split.outer; ++block, y += split.inner) {
+      if (split.inner == 1) *y = std::accumulate(x + block * split.size, x + (block + 1) * split.size, *y);
+      for (int64_t i = 0; split.inner > 1 && i < split.size * split.inner; ++i) y[i % split.inner] += x[block * split.size * split.inner + i];
+    }
+  };
+  return kernel;
+}
+
 KernelOrReason prepare_sum(const KernelRequest& request) {
+  if (request.op == "ReduceSum" && request.dtype(0) == DType::kInt64 && element_count(request.shape(0)) > 0) return integer_sums(request);
   if (auto reason = not_plain_float(request)) return *reason;
   Kernel kernel;
   kernel.variant = simd_target();
