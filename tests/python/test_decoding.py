@@ -62,7 +62,7 @@ def test_each_row_of_a_padded_batch_gets_its_own_tokens(opscope, form, side):
     [
         (Llama(bits=4), "builder"),
         (Llama(bits=8), "export"),
-        (Llama(heads=7, kv_heads=1, size=20, inner=75, vocabulary=301), "builder"),
+        (Llama(heads=7, kv_heads=1, size=20, inner=75, vocabulary=901), "builder"),
         (Llama(heads=3, kv_heads=3, size=24), "export"),
     ],
 )
@@ -194,7 +194,7 @@ def test_refusals(opscope):
     for shape, words in (
         ((1, 3, 4, 16), "[1,3,4,16]"),
         ((1, 2, 4, 8), "[1,2,4,8]"),
-        ((2, 2, 4, 16), "batch of 1"),
+        ((2, 2, 4, 16), "[2,2,4,16]"),
     ):
         np.save(opscope.folder / "past.npy", np.zeros(shape, np.float32))
         message = opscope.error(
@@ -302,7 +302,7 @@ def test_diff_is_quiet_against_the_reference_kernels(opscope, form, llama):
 def test_diff_against_the_float_original(opscope):
     original, quantized = Llama(), Llama(bits=4)
     for llama in (original, quantized):  # An outlier on an input of 0 costs its block most levels.
-        llama.w[1]["gate"][:, 0] = 0
+        llama.w[1]["gate"][:, 0] *= 1e-6
         llama.w[1]["down"][0] = 2.5
     save(opscope, original, name="float.onnx")
     model = [*save(opscope, quantized), "--decode", 12, "--against", "float.onnx"]

@@ -139,7 +139,7 @@ def test_python_decodes_and_keeps_its_inputs(opscope, package):
     assert [token.context for token in profile.phases[1].tokens] == [4, 5, 6]
     assert package.Profile.from_json(profile.to_json()).to_json() == profile.to_json()
     assert executor.diff_reference_kernels(decode=3).generation.equal_top_tokens == 1
-    assert not executor.check(decode=3).found()
+    assert not executor.check(decode=3).found
 
 
 def test_an_encoders_keys_are_kept_from_the_first_call(opscope):
