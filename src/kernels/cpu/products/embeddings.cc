@@ -27,42 +27,6 @@ class TiedWeights {
   mutable std::shared_ptr<const Packed> packed_;
 };
 
-KernelOrReason prepare_embedding(const KernelRequest& request) {
-  constexpr int64_t kLeastElements = 1 << 16;
-  const Constant& table = request.inputs[0].constant;
-  if (!table || request.rank(0) != 2 || request.axis() != 0 ||
-      element_count(table->shape) < kLeastElements || request.outputs[0].dtype != table->dtype ||
-      !(table->dtype == DType::kFloat32 || is_half(table->dtype)))
-    return kNotItsKind;
-  const Strides& strides = table->strides;
-  const auto turned = std::make_shared<const Strided>(
-      table->view({{table->shape[1], table->shape[0]}, {strides[1], strides[0]}, 0}));
-  Kernel kernel;
-  kernel.input(0).packed = true;
-  kernel.run =
-      [table, tied = TiedWeights<PackedWeights>([turned] { return packed_weights_if_any(turned); }),
-       count = element_count(request.shape(1)), index_dtype = request.dtype(1),
-       width = gemm_kernels().panel_width](const KernelArgs& args) {
-        const auto size = static_cast<int64_t>(size_of(table->dtype));
-        const int64_t depth = table->shape[1];
-        char* to = args.out<char>();
-        for (int64_t i = 0; i < count; ++i, to += depth * size) {
-          const int64_t row =
-              checked_index(load_element<int64_t>(index_dtype, args.inputs[1], i), table->shape[0]);
-          const PackedWeights* packed = tied.get();
-          const auto* from = static_cast<const std::byte*>(
-              packed ? packed->from(row / width * width * depth + row % width).data
-                     : table->data + row * table->strides[0] * size);
-          const int64_t step = packed ? width : table->strides[1];
-          if (step == 1) std::memcpy(to, from, depth * size);
-          for (int64_t k = 0; step != 1 && k < depth; ++k)
-            size == 4 ? std::memcpy(to + 4 * k, from + 4 * k * step, 4)
-                      : std::memcpy(to + 2 * k, from + 2 * k * step, 2);
-        }
-      };
-  return kernel;
-}
-
 class BlockedEmbedding {
  public:
   explicit BlockedEmbedding(const KernelRequest& request)
@@ -140,8 +104,44 @@ KernelOrReason prepare_blocked_embedding(const KernelRequest& request) {
 
 }  // namespace
 
+std::optional<Kernel> gather_from_table(const KernelRequest& request) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  const Constant& table = request.inputs[0].constant;
+  if (!table || request.rank(0) != 2 || request.axis() != 0 ||
+      element_count(table->shape) < kLeastElements || request.outputs[0].dtype != table->dtype ||
+      !(table->dtype == DType::kFloat32 || is_half(table->dtype)))
+    return {};
+  const Strides& strides = table->strides;
+  const auto turned = std::make_shared<const Strided>(
+      table->view({{table->shape[1], table->shape[0]}, {strides[1], strides[0]}, 0}));
+  Kernel kernel;
+  kernel.variant = "table";
+  kernel.input(0).packed = true;
+  kernel.run =
+      [table, tied = TiedWeights<PackedWeights>([turned] { return packed_weights_if_any(turned); }),
+       count = element_count(request.shape(1)), index_dtype = request.dtype(1),
+       width = gemm_kernels().panel_width](const KernelArgs& args) {
+        const auto size = static_cast<int64_t>(size_of(table->dtype));
+        const int64_t depth = table->shape[1];
+        char* to = args.out<char>();
+        for (int64_t i = 0; i < count; ++i, to += depth * size) {
+          const int64_t row =
+              checked_index(load_element<int64_t>(index_dtype, args.inputs[1], i), table->shape[0]);
+          const PackedWeights* packed = tied.get();
+          const auto* from = static_cast<const std::byte*>(
+              packed ? packed->from(row / width * width * depth + row % width).data
+                     : table->data + row * table->strides[0] * size);
+          const int64_t step = packed ? width : table->strides[1];
+          if (step == 1) std::memcpy(to, from, depth * size);
+          for (int64_t k = 0; step != 1 && k < depth; ++k)
+            size == 4 ? std::memcpy(to + 4 * k, from + 4 * k * step, 4)
+                      : std::memcpy(to + 2 * k, from + 2 * k * step, 2);
+        }
+      };
+  return kernel;
+}
+
 void add_embedding_kernels(KernelRegistry& registry) {
-  registry.add("Gather", "strided.embedding", prepare_embedding);
   registry.add("com.microsoft.GatherBlockQuantized", "strided.embedding",
                prepare_blocked_embedding);
 }

@@ -84,13 +84,11 @@ std::function<void(const KernelArgs&)> interleaving(const Ints& row_bytes, int64
 }
 
 /// A cache that grows in place has its past in the output already.
-KernelOrReason prepare_append(const KernelRequest& request) {
-  const Shape& shape = request.output_shape();
+Kernel append_to(const CacheFill* cache, const KernelRequest& request) {
   const int axis = request.axis();
-  const CacheFill* cache = request.cache_of(shape[axis]);
-  if (!cache || request.input_count() != 2) return kNotItsKind;
-  const Strides strides = row_major(shape);
+  const Strides strides = row_major(request.output_shape());
   Kernel kernel;
+  kernel.variant = "append";
   kernel.appends = true;
   kernel.input(1).strides = request.strides(1);
   kernel.run = [cache, step = strides[axis] * static_cast<int64_t>(size_of(request.dtype(0))),
@@ -103,6 +101,8 @@ KernelOrReason prepare_append(const KernelRequest& request) {
 
 KernelOrReason prepare_concat(const KernelRequest& request) {
   const int axis = request.axis();
+  const CacheFill* cache = request.cache_of(request.output_shape()[axis]);
+  if (cache && request.input_count() == 2) return append_to(cache, request);
   const Strides output = concat_strides(request);
   Kernel kernel;
   kernel.output_strides = output;
@@ -162,7 +162,6 @@ Copy make_copy(DType dtype, const Shape& shape, const Strides& from, const Strid
 
 void add_copy_kernels(KernelRegistry& registry) {
   registry.add(fused::kCopy, "highway.copy", prepare_copy);
-  registry.add("Concat", "cache.append", prepare_append);
   registry.add("Concat", "highway.copy", prepare_concat);
 }
 

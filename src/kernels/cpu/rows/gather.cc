@@ -55,6 +55,7 @@ Kernel one_slice(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_gather(const KernelRequest& request) {
+  if (std::optional<Kernel> kernel = gather_from_table(request)) return std::move(*kernel);
   if (request.rank(1) == 0) return one_slice(request);
   const AxisSplit data = split_at(request.shape(0), request.axis());
   const auto bytes = static_cast<int64_t>(data.inner * size_of(request.dtype(0)));
