@@ -26,6 +26,7 @@ LAYERS = [
     "reports",
     "debug",
     "vectors",
+    "runtimes",
     "remote",
 ]
 KERNEL_ONLY_HEADERS = re.compile(r"#include <(hwy/|oneapi/|cuda|cublas|cudnn|cupti|nvtx)")

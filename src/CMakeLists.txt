@@ -6,7 +6,7 @@ opscope_units(sources
   kernels/cpu/products/*.cc kernels/cpu/rows/*.cc kernels/cpu/windows/*.cc
   planner/*.cc planner/fusions/*.cc executor/*.cc executor/state/*.cc reports/*.cc
   debug/*.cc debug/calls/*.cc debug/capture/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/tvm/*.cc
-  vectors/*.cc remote/*.cc)
+  vectors/*.cc runtimes/*.cc runtimes/steps/*.cc remote/*.cc)
 # Each of these includes itself, once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS kernels/cpu/simd/*.cc)
 # On x86, GCC interleaves independent chains of instructions only if asked.
@@ -29,16 +29,20 @@ if(OPSCOPE_BUILD_FUZZER)  # The values that parsers compare guide it; in kernels
   set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize-coverage=trace-cmp)
 endif()
 
-# The HTML reports' style and scripts, as pairs of string literals: name and content.
-file(GLOB page_files CONFIGURE_DEPENDS reports/page/*)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
-set(page_literals "")
-foreach(path ${page_files})
-  file(READ ${path} content)
-  cmake_path(GET path FILENAME name)
-  string(APPEND page_literals "{\"${name}\", R\"page(${content})page\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT generated/page_files.inc CONTENT "@page_literals@" @ONLY)
+# Files that the library holds, as pairs of string literals: name and content.
+function(opscope_embed output pattern)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(literals "")
+  foreach(path ${files})
+    file(READ ${path} content)
+    cmake_path(GET path FILENAME name)
+    string(APPEND literals "{\"${name}\", R\"file(${content})file\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT generated/${output} CONTENT "@literals@" @ONLY)
+endfunction()
+opscope_embed(page_files.inc reports/page/*)
+opscope_embed(adapter_files.inc ${PROJECT_SOURCE_DIR}/python/opscope_adapters/*.py)
 target_include_directories(opscope PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # What code that includes the headers under src/ needs: the library, the command and the tests.

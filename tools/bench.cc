@@ -11,6 +11,7 @@ int bench(CommandLine& line) {
   output.declare(line);
   setup.declare(line);
   setup.declare_calls(line);
+  setup.declare_runtime(line);
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);

@@ -10,6 +10,7 @@ int check(CommandLine& line) {
   output.declare(line, {"html"});
   setup.declare(line);
   setup.declare_calls(line);
+  setup.declare_runtime(line);
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);

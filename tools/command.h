@@ -50,6 +50,8 @@ struct Setup {
   std::string server;  ///< Empty to run here.
   RemoteOptions remote;
 
+  RuntimeOptions runtime{.name = ""};  ///< Without a name, opscope runs the model.
+
   /// MODEL and all of the options below.
   void declare(CommandLine& line);
   void declare_model(CommandLine& line);
@@ -69,7 +71,16 @@ struct Setup {
   /// For the verbs that can run elsewhere.
   void declare_remote(CommandLine& line);
 
-  /// Throws if there is a server, or a series of calls.
+  /// For the verbs that can use another runtime.
+  void declare_runtime(CommandLine& line);
+
+  /// Changes to this runtime, or for "" to opscope, without the options of the one before.
+  void use_runtime(const std::string& name);
+
+  /// With its threads; empty for opscope. Throws for options that do not go with that.
+  std::optional<RuntimeOptions> other_runtime() const;
+
+  /// Throws if there is a server, another runtime, or a series of calls.
   void expect_one_local_call(std::string_view feature) const;
 
   /// Guards a second model, tensor file or dump, which is opened only after the inputs are saved.
@@ -78,16 +89,26 @@ struct Setup {
   /// With the options in `text` on top of these.
   Setup with(const std::string& verb, const std::string& text) const;
 
+  GenerateOptions generate_options() const;
   Model load_model() const { return Model::load(model, load); }
 
   /// An executor with its inputs read from files, or generated.
   DebugExecutor prepare(const Model& loaded) const;
   DebugExecutor prepare() const { return prepare(load_model()); }
   RemoteExecutor prepare_remote() const;
+  RuntimeExecutor prepare_runtime() const;
 
-  /// Gives `work` either kind.
+  /// Gives `work` any kind.
   template <class Work>
   auto on_executor(const Work& work) const {
+    if (runtime.name.empty() || !server.empty()) return on_own_executor(work);
+    RuntimeExecutor other = prepare_runtime();
+    return work(other);
+  }
+
+  /// For work that a RuntimeExecutor cannot do.
+  template <class Work>
+  auto on_own_executor(const Work& work) const {
     if (server.empty()) {
       DebugExecutor here = prepare();
       return work(here);

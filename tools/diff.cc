@@ -4,6 +4,7 @@
 #include "formats/json/field.h"
 #include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
+#include "runtimes/adapter.h"
 #include "terminal.h"
 
 namespace opscope::command {
@@ -59,20 +60,24 @@ std::optional<ExecutorOptions> variant_of(ExecutorOptions options, const std::st
 std::optional<Setup> running_reference(const Setup& setup, const std::string& against,
                                        const std::string& versus) {
   Setup other = setup;
-  if (against == "reference") {
+  if (names_a_runtime(against)) {
+    other.use_runtime(against);
+  } else if (against == "reference") {
     if (versus.empty()) return std::nullopt;
+    other.use_runtime("");
     other.executor = {.threads = setup.executor.threads,
                       .kernels = Kernels::kReference,
                       .checkpoint_root = setup.executor.checkpoint_root,
                       .state = setup.executor.state};
   } else if (const std::optional<ExecutorOptions> variant = variant_of(setup.executor, against)) {
+    other.use_runtime("");
     other.executor = *variant;
     if (std::filesystem::exists(against))
       notice(
           strf("warning: --against {0} is taken as an option; for the file, write ./{0}", against));
   } else if (!std::filesystem::exists(against)) {
     throw invalid(
-        "--against: expected reference, a device, a precision or a file, found '{}', which does "
+        "--against: expected reference, a device, a precision, a runtime or a file, found '{}', which does "
         "not exist",
         against);
   } else if (holds_tensors(against)) {
@@ -85,14 +90,44 @@ std::optional<Setup> running_reference(const Setup& setup, const std::string& ag
   return within("--vs", [&] { return other.with("diff", versus); });
 }
 
-DebugExecutor beside(const DebugExecutor& executor, const Setup& setup, const Setup& other) {
-  const bool same_model = other.model == setup.model && other.load.params == setup.load.params &&
-                          other.load.lib == setup.load.lib;
-  return DebugExecutor(same_model ? executor.model() : other.load_model(), other.executor);
+/// Gives `work` the reference's executor, which has no inputs yet.
+template <class Executor, class Work>
+DiffReport beside(Executor& executor, const Setup& setup, const Setup& other, const Work& work) {
+  const std::optional<RuntimeOptions> runtime = other.other_runtime();
+  if constexpr (std::is_same_v<Executor, RemoteExecutor>) {
+    RemoteExecutor reference = executor.beside(other.model, other.executor, other.load, runtime);
+    return work(reference);
+  } else {
+    if (runtime) {
+      RuntimeExecutor reference(other.model, *runtime, other.load);
+      return work(reference);
+    }
+    std::optional<Model> shared;
+    if constexpr (kIsLocal<Executor>) {
+      if (other.model == setup.model && other.load.params == setup.load.params && other.load.lib == setup.load.lib)
+        shared = executor.model();
+    }
+    DebugExecutor reference(shared ? *shared : other.load_model(), other.executor);
+    return work(reference);
+  }
 }
 
-RemoteExecutor beside(const RemoteExecutor& executor, const Setup& /*setup*/, const Setup& other) {
-  return executor.beside(other.model, other.executor, other.load);
+DiffReport diff_run(Setup setup, const std::string& against, const std::string& versus, DiffOptions& options) {
+  const std::optional<Setup> other = running_reference(setup, against, versus);
+  if (setup.runtime.name.empty() && other && !other->runtime.name.empty()) {
+    setup.use_runtime("");  // Any --runtime-option is the reference's.
+    setup.load.allow_native |= !setup.server.empty();
+  }
+  return setup.on_executor([&](auto& executor) {
+    const auto diff = [&](const auto& work) { return with_progress(setup.model, "comparing", options.progress, work); };
+    if (other) {
+      return beside(executor, setup, *other, [&](auto& reference) { return diff([&] { return executor.diff(reference, options); }); });
+    }
+    return diff([&] {
+      return against == "reference" ? executor.diff_reference_kernels(options)
+                                    : executor.diff(std::filesystem::path(against), options);
+    });
+  });
 }
 
 /// Either model may be the quantized one, and the other is what runs.
@@ -119,13 +154,15 @@ int diff(CommandLine& line) {
   DiffOptions options;
   std::string against = "reference";
   std::string versus;
+  std::string model;
   std::vector<std::string> renames;
   bool sensitivity = false;
   double rtol = -1;
   double atol = -1;
   line.text("--against", "X",
-            "reference (the default), a device, a precision, a model, a dump or a tensor file",
+            "reference (the default), a device, a precision, a runtime, a model, a dump or a tensor file",
             against);
+  line.text("--model", "FILE", "If MODEL is a dump or a tensor file: the model that it is of", model);
   line.text("--vs", "OPTIONS",
             "What else differs for a reference that runs, such as --vs=--no-fuse", versus);
   line.list("--map", "OURS=THEIRS",
@@ -139,6 +176,7 @@ int diff(CommandLine& line) {
   output.declare(line, {"html"});
   setup.declare(line);
   setup.declare_calls(line);
+  setup.declare_runtime(line);
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);
@@ -156,15 +194,18 @@ int diff(CommandLine& line) {
   if (atol >= 0) options.atol = atol;
   options.renames = read_renames(renames);
 
-  const std::optional<Setup> other = running_reference(setup, against, versus);
-  const DiffReport report = setup.on_executor([&](auto& executor) {
-    std::optional reference = other ? std::optional(beside(executor, setup, *other)) : std::nullopt;
-    return with_progress(setup.model, "comparing", options.progress, [&] {
-      if (reference) return executor.diff(*reference, options);
-      return against == "reference" ? executor.diff_reference_kernels(options)
-                                    : executor.diff(std::filesystem::path(against), options);
-    });
-  });
+  const bool is_stored = std::filesystem::exists(setup.model) && holds_tensors(setup.model) && !lower_case(setup.model).ends_with(".pb");
+  if (is_stored && model.empty())
+    throw invalid("{}: expected a model, found tensors; to compare those, --model names their model", setup.model);
+  if (!model.empty()) {
+    setup.expect_one_local_call("--model");
+    for (const std::string& side : {setup.model, against}) {
+      if (!std::filesystem::exists(side) || !holds_tensors(side))
+        throw invalid("with --model, expected a dump or a tensor file on each side, found '{}'", side);
+    }
+    warn_of_ignored(line, "stored tensors");
+  }
+  const DiffReport report = model.empty() ? diff_run(setup, against, versus, options) : diff_files(setup.model, against, model, options);
   output.write_report(report);
   return report.first_divergence ? kFoundSomething : 0;
 }

@@ -25,6 +25,7 @@ int dump(CommandLine& line) {
               });
   setup.declare(line);
   setup.declare_calls(line);
+  setup.declare_runtime(line);
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);

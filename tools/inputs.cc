@@ -56,25 +56,6 @@ void for_each_setting(const std::vector<std::string>& settings, const char* flag
   }
 }
 
-GenerateOptions generate_options(const Setup& setup) {
-  GenerateOptions options{
-      .seed = setup.seed.value_or(0), .state = setup.executor.state, .decodes = setup.decode > 0};
-  for_each_setting(
-      setup.shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
-        std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
-        std::replace_if(
-            sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; }, 'x');
-        Shape shape;
-        for (const std::string_view size : split(sizes, 'x')) shape.push_back(parse_size(size));
-        return options.shapes.emplace(name, shape).second;
-      });
-  for_each_setting(setup.dims, "--dim", "batch=4",
-                   [&](const std::string& name, const std::string& size) {
-                     return options.dims.emplace(name, parse_size(size)).second;
-                   });
-  return options;
-}
-
 /// NumPy's defaults are float64 and int64, and its files hold bfloat16 and float8 as float32. So a
 /// tensor of the right kind is converted, as long as nothing but rounding is lost.
 Tensor converted(const Tensor& tensor, const TensorInfo& input) {
@@ -181,7 +162,7 @@ TensorMap read_named(const DeclaredInputs& inputs, const std::string& option, st
 
 template <class Executor, class Generate>
 void set_inputs(const Setup& setup, Executor& executor, const Generate& generate) {
-  const GenerateOptions options = generate_options(setup);
+  const GenerateOptions options = setup.generate_options();
   const DeclaredInputs declared(executor.inputs());
   TensorMap values;
   const auto give = [&](const std::string& name, const Tensor& given) {
@@ -229,11 +210,45 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   if (!setup.save_inputs.empty()) save_tensors(setup.save_inputs, values);
 }
 
-}  // namespace
-
-DebugExecutor Setup::prepare(const Model& loaded) const {
+void expect_no_server_options(const RemoteOptions& remote) {
   if (!remote.token.empty() || !remote.tls_ca.empty() || remote.deadline_s > 0)
     throw invalid("--token-file, --tls-ca and --job-deadline are for a server; expected --remote");
+}
+
+/// For an executor that generates them itself, at some cost.
+template <class Executor>
+Executor with_inputs(const Setup& setup, Executor executor) {
+  set_inputs(setup, executor, [&](const TensorMap& given, const GenerateOptions& options) {
+    const bool whole = given.size() == executor.inputs().size() && setup.shapes.empty() && setup.dims.empty();
+    return whole ? TensorMap() : executor.generate_inputs(given, options);
+  });
+  return executor;
+}
+
+}  // namespace
+
+GenerateOptions Setup::generate_options() const {
+  GenerateOptions options{
+      .seed = seed.value_or(0), .state = executor.state, .decodes = decode > 0};
+  for_each_setting(
+      shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
+        std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
+        std::replace_if(
+            sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; }, 'x');
+        Shape shape;
+        for (const std::string_view size : split(sizes, 'x')) shape.push_back(parse_size(size));
+        return options.shapes.emplace(name, shape).second;
+      });
+  for_each_setting(dims, "--dim", "batch=4",
+                   [&](const std::string& name, const std::string& size) {
+                     return options.dims.emplace(name, parse_size(size)).second;
+                   });
+  return options;
+}
+
+DebugExecutor Setup::prepare(const Model& loaded) const {
+  expect_no_server_options(remote);
+  other_runtime();
   DebugExecutor prepared(loaded, executor);
   set_inputs(*this, prepared, [&](const TensorMap& given, const GenerateOptions& options) {
     return (only_plans ? inputs_for_planning : generate_inputs)(loaded, given, options);
@@ -242,12 +257,14 @@ DebugExecutor Setup::prepare(const Model& loaded) const {
 }
 
 RemoteExecutor Setup::prepare_remote() const {
-  RemoteExecutor prepared(server, model, executor, load, remote);
-  set_inputs(*this, prepared, [&](const TensorMap& given, const GenerateOptions& options) {
-    const bool whole = given.size() == prepared.inputs().size() && shapes.empty() && dims.empty();
-    return whole ? TensorMap() : prepared.generate_inputs(given, options);
-  });
-  return prepared;
+  RemoteOptions there = remote;
+  there.runtime = other_runtime();
+  return with_inputs(*this, RemoteExecutor(server, model, executor, load, there));
+}
+
+RuntimeExecutor Setup::prepare_runtime() const {
+  expect_no_server_options(remote);
+  return with_inputs(*this, RuntimeExecutor(model, other_runtime().value_or(runtime), load));
 }
 
 }  // namespace opscope::command

@@ -32,7 +32,19 @@ void drop_samples(Profile& profile) {
   for (Profile& phase : profile.phases) drop_samples(phase);
 }
 
+/// ONNX Runtime and trtexec each write a list.
+bool is_foreign_profile(const std::string& path) {
+  const Bytes content = map_file(path);
+  if (!is_text(content.view)) return false;
+  const std::string text = within(path, [&] { return to_utf8(content.view); });
+  const std::size_t first = text.find_first_not_of(" \t\r\n");
+  return first != std::string::npos && text[first] == '[' &&
+         (text.find("\"ph\"") != std::string::npos || text.find("\"averageMs\"") != std::string::npos);
+}
+
 Profile load_profile(const std::string& path) {
+  if (is_foreign_profile(path))
+    throw invalid("{}: this is another runtime's profile; expected `opscope report {} --model MODEL`", path, path);
   const Bytes content = map_file(path);
   return within(path, [&] { return Profile::from_json(content.view); });
 }
@@ -42,12 +54,24 @@ bool is_profile(const std::string& path) {
   if (std::filesystem::is_directory(path)) return false;
   const Bytes content = map_file(path);
   if (!is_text(content.view)) return false;
+  if (is_foreign_profile(path)) return true;
   try {
     const Json json = parse_json(content.view);
     return json.is_object() && json.contains("steps");
   } catch (const Error&) {
     return content.view.substr(0, 100).find("opscope-profile") != std::string_view::npos;
   }
+}
+
+/// Gives `work` the executor of one side of a comparison.
+template <class Work>
+Comparison on_side(const Setup& setup, const Work& work) {
+  if (setup.runtime.name.empty()) {
+    DebugExecutor own = setup.prepare();
+    return work(own);
+  }
+  RuntimeExecutor other = setup.prepare_runtime();
+  return work(other);
 }
 
 }  // namespace
@@ -69,6 +93,7 @@ int profile(CommandLine& line) {
   view.declare(line, {"trace", "html", "tvm-json", "tvm-csv"});
   setup.declare(line);
   setup.declare_calls(line);
+  setup.declare_runtime(line);
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);
@@ -94,11 +119,27 @@ int profile(CommandLine& line) {
 int report(CommandLine& line) {
   View view;
   std::string path;
-  line.text("PROFILE", "", "JSON from `opscope profile`", path, true);
+  std::string layers;
+  Setup setup;
+  line.text("PROFILE", "", "JSON from `opscope profile`, ONNX Runtime or trtexec", path, true);
   view.declare(line, {"trace", "html"});
   declare_log_level(line);
+  line.group("For another runtime's profile");
+  line.text("--model", "MODEL", "The model that it ran", setup.model);
+  line.text("--layers", "FILE", "ONNX Runtime's optimised model, or trtexec's layer information", layers);
+  line.list("--shape", "NAME=1x3x8x8", "An input's shape, for FLOPs", setup.shapes);
+  line.list("--dim", "NAME=N", "Or the size of a symbolic dimension", setup.dims);
   line.parse();
-  view.output.write_report(view.apply(load_profile(path)));
+  if (setup.model.empty() || (is_profile(path) && !is_foreign_profile(path))) {
+    const Profile saved = load_profile(path);
+    if (const std::vector<std::string> given = line.given_in("For another runtime's profile"); !given.empty())
+      notice(strf("warning: ignored for opscope's own profile: {}", join(given, ", ")));
+    view.output.write_report(view.apply(saved));
+    return 0;
+  }
+  Profile imported = view.apply(import_profile(path, setup.model, {layers, setup.generate_options()}));
+  drop_samples(imported);
+  view.output.write_report(imported);
   return 0;
 }
 
@@ -120,9 +161,11 @@ int compare(CommandLine& line) {
   output.declare(line);
   before.declare_running(line);
   before.declare_loading(line);
+  before.declare_runtime(line);
   line.parse();
-  if (second.empty() && !versus)
-    throw invalid("expected a second profile or model, or --vs; try opscope compare --help");
+  const bool is_alone = second.empty() && !versus;
+  if (is_alone && before.runtime.name.empty())
+    throw invalid("expected a second profile or model, --vs or --runtime; try opscope compare --help");
 
   Comparison result;
   if (is_profile(before.model) || (!second.empty() && is_profile(second))) {
@@ -134,11 +177,16 @@ int compare(CommandLine& line) {
     Setup after = within("--vs", [&] { return before.with("compare", versus.value_or("")); });
     if (!second.empty()) after.model = second;
     before.will_read(second);
-    DebugExecutor first = before.prepare();
-    DebugExecutor other = after.prepare();
-    result =
-        with_progress(second.empty() ? before.model : before.model + " and " + second, "comparing",
+    if (is_alone) {  // opscope, and then that runtime.
+      after.executor = {.threads = after.executor.threads};
+      before.use_runtime("");
+    }
+    result = on_side(before, [&](auto& first) {
+      return on_side(after, [&](auto& other) {
+        return with_progress(second.empty() ? before.model : before.model + " and " + second, "comparing",
                       options.progress, [&] { return opscope::compare(first, other, options); });
+      });
+    });
   }
   output.write_report(result);
   return result.regressed() ? kFoundSomething : 0;

@@ -81,8 +81,12 @@ std::string tokens_text(const Tensor& tokens, bool as_json) {
 
 template <class Executor>
 Outputs outputs_of(Executor& executor, const Setup& setup) {
-  if (setup.decode > 0) return {{"tokens", executor.decode(setup.decode)}};
-  setup.calls > 0 ? executor.run_calls(setup.calls) : executor.run();
+  if constexpr (std::is_same_v<Executor, RuntimeExecutor>) {
+    executor.run();
+  } else {
+    if (setup.decode > 0) return {{"tokens", executor.decode(setup.decode)}};
+    setup.calls > 0 ? executor.run_calls(setup.calls) : executor.run();
+  }
   if constexpr (kIsLocal<Executor>) executor.flush_checkpoints();
   Outputs outputs;
   for (const TensorInfo& info : executor.outputs()) {
@@ -103,6 +107,7 @@ int run(CommandLine& line) {
   output.declare_unchecked(line, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
   setup.declare(line);
   setup.declare_calls(line);
+  setup.declare_runtime(line);
   setup.declare_remote(line);
   line.parse();
   const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());

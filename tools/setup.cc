@@ -1,10 +1,12 @@
 // The options that every verb with a model takes.
 #include <algorithm>
 
+#include "debug/profiling/machine.h"
 #include "executor/tvm_loading.h"
 #include "formats/dumps/checkpoint_series.h"
 #include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
+#include "reports/step_text.h"
 #include "runtime/file_guard.h"
 #include "runtime/limits.h"
 #include "terminal.h"
@@ -15,6 +17,7 @@ namespace {
 constexpr const char* kLoadingGroup = "Loading";
 constexpr const char* kInputsGroup = "Inputs (those not given are generated)";
 constexpr const char* kExecutionGroup = "Execution";
+constexpr const char* kRuntimeGroup = "On another runtime";
 
 }  // namespace
 
@@ -127,7 +130,45 @@ void Setup::declare_remote(CommandLine& line) {
               remote.deadline_s);
 }
 
+void Setup::declare_runtime(CommandLine& line) {
+  line.group(kRuntimeGroup);
+  line.text("--runtime", "NAME", "onnxruntime, openvino, or an adapter's FILE.py", [this](const std::string& name) {
+    if (name.empty()) throw invalid("--runtime: expected a name, found nothing");
+    runtime.name = name == "opscope" ? "" : name;
+  });
+  line.each("--runtime-option", "KEY=VALUE", "Such as optimization=basic; may repeat", [this](const std::string& pair) {
+    const std::size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw invalid("--runtime-option {}: expected the form KEY=VALUE", pair);
+    runtime.options[pair.substr(0, equals)] = pair.substr(equals + 1);
+  });
+  line.text("--python", "PROGRAM", "The Python that has it; $OPSCOPE_PYTHON, or python3", [this](const std::string& path) { runtime.python = path; });
+  line.number("--runtime-timeout", "Seconds that it may take to load or to run (300)", runtime.timeout_s);
+}
+
+void Setup::use_runtime(const std::string& name) {
+  if (!name.empty()) executor = {.threads = executor.threads};
+  if (!runtime.name.empty() || name.empty()) runtime.options.clear();
+  runtime.name = name;
+}
+
+std::optional<RuntimeOptions> Setup::other_runtime() const {
+  if (runtime.name.empty()) {
+    if (runtime.options.empty()) return std::nullopt;
+    throw invalid("--runtime-option is for another runtime; expected --runtime");
+  }
+  if (calls + decode > 0 || !executor.state.empty())
+    throw unsupported("--state, --calls and --decode do not work with another runtime");
+  std::string own = executor.device == "cpu" ? "" : "--device " + executor.device;
+  if (const std::string text = options_text(describe_options(executor)); text.starts_with("--")) own = text;
+  if (!own.empty())
+    throw invalid("{} is for opscope's own kernels; expected --runtime-option for {}", own, runtime.name);
+  RuntimeOptions options = runtime;
+  options.threads = executor.threads;
+  return options;
+}
+
 void Setup::expect_one_local_call(std::string_view feature) const {
+  if (!runtime.name.empty()) throw unsupported("{} does not work with --runtime", feature);
   if (!server.empty()) throw unsupported("{} does not work with --remote", feature);
   if (calls + decode > 0) throw unsupported("{} does not work with --calls or --decode", feature);
 }
@@ -151,10 +192,17 @@ void Setup::will_read(const std::string& path) const {
 Setup Setup::with(const std::string& verb, const std::string& text) const {
   Setup other = *this;
   other.save_inputs.clear();
+  other.runtime.options.clear();
   CommandLine line(verb, text);
   other.declare_running(line);
   other.declare_loading(line);
+  other.declare_runtime(line);
   line.parse();
+  if (other.runtime.name == runtime.name) {
+    other.runtime.options.insert(runtime.options.begin(), runtime.options.end());
+  } else if (!other.runtime.name.empty()) {
+    other.executor = {.threads = other.executor.threads};
+  }
   return other;
 }
 
@@ -162,7 +210,7 @@ void warn_of_ignored(const CommandLine& line, std::string_view subject,
                      std::vector<std::string> used) {
   used.insert(used.end(), {"--limit", "--log-level"});
   std::vector<std::string> ignored;
-  for (const char* group : {kLoadingGroup, kInputsGroup, kExecutionGroup}) {
+  for (const char* group : {kLoadingGroup, kInputsGroup, kExecutionGroup, kRuntimeGroup}) {
     for (const std::string& name : line.given_in(group)) {
       if (std::ranges::count(used, name) == 0) ignored.push_back(name);
     }

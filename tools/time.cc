@@ -23,7 +23,7 @@ int time(CommandLine& line) {
   line.parse();
   setup.give_calls(options);
   if (output.is_for_tvm()) setup.expect_one_local_call("--format " + output.format());
-  setup.on_executor([&](auto& executor) {
+  setup.on_own_executor([&](auto& executor) {
     TimingReport report = with_progress(setup.model, "timing", options.progress,
                                         [&] { return executor.run_individual(options); });
     report.seed = setup.seed_used;

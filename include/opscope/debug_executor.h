@@ -13,6 +13,8 @@
 
 namespace opscope {
 
+class RuntimeExecutor;
+
 struct BenchOptions {
   int runs = 0;    ///< 0: about a second's worth.
   int warmup = 3;  ///< Untimed runs after the first.
@@ -58,6 +60,7 @@ struct ExtractOptions {
   std::optional<NameOrIndex> from{};  ///< The first node; by default, `to`.
   NameOrIndex to = "";                ///< The last node. Those on any path between are taken too.
   bool json = false;                  ///< In a folder: graph JSON rather than ONNX.
+  std::vector<std::string> nodes{};   ///< In place of `from` and `to`: these, and any between them.
 };
 
 struct CapturedTensor {
@@ -121,6 +124,7 @@ class DebugExecutor : public GraphExecutor {
   /// Walks the graph beside a reference, and finds the first node that differs from it. It is an
   /// error if no tensor matches. An input that the other executor lacks is set from this one's.
   DiffReport diff(DebugExecutor& reference, const DiffOptions& options = {});
+  DiffReport diff(RuntimeExecutor& reference, const DiffOptions& options = {});
   DiffReport diff(const TensorMap& reference, const DiffOptions& options = {});
   DiffReport diff(const std::filesystem::path& dump_or_tensor_file,
                   const DiffOptions& options = {});

@@ -112,7 +112,10 @@ struct DiffReport {
     std::vector<std::string> suspects{};
     std::optional<std::int64_t> call{};
 
-    OPSCOPE_FIELDS(node, tensor, (call), row, reason, suspects)
+    /// The smallest group that is known to hold the fault, in order. `node` is one of them.
+    std::vector<std::string> nodes{};
+
+    OPSCOPE_FIELDS(node, (nodes), tensor, (call), row, reason, suspects)
   };
 
   /// One of the model's outputs.

@@ -15,6 +15,7 @@
 #include "opscope/profile.h"
 #include "opscope/remote_executor.h"
 #include "opscope/reports.h"
+#include "opscope/runtime_executor.h"
 #include "opscope/statistics.h"
 #include "opscope/tensor.h"
 #include "opscope/tensor_files.h"

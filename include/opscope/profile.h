@@ -104,9 +104,12 @@ struct Profile : ReportHeader {
     double target_noise = kNotMeasured;
     double budget_ms = kNotMeasured;
 
+    /// Of another runtime's steps: the time in those that have no node and are no layout change.
+    std::optional<double> unmapped_us{};
+
     OPSCOPE_FIELDS(runs, warmup_runs, first_us, plain_us, plain_ci95_us, profiled_us, steps_us,
                    timer_us, other_us, observer_us, observer_ci95_us, noise, target_noise,
-                   budget_ms, (plain_samples_us), (profiled_samples_us))
+                   budget_ms, (unmapped_us), (plain_samples_us), (profiled_samples_us))
   };
 
   /// What one generated token costs, as medians.
@@ -165,8 +168,9 @@ struct Change {
   double ratio = kNotMeasured;  ///< After over before.
   std::array<double, 2> ratio_ci95{kNotMeasured, kNotMeasured};
   std::string note{};  ///< What else differs, such as the kernel.
+  std::vector<std::string> nodes{};  ///< Of a group of steps, where a side is another runtime.
 
-  OPSCOPE_FIELDS(name, op, verdict, before_us, after_us, ratio, ratio_ci95, note)
+  OPSCOPE_FIELDS(name, op, verdict, before_us, after_us, ratio, ratio_ci95, note, (nodes))
 };
 
 struct Comparison {
@@ -188,6 +192,7 @@ struct Comparison {
 };
 
 /// Matches steps by name. One has changed if its median has, and its intervals do not overlap.
+/// Another runtime fuses differently, so then a row is the smallest group of nodes that both have.
 Comparison compare(const Profile& before, const Profile& after, const CompareOptions& options = {});
 
 /// Runs the two by turns, so that the machine's drift affects both alike.

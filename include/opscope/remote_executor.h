@@ -8,6 +8,7 @@
 
 #include "opscope/debug_executor.h"
 #include "opscope/inputs.h"
+#include "opscope/runtime_executor.h"
 
 namespace opscope {
 
@@ -20,6 +21,10 @@ struct RemoteOptions {
 
   /// For each job, from when its worker starts. 0: the server's, which is also the most.
   double deadline_s = 0;
+
+  /// Runs the model on a runtime that is installed there, as a `RuntimeExecutor` does. The server
+  /// must allow native code.
+  std::optional<RuntimeOptions> runtime{};
 };
 
 /// Runs a model on a machine where `opscope serve` runs. Every path is on this machine, and the
@@ -35,6 +40,8 @@ class RemoteExecutor {
   /// Another model, or other options, on the same server: a reference for `diff`.
   RemoteExecutor beside(const std::filesystem::path& model, const ExecutorOptions& options = {},
                         const LoadOptions& load = {}) const;
+  RemoteExecutor beside(const std::filesystem::path& model, const ExecutorOptions& options,
+                        const LoadOptions& load, const std::optional<RuntimeOptions>& runtime) const;
 
   RemoteExecutor(RemoteExecutor&&) noexcept;
   RemoteExecutor& operator=(RemoteExecutor&&) noexcept;

@@ -48,11 +48,14 @@ struct StepInfo {
       attributes{};                     ///< Of a compiled function: its hash and layouts.
   std::vector<std::string> declined{};  ///< Why not another kernel, or a fusion that nearly fits.
   std::string part_of{};    ///< The composite node, such as an Einsum, whose work the step does.
-  std::string precision{};  ///< "int8" or "bf16", if the CPU multiplies in that.
+
+  /// "int8" or "bf16", if the CPU multiplies in that. Another runtime's may be "fp32" or "fp16".
+  std::string precision{};
+  std::string provider{};  ///< Another runtime's execution provider.
 
   OPSCOPE_FIELDS(name, op, kernel, device, nodes, ops, (parent), (module), inputs, outputs, flops,
                  kernel_flops, bytes, weight_bytes, live_bytes, (attributes), declined, (part_of),
-                 (precision))
+                 (precision), (provider))
 };
 
 /// A node that is in no step.
@@ -92,6 +95,15 @@ struct RunOptions {
   OPSCOPE_FIELDS(kernels, fuse, disabled_fusions, precision, emulate, tuning, (max_isa))
 };
 
+/// The other runtime that a report is about.
+struct RuntimeInfo {
+  std::string name{};
+  std::string version{};
+  std::map<std::string, std::string> options{};
+
+  OPSCOPE_FIELDS(name, version, options)
+};
+
 struct MemoryUse {
   struct Live {
     std::string name{};
@@ -122,8 +134,9 @@ struct ReportHeader {
   std::vector<std::string> warnings{};
   std::optional<RunOptions> options{};  ///< Unknown in an older report.
   std::optional<std::uint64_t> seed{};  ///< Of generated inputs; for whoever generates them to set.
+  std::optional<RuntimeInfo> runtime{};  ///< If so, `memory` and `options` are not known.
 
-  OPSCOPE_FIELDS(model, device, threads, options, machine, inputs, seed, warnings, memory, elided)
+  OPSCOPE_FIELDS(model, (runtime), device, threads, options, machine, inputs, seed, warnings, memory, elided)
 };
 
 struct TableOptions {
@@ -163,12 +176,14 @@ struct BenchReport {
   std::optional<double> prefill_tokens_per_s{};
   std::optional<double> decode_tokens_per_s{};  ///< Empty if only one token is generated.
 
+  std::optional<RuntimeInfo> runtime{};
+
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
   static BenchReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, device, threads, options, machine, seed, median_us, ci95_us, first_us,
+  OPSCOPE_FIELDS(model, (runtime), device, threads, options, machine, seed, median_us, ci95_us, first_us,
                  (calls), (prompt_tokens), (first_token_us), (prefill_tokens_per_s),
                  (decode_tokens_per_s), samples_us)
 };

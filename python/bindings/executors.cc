@@ -30,6 +30,8 @@ OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), K
 OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress), KEYWORD(calls),
                  KEYWORD(decode))
 
+OPSCOPE_KEYWORDS(runtime_keywords, RuntimeOptions, KEYWORD(options), KEYWORD(threads), KEYWORD(python), KEYWORD(timeout_s))
+
 /// A member function, as one that Python may call.
 template <class Self, class Result, class... Args>
 auto method(Result (Self::*function)(Args...)) {
@@ -38,9 +40,9 @@ auto method(Result (Self::*function)(Args...)) {
   };
 }
 
-/// What local and remote executors share.
+/// What every kind of executor has.
 template <class Executor, class Class>
-void add_running(Class& it) {
+void add_single_run(Class& it) {
   it.def_prop_ro("inputs", &Executor::inputs)
       .def_prop_ro("outputs", &Executor::outputs)
       .def("set_input", method(&Executor::set_input), "input"_a, "value"_a, "Copies `value` in.")
@@ -52,16 +54,22 @@ void add_running(Class& it) {
             });
           },
           "values"_a)
-      .def("load_params", method(nb::overload_cast<const TensorMap&>(&Executor::load_params)),
-           "params"_a, "Replaces some or all weights, for this executor alone.")
       .def("run", method(&Executor::run))
+      .def("get_output", method(&Executor::get_output), "output"_a,
+           "A copy, which keeps its values across later runs.");
+}
+
+/// What local and remote executors share.
+template <class Executor, class Class>
+void add_running(Class& it) {
+  add_single_run<Executor>(it);
+  it.def("load_params", method(nb::overload_cast<const TensorMap&>(&Executor::load_params)),
+           "params"_a, "Replaces some or all weights, for this executor alone.")
       .def("run_calls", method(&Executor::run_calls), "count"_a,
            "Runs so many times, carrying the state.")
       .def("reset_state", method(&Executor::reset_state))
       .def("decode", method(&Executor::decode), "tokens"_a,
-           "Generates tokens greedily after the prompt `input_ids`, as int64[batch, tokens].")
-      .def("get_output", method(&Executor::get_output), "output"_a,
-           "A copy, which keeps its values across later runs.");
+           "Generates tokens greedily after the prompt `input_ids`, as int64[batch, tokens].");
 }
 
 template <class Executor, class Reference, class Class>
@@ -75,15 +83,9 @@ void add_diff(Class& it, const char* doc) {
 }
 
 template <class Executor, class Class>
-void add_debugging(Class& it) {
-  it.def("plan", method(&Executor::plan), "The steps and memory for the current inputs.")
-      .def("get_tensor", method(&Executor::get_tensor), "name"_a,
-           "Runs what the tensor needs, and returns a copy.")
-      .def("get_node_output", method(&Executor::get_node_output), "node"_a, "output"_a = 0);
+void add_reports(Class& it) {
   define<Executor&>(it, "bench", bench_keywords(), method(&Executor::bench),
                     "Times whole runs, unobserved.");
-  define<Executor&>(it, "run_individual", timing_keywords(), method(&Executor::run_individual),
-                    "Times each step by itself.");
   define<Executor&>(it, "profile", profile_keywords(), method(&Executor::profile),
                     "Times each step inside whole runs.");
   define<Executor&, const Path&>(it, "dump", capture_keywords(), method(&Executor::dump),
@@ -96,6 +98,36 @@ void add_debugging(Class& it) {
                     method(&Executor::diff_reference_kernels), "Or from the reference kernels.");
   define<Executor&>(it, "check", check_keywords(), method(&Executor::check),
                     "Finds the nodes that create the first Inf and the first NaN.");
+}
+
+template <class Executor, class Class>
+void add_debugging(Class& it) {
+  it.def("plan", method(&Executor::plan), "The steps and memory for the current inputs.")
+      .def("get_tensor", method(&Executor::get_tensor), "name"_a,
+           "Runs what the tensor needs, and returns a copy.")
+      .def("get_node_output", method(&Executor::get_node_output), "node"_a, "output"_a = 0);
+  define<Executor&>(it, "run_individual", timing_keywords(), method(&Executor::run_individual),
+                    "Times each step by itself.");
+  add_reports<Executor>(it);
+}
+
+template <class Before, class After>
+void add_comparison(nb::module_& module, const char* doc) {
+  define<Before&, After&>(
+      module, "compare", compare_keywords(),
+      [](Before& before, After& after, const CompareOptions& options) {
+        return call({&before, &after}, [&] { return compare(before, after, options); });
+      },
+      doc, "before"_a, "after"_a);
+}
+
+template <class Executor, class Class>
+void add_extract(Class& it, const char* doc) {
+  it.def(
+      "extract",
+      [](Executor& self, const Path& path, const NameOrIndex& to, const std::optional<NameOrIndex>& from, bool json,
+         const std::vector<std::string>& nodes) { return method(&Executor::extract)(self, path, {from, to, json, nodes}); },
+      "path"_a, "to"_a = "", "from_"_a = nb::none(), "json"_a = false, "nodes"_a = std::vector<std::string>(), doc);
 }
 
 template <class Executor, class Class>
@@ -183,14 +215,9 @@ void bind_debug_executor(nb::module_& module) {
           [](Self& self, const Path& path, const Argument<Progress>& progress) {
             return method(&Self::tune)(self, path, member_from<Progress>(progress));
           },
-          "path"_a, "progress"_a = nb::none(), "Adds each step's fastest kernel to a tuning file.")
-      .def(
-          "extract",
-          [](Self& self, const Path& path, const NameOrIndex& to,
-             const std::optional<NameOrIndex>& from,
-             bool json) { return method(&Self::extract)(self, path, {from, to, json}); },
-          "path"_a, "to"_a, "from_"_a = nb::none(), "json"_a = false,
-          "Writes some nodes as a model of their own, with their real inputs and outputs.");
+          "path"_a, "progress"_a = nb::none(), "Adds each step's fastest kernel to a tuning file.");
+  add_extract<Self>(it, "Writes some nodes as a model of their own, with their real inputs and outputs.");
+  add_diff<Self, RuntimeExecutor&>(it, "Or from another runtime's.");
   using Receive = std::function<void(CapturedTensor)>;
   define<Self&, const Receive&>(
       it, "capture", capture_keywords(),
@@ -207,43 +234,81 @@ void bind_debug_executor(nb::module_& module) {
         return compare(before, after, options);
       },
       "Tells regressions from noise, in two profiles.", "before"_a, "after"_a);
-  define<Self&, Self&>(
-      module, "compare", compare_keywords(),
-      [](Self& before, Self& after, const CompareOptions& options) {
-        return call({&before, &after}, [&] { return compare(before, after, options); });
+  add_comparison<Self, Self>(module, "Or runs two executors by turns.");
+}
+
+void bind_runtime_executor(nb::module_& module) {
+  using Self = RuntimeExecutor;
+  using Text = const std::string&;
+  {
+    auto it = record<RuntimeOptions>(module, "RuntimeOptions", "Another runtime, for a RemoteExecutor.");
+    define<RuntimeOptions*, Text>(it, "__init__", runtime_keywords(),
+        [](RuntimeOptions* self, Text name, const RuntimeOptions& options) { (new (self) RuntimeOptions(options))->name = name; },
+        "name"_a);
+    MEMBER(name), MEMBER(options), MEMBER(threads), MEMBER(timeout_s);
+  }
+  nb::class_<Self> it(module, "RuntimeExecutor", "Runs a model on another runtime, in a child process. By default that has this Python, unless $OPSCOPE_PYTHON names one.");
+  define<Self*, const Path&, Text, const MaybePath&>(
+      it, "__init__", runtime_keywords(),
+      [](Self* self, const Path& model, Text runtime, const MaybePath& params, RuntimeOptions options) {
+        options.name = runtime;
+        if (options.python.empty() && !nb::bool_(nb::module_::import_("os").attr("getenv")("OPSCOPE_PYTHON")))
+          options.python = nb::cast<Path>(nb::module_::import_("sys").attr("executable"));
+        call({}, [&] { new (self) Self(model, options, {params.value_or("")}); });
       },
-      "Or runs two executors by turns.", "before"_a, "after"_a);
+      "model"_a, "runtime"_a = "onnxruntime", nb::kw_only(), "params"_a = nb::none());
+  define<Self&, const TensorMap&>(it, "generate_inputs", generate_keywords(), method(&Self::generate_inputs), "given"_a = nb::dict());
+  add_single_run<Self>(it);
+  add_reports<Self>(it);
+  add_diff<Self, DebugExecutor&>(it, "Or from opscope's own.");
+  add_extract<Self>(it, "Writes a small model, its tensors, and a script that shows the fault without opscope.");
+  add_comparison<Self, Self>(module, "Or two other runtimes.");
+  add_comparison<DebugExecutor, Self>(module, "Or opscope and another.");
+  add_comparison<Self, DebugExecutor>(module, "Or the reverse.");
+  define<const Path&, const Path&, const MaybePath&>(
+      module, "import_profile", generate_keywords(),
+      [](const Path& profile, const Path& model, const MaybePath& layers, const GenerateOptions& shapes) {
+        return call({}, [&] { return import_profile(profile, model, {layers.value_or(""), shapes}); });
+      },
+      "Reads a profile that ONNX Runtime or trtexec wrote.", "profile"_a, "model"_a, "layers"_a = nb::none());
+  define<const Path&, const Path&, const Path&>(
+      module, "diff_files", diff_keywords(),
+      [](const Path& ours, const Path& reference, const Path& model, const DiffOptions& options) {
+        return call({}, [&] { return diff_files(ours, reference, model, options); });
+      },
+      "Compares two dumps or tensor files, in the model's order.", "ours"_a, "reference"_a, "model"_a);
 }
 
 void bind_remote_executor(nb::module_& module) {
   using Self = RemoteExecutor;
   using Text = const std::string&;
   using Given = const MaybePath&;
+  using Runtime = const std::optional<RuntimeOptions>&;
   nb::class_<Self> it(module, "RemoteExecutor",
                       "Runs a model where `opscope serve` runs. Every path is on this machine.");
-  define<Self*, Text, const Path&, Given, bool, Given, Text, Given, double>(
+  define<Self*, Text, const Path&, Given, bool, Given, Text, Given, double, Runtime>(
       it, "__init__", executor_keywords(),
       [](Self* self, Text address, const Path& model, Given params, bool allow_native, Given lib,
-         Text token, Given tls_ca, double deadline_s, const ExecutorOptions& options) {
+         Text token, Given tls_ca, double deadline_s, Runtime runtime, const ExecutorOptions& options) {
         call({}, [&] {
           new (self) Self(address, model, options,
                           {params.value_or(""), {}, allow_native, lib.value_or("")},
-                          {token, tls_ca.value_or(""), deadline_s});
+                          {token, tls_ca.value_or(""), deadline_s, runtime});
         });
       },
       "address"_a, "model"_a, nb::kw_only(), "params"_a = nb::none(), "allow_native"_a = false,
-      "lib"_a = nb::none(), "token"_a = "", "tls_ca"_a = nb::none(), "deadline_s"_a = 0.0);
-  define<Self&, const Path&, Given, bool, Given>(
+      "lib"_a = nb::none(), "token"_a = "", "tls_ca"_a = nb::none(), "deadline_s"_a = 0.0, "runtime"_a = nb::none());
+  define<Self&, const Path&, Given, bool, Given, Runtime>(
       it, "beside", executor_keywords(),
-      [](Self& self, const Path& model, Given params, bool allow_native, Given lib,
+      [](Self& self, const Path& model, Given params, bool allow_native, Given lib, Runtime runtime,
          const ExecutorOptions& options) {
         return call({&self}, [&] {
           return self.beside(model, options,
-                             {params.value_or(""), {}, allow_native, lib.value_or("")});
+                             {params.value_or(""), {}, allow_native, lib.value_or("")}, runtime);
         });
       },
       "Another model, or other options, on the same server.", "model"_a, nb::kw_only(),
-      "params"_a = nb::none(), "allow_native"_a = false, "lib"_a = nb::none());
+      "params"_a = nb::none(), "allow_native"_a = false, "lib"_a = nb::none(), "runtime"_a = nb::none());
   define<Self&, const TensorMap&>(it, "generate_inputs", generate_keywords(),
                                   method(&Self::generate_inputs), "given"_a = nb::dict());
   add_running<Self>(it);
@@ -278,6 +343,7 @@ void bind_executors(nb::module_& module) {
              "A collector of cycles, instructions, page_faults, cpu_time_us and the like.");
   bind_graph_executor(module);
   bind_debug_executor(module);
+  bind_runtime_executor(module);
   bind_remote_executor(module);
 }
 

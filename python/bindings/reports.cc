@@ -13,6 +13,7 @@ void bind_shared_parts(nb::module_& module) {
   record<ElidedNode>(module, "ElidedNode", "A node that is in no step.");
   record<Machine>(module, "Machine", "Where a report was made.");
   record<RunOptions>(module, "RunOptions", "The executor's options in force.");
+  record<RuntimeInfo>(module, "RuntimeInfo", "The other runtime that a report is about.");
   record<MemoryUse::Live>(module, "LiveTensor", "A tensor that is alive at the peak.");
   record<MemoryUse>(module, "MemoryUse", "In bytes.");
   record<Statistics>(module, "Statistics", "Of a set of times.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._core import load_tensors, save_tensors
@@ -24,7 +23,9 @@ def reference_tensors(
 
     try:
         import onnx
-        import onnxruntime
+
+        from opscope_adapters import Request
+        from opscope_adapters.onnxruntime import Session
     except ImportError as error:
         raise UnsupportedError(f"{error}; install the packages onnx and onnxruntime") from error
 
@@ -35,20 +36,11 @@ def reference_tensors(
         feed = {proto.graph.input[0].name: feed[""]}
     listed = {output.name for output in proto.graph.output}
     made = (name for node in proto.graph.node for name in node.output)
-    proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in made if n and n not in listed)
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", str(Path(model).absolute().parent)
-    )
-    session = onnxruntime.InferenceSession(
-        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    names = [output.name for output in session.get_outputs()]
+    inner = [name for name in made if name and name not in listed]
+    session = Session(Request(os.fspath(model), feed, inner, options={"optimization": "none"}))
+    session.run()
     tensors = dict(feed)
-    for name, value in zip(names, session.run(names, feed), strict=True):
+    for name, value in session.tensors().items():
         if isinstance(value, np.ndarray):
             tensors[name] = value
         elif isinstance(value, list) and value and isinstance(value[0], np.ndarray):

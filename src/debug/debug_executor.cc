@@ -116,8 +116,10 @@ void DebugExecutor::capture(const std::function<void(CapturedTensor)>& receive,
 }
 
 int64_t DebugExecutor::dump(const std::filesystem::path& path, const CaptureOptions& options) {
-  return with_impl(*this,
-                   [&](DebugImpl& executor) { return dump_tensors(executor, path, options); });
+  return with_impl(*this, [&](DebugImpl& executor) {
+    if (!makes_calls(options)) check_capture(executor.graph(), options);
+    return dump_tensors(path, options, [&](const CallReceiver& receive) { capture_calls(executor, options, receive); });
+  });
 }
 
 DiffReport DebugExecutor::diff(DebugExecutor& reference, const DiffOptions& options) {

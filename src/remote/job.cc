@@ -26,6 +26,13 @@ void fields(Io& io, ExecutorOptions& it) {
 }
 
 template <class Io>
+void fields(Io& io, RuntimeOptions& it) {
+  std::string python = it.python.string();
+  FIELD(name), FIELD(options), FIELD(threads), io("python", python), FIELD(timeout_s);
+  if constexpr (std::is_same_v<Io, JsonReader>) it.python = python;
+}
+
+template <class Io>
 void fields(Io& io, GenerateOptions& it) {
   auto seed = static_cast<std::int64_t>(it.seed);
   FIELD(shapes), FIELD(dims), io("seed", seed), FIELD(state), FIELD(decodes);
@@ -90,7 +97,7 @@ void fields(Io& io, TensorFile& it) {
 template <class Io>
 void fields(Io& io, Subject& it) {
   FIELD(model), FIELD(params), FIELD(lib), FIELD(tuning), FIELD(allow_native);
-  FIELD(options), FIELD(inputs), FIELD(weights);
+  FIELD(options), FIELD(inputs), FIELD(weights), if_any(io, "runtime", it.runtime);
 }
 
 template <class Io>
@@ -131,7 +138,7 @@ std::string Job::to_json() const {
   const auto makes_calls = [](const auto&... each) {
     return ((each.calls != 0 || each.decode != 0) || ...);
   };
-  if (!subject.options.state.empty() || generate.decodes || count != 1 ||
+  if (!subject.options.state.empty() || generate.decodes || count != 1 || subject.runtime || (reference && reference->runtime) ||
       makes_calls(bench, timing, profile, capture, diff, check))
     sent.version = kStateVersion;
   return format_json(JsonWriter::write(sent));

@@ -10,10 +10,11 @@
 #include "opscope/error.h"
 #include "opscope/inputs.h"
 #include "opscope/limits.h"
+#include "opscope/runtime_executor.h"
 
 namespace opscope::remote {
 
-/// A job has the later version only if it has state or calls, which an older server would pass
+/// A job has the later version only if it has state, calls or another runtime, which an older server would pass
 /// over.
 inline constexpr int kJobVersion = 1;
 inline constexpr int kStateVersion = 2;
@@ -40,6 +41,7 @@ struct Subject {
   ExecutorOptions options{};  ///< Without its paths.
   std::vector<TensorFile> inputs{};
   std::vector<TensorFile> weights{};
+  std::optional<RuntimeOptions> runtime{};  ///< An adapter's file is among the job's.
 };
 
 struct Job {

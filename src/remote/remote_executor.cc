@@ -59,7 +59,7 @@ struct RemoteExecutor::Impl {
   TensorMap next_state;  ///< As a GraphExecutor's, it is taken up by the next input or run.
 
   Impl(std::shared_ptr<Server> on, const fs::path& model, const ExecutorOptions& options,
-       const LoadOptions& load)
+       const LoadOptions& load, const std::optional<RuntimeOptions>& runtime)
       : server(std::move(on)) {
     if (!options.checkpoint_root.empty())
       throw unsupported("a remote job keeps no files, so it cannot have a checkpoint root");
@@ -68,6 +68,8 @@ struct RemoteExecutor::Impl {
     subject = {parcel.add_model(model),   parcel.add_file(load.params),
                parcel.add_file(load.lib), parcel.add_file(options.tuning),
                load.allow_native,         options};
+    subject.runtime = runtime;
+    if (runtime && runtime->name.ends_with(".py")) subject.runtime->name = parcel.add_file(runtime->name);
     Answer described = submit({"describe"});
     inputs = std::move(described.inputs);
     outputs = std::move(described.outputs);
@@ -157,15 +159,20 @@ RemoteExecutor::RemoteExecutor(const std::string& address, const fs::path& model
     : impl_(guarded([&] {
         auto server = std::make_shared<Server>();
         server->connection =
-            remote::connect(address, remote, load.allow_native || !load.lib.empty());
+            remote::connect(address, remote, load.allow_native || !load.lib.empty() || remote.runtime);
         server->deadline_s = remote.deadline_s;
-        return std::make_unique<Impl>(server, model, options, load);
+        return std::make_unique<Impl>(server, model, options, load, remote.runtime);
       })) {}
 
 RemoteExecutor RemoteExecutor::beside(const fs::path& model, const ExecutorOptions& options,
                                       const LoadOptions& load) const {
+  return beside(model, options, load, std::nullopt);
+}
+
+RemoteExecutor RemoteExecutor::beside(const fs::path& model, const ExecutorOptions& options,
+                                      const LoadOptions& load, const std::optional<RuntimeOptions>& runtime) const {
   return RemoteExecutor(
-      guarded([&] { return std::make_unique<Impl>(impl_->server, model, options, load); }));
+      guarded([&] { return std::make_unique<Impl>(impl_->server, model, options, load, runtime); }));
 }
 
 RemoteExecutor::RemoteExecutor(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -70,19 +70,34 @@ class Worker {
   }
 
   Result run() {
+    on_executor(job_.subject, [&](auto& executor) {
+      if (!do_own_task(executor)) do_task(executor);
+    });
+    return std::move(result_);
+  }
+
+ private:
+  template <class Work>
+  void on_executor(const Subject& subject, const Work& work) const {
+    if (subject.runtime) {
+      RuntimeExecutor other = make_runtime(subject, *subject.runtime);
+      return work(other);
+    }
+    DebugExecutor own = make(subject, load(subject));
+    work(own);
+  }
+
+  /// What only opscope's own executor can do, or does in its own way. False for any other task.
+  bool do_own_task(DebugExecutor& executor) {
     const std::string& task = job_.task;
-    DebugExecutor executor = make(job_.subject, load(job_.subject));
     if (task == "describe") {
-      result_.inputs = executor.inputs();
-      result_.outputs = executor.outputs();
+      do_task(executor);
       for (const StatePair& pair : state_pairs(executor.model(), executor.options().state))
         result_.state[result_.inputs[pair.input].name] = result_.outputs[pair.output].name;
     } else if (task == "decode") {
       send("", executor.decode(job_.count));
     } else if (task == "generate") {
-      const TensorMap given = job_.tensors ? tensors_of(*job_.tensors) : TensorMap();
-      for (const auto& [name, tensor] : generate_inputs(executor.model(), given, job_.generate))
-        send(name, tensor);
+      send_all(generate_inputs(executor.model(), given_tensors(), job_.generate));
     } else if (task == "run") {
       job_.count == 1 ? executor.run() : executor.run_calls(job_.count);
       for (const TensorInfo& output : executor.outputs())
@@ -95,15 +110,62 @@ class Worker {
       send("", executor.get_tensor(job_.which->name));
     } else if (task == "node_output" && job_.which) {
       send("", executor.get_node_output(*job_.which, job_.output));
-    } else if (task == "dump") {
-      result_.count = executor.dump(path_inside(kResults, job_.file), job_.capture);
+    } else if (task == "plan") {
+      result_.text = executor.plan().to_json();
+    } else if (task == "time") {
+      result_.text = executor.run_individual(job_.timing).to_json();
     } else {
-      result_.text = report(executor);
+      return false;
     }
-    return std::move(result_);
+    return true;
   }
 
- private:
+  /// Likewise.
+  bool do_own_task(RuntimeExecutor& executor) {
+    if (job_.task == "generate") {
+      send_all(executor.generate_inputs(given_tensors(), job_.generate));
+    } else if (job_.task == "run" && job_.count == 1) {
+      executor.run();
+      for (const TensorInfo& output : executor.outputs()) send(output.name, executor.get_output(output.name));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  template <class Executor>
+  void do_task(Executor& executor) {
+    const std::string& task = job_.task;
+    if (!job_.metrics.empty()) job_.profile.collectors = {builtin_metrics(job_.metrics)};
+    if (task == "describe") {
+      result_.inputs = executor.inputs();
+      result_.outputs = executor.outputs();
+    } else if (task == "dump") {
+      result_.count = executor.dump(path_inside(kResults, job_.file), job_.capture);
+    } else if (task == "bench") {
+      result_.text = executor.bench(job_.bench).to_json();
+    } else if (task == "profile") {
+      result_.text = executor.profile(job_.profile).to_json();
+    } else if (task == "diff") {
+      result_.text = diff(executor).to_json();
+    } else if (task == "check") {
+      result_.text = executor.check(job_.check).to_json();
+    } else {
+      throw unsupported("this server has no task '{}'{}", task, job_.subject.runtime ? " for another runtime" : "");
+    }
+  }
+
+  // Its interpreter and its options are the client's to choose, so it is as good as native code.
+  RuntimeExecutor make_runtime(const Subject& subject, RuntimeOptions options) const {
+    if (!allow_native_)
+      throw invalid("the server uses another runtime only if it is started with --allow-native");
+    if (!subject.weights.empty()) throw unsupported("another runtime's weights cannot be replaced once it is made");
+    if (options.name.ends_with(".py")) options.name = file_of(options.name).string();
+    RuntimeExecutor executor(file_of(subject.model), options, {.params = file_of(subject.params)});
+    for (const auto& [name, tensor] : tensors_of(subject.inputs)) executor.set_input(name, tensor);
+    return executor;
+  }
+
   Model load(const Subject& subject) const {
     const fs::path path = file_of(subject.model);
     const Bytes content = map_file(path);
@@ -129,26 +191,22 @@ class Worker {
     return executor;
   }
 
-  std::string report(DebugExecutor& executor) {
-    const std::string& task = job_.task;
-    if (!job_.metrics.empty()) job_.profile.collectors = {builtin_metrics(job_.metrics)};
-    if (task == "plan") return executor.plan().to_json();
-    if (task == "bench") return executor.bench(job_.bench).to_json();
-    if (task == "time") return executor.run_individual(job_.timing).to_json();
-    if (task == "profile") return executor.profile(job_.profile).to_json();
-    if (task == "diff") return diff(executor).to_json();
-    if (task == "check") return executor.check(job_.check).to_json();
-    throw unsupported("this server has no task '{}'", task);
-  }
-
-  DiffReport diff(DebugExecutor& executor) const {
+  template <class Executor>
+  DiffReport diff(Executor& executor) const {
     if (job_.reference) {
-      DebugExecutor reference = make(*job_.reference, load(*job_.reference));
-      return executor.diff(reference, job_.diff);
+      DiffReport report;
+      on_executor(*job_.reference, [&](auto& reference) { report = executor.diff(reference, job_.diff); });
+      return report;
     }
     if (job_.tensors) return executor.diff(tensors_of(*job_.tensors), job_.diff);
     return job_.file.empty() ? executor.diff_reference_kernels(job_.diff)
                              : executor.diff(file_of(job_.file), job_.diff);
+  }
+
+  TensorMap given_tensors() const { return job_.tensors ? tensors_of(*job_.tensors) : TensorMap(); }
+
+  void send_all(const TensorMap& tensors) {
+    for (const auto& [name, tensor] : tensors) send(name, tensor);
   }
 
   void send(const std::string& name, const Tensor& tensor) {

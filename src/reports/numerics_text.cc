@@ -16,7 +16,6 @@ std::string brief(double value) { return std::isnan(value) ? "" : strf("{:.3g}",
 std::string element(double value) { return std::isnan(value) ? "NaN" : strf("{:.7g}", value); }
 std::string count_cell(int64_t count) { return count == 0 ? "" : std::to_string(count); }
 
-/// Its node's name, or its own if the node has several outputs. `row` is one of `rows`.
 /// "name@3@0" for call 3 and trip 0.
 std::string placed(const std::string& name, const NodeOutput& row) {
   return name_with_trips(name, FolderEntry{.trips = row.trips, .call = row.call}.place());
@@ -35,6 +34,7 @@ std::string count_rows(const std::vector<Row>& rows) {
              : count + " in " + count_of(*rows.back().call + 1, "call");
 }
 
+/// Its node's name, or its own if the node has several outputs. `row` is one of `rows`.
 template <class Row>
 std::string label_of(const Row& row, const std::vector<Row>& rows) {
   const auto sibling = [&](const Row& other) {
@@ -182,6 +182,11 @@ std::string describe_divergence(const DiffReport& report, int width) {
         strf("  Its own error is {} ({} relative, against a tolerance of {:g}); it inherited {}.",
              brief(row.own->max_abs), brief(row.own->max_rel), row.rtol, brief(row.inherited)),
         width);
+  }
+  if (first.nodes.size() > 1 && first.suspects.empty()) {
+    text += wrapped(strf("  It lies in {} with no tensor to be had between them: {}.",
+                         count_of(first.nodes.size(), "node"), quoted_list(first.nodes, 4)),
+                    width);
   }
   if (!first.suspects.empty()) {
     text += wrapped(strf("  It may be any of {}: {}.", count_of(first.suspects.size(), "node"),

@@ -88,6 +88,11 @@ std::string limit_cell(const StepProfile& step) {
   return strf("{} {:3.0f}%", step.bound, 100 * (1 - step.winnable_us / step.median_us));
 }
 
+/// "CPU bf16".
+std::string where_cell(const StepProfile& step) {
+  return step.provider.substr(0, step.provider.find("ExecutionProvider")) + " " + step.precision;
+}
+
 /// Steps of one op, on one kernel and under one ceiling, count together.
 std::string most_to_win(const Profile& profile, int width) {
   constexpr std::size_t kMostShown = 3;
@@ -141,6 +146,17 @@ std::string most_to_win(const Profile& profile, int width) {
 
 std::string signed_time(double us) { return (us < 0 ? "-" : "+") + format_time(std::abs(us)); }
 
+/// How much of another runtime's time could be given to nodes.
+std::string traced_line(const Profile& profile) {
+  double copies_us = 0;
+  for (const StepProfile& step : profile.steps)
+    copies_us += step.op == "Copy" && step.nodes.empty() ? step.median_us : 0;
+  const double rest_us = profile.run.steps_us - copies_us;
+  return strf("Traced:       {:.1f}% of the steps' time{}",
+              rest_us > 0 ? 100 * (1 - *profile.run.unmapped_us / rest_us) : 100,
+              copies_us > 0 ? strf(", but for {} in layout changes", format_time(copies_us)) : "");
+}
+
 std::string totals(const Profile& profile, int width) {
   const Profile::Run& run = profile.run;
   std::string first = strf("First run:    {}", format_time(run.first_us));
@@ -149,15 +165,20 @@ std::string totals(const Profile& profile, int width) {
     first += strf(", with {} in '{}'", format_time(step->first_us), step->name);
   }
   const Machine& machine = profile.machine;
-  std::string text;
+  // Another runtime's profiler does not say what its own timer costs.
+  const std::string timer = profile.runtime ? "" : "timer " + format_time(run.timer_us);
+  const std::string profiled =
+      run.other_us > 0
+          ? strf("Profiled run: {} = steps {}{} + other {}", format_time(run.profiled_us),
+                 format_time(run.steps_us), timer.empty() ? "" : " + " + timer, format_time(run.other_us))
+          : strf("Profiled run: {}; steps {}{}, which is all of it within the noise",
+                 format_time(run.profiled_us), format_time(run.steps_us), timer.empty() ? "" : " and " + timer);
+  std::string text = run.unmapped_us ? wrapped(traced_line(profile), width) : "";
+  if (profile.runtime && machine.cpu.empty()) return text + wrapped(profiled, width);  // Imported.
   for (const std::string& line :
        {strf("Plain run:    {} (95%: {} to {})", format_time(run.plain_us),
              format_time(run.plain_ci95_us[0]), format_time(run.plain_ci95_us[1])),
-        strf(run.other_us > 0
-                 ? "Profiled run: {} = steps {} + timer {} + other {}"
-                 : "Profiled run: {}; steps {} and timer {}, which is all of it within the noise",
-             format_time(run.profiled_us), format_time(run.steps_us), format_time(run.timer_us),
-             format_time(run.other_us)),
+        profiled,
         strf("Observing:    {} a run (95%: {} to {})", signed_time(run.observer_us),
              signed_time(run.observer_ci95_us[0]), signed_time(run.observer_ci95_us[1])),
         first,
@@ -202,13 +223,13 @@ std::string Profile::to_table(const TableOptions& layout) const {
                     step.median_us,
                     (step.ci95_us[1] - step.ci95_us[0]) / 2 / step.median_us,
                     step.note,
-                    {groups ? std::to_string(step.calls) : "", limit_cell(step)}});
+                    {groups ? std::to_string(step.calls) : "", runtime ? where_cell(step) : "", limit_cell(step)}});
   }
   const std::string noise = std::isfinite(run.noise) ? strf(", ±{:.1f}%", 100 * run.noise) : "";
   return strf("{}; medians of {}{}\n\n", heading(*this, steps.size(), groups ? "group" : "step"),
               count_of(run.runs, "run"), noise) +
          slowest_first(rows, layout, groups ? grouped_by : "step",
-                       {{groups ? "calls" : "", true}, {"of ceiling", true, 0, 2}}) +
+                       {{groups ? "calls" : "", true}, {runtime ? "runs as" : ""}, {"of ceiling", true, 0, 2}}) +
          most_to_win(*this, layout.width) + totals(*this, layout.width) +
          footnotes(*this, layout.width) + metric_table(*this, layout) +
          device_kernel_table(steps, layout);
@@ -225,6 +246,7 @@ std::string Profile::to_csv() const {
                                                   {"winnable_us", true},
                                                   {"note"},
                                                   {"samples_us", true}});
+  if (runtime) columns.insert(columns.end(), {{"provider"}, {"precision"}});
   for (const std::string& metric : metrics) columns.push_back({metric, true});
   Table table = steps_csv(columns);
   for (const StepProfile& step : steps) {
@@ -232,6 +254,7 @@ std::string Profile::to_csv() const {
                          {std::to_string(step.calls), number_cell(step.first_us),
                           number_cell(step.flops_per_s), number_cell(step.bytes_per_s), step.bound,
                           number_cell(step.winnable_us), step.note, numbers_cell(step.samples_us)});
+    if (runtime) cells.insert(cells.end(), {step.provider, step.precision});
     for (const std::string& metric : metrics) cells.push_back(number_cell(metric_of(step, metric)));
     table.add_row(csv_row(step, cells));
   }

@@ -19,13 +19,12 @@ std::string BenchReport::to_table(const TableOptions& /*layout*/) const {
   }
   if (decode_tokens_per_s) rates += strf("Decode     {:.1f} tokens/s\n", *decode_tokens_per_s);
   return strf(
-      "{}{} on {}, {}\n\n{}Median     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
-      "First run  {}, with planning and packing\n",
+      "{}{} on {}\n\n{}Median     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
+      "First run  {}{}\n",
       count_of(samples_us.size(), "run"),
-      calls ? " of " + count_of(*calls, prompt_tokens ? "token" : "call") : "", device,
-      count_of(threads, "thread"), rates, format_time(median_us), format_time(ci95_us[0]),
+      calls ? " of " + count_of(*calls, prompt_tokens ? "token" : "call") : "", where_text(runtime, device, threads), rates, format_time(median_us), format_time(ci95_us[0]),
       format_time(ci95_us[1]), format_time(all.min_us), format_time(all.max_us),
-      format_time(first_us));
+      format_time(first_us), runtime ? "" : ", with planning and packing");
 }
 
 std::string BenchReport::to_csv() const {

@@ -83,15 +83,27 @@ std::string options_text(const RunOptions& options) {
   return flags.empty() ? "the defaults" : join(flags, " ");
 }
 
+std::string runtime_text(const std::optional<RuntimeInfo>& runtime) {
+  if (!runtime) return "opscope";
+  Cells options;
+  for (const auto& [key, value] : runtime->options) options.push_back(strf("{}={}", key, value));
+  return runtime->name + (runtime->version.empty() ? "" : " " + runtime->version) +
+         (options.empty() ? "" : strf(" ({})", join(options, ", ")));
+}
+
+std::string where_text(const std::optional<RuntimeInfo>& runtime, const std::string& device, int threads) {
+  return visible((runtime ? runtime_text(runtime) + ", " : "") + device) +
+         (threads > 0 ? ", " + count_of(threads, "thread") : "");
+}
+
 std::string heading(const ReportHeader& report, std::size_t rows, std::string_view noun) {
-  return strf("{} on {}, {}", count_of(rows, noun), report.device,
-              count_of(report.threads, "thread"));
+  return strf("{} on {}", count_of(rows, noun), where_text(report.runtime, report.device, report.threads));
 }
 
 std::string footnotes(const ReportHeader& report, int width) {
   constexpr std::size_t kMostNamed = 3;
   const MemoryUse& memory = report.memory;
-  std::string text =
+  std::string text = report.runtime ? "" :
       wrapped(strf("Memory: weights {}, arena {}, scratch {}", format_bytes(memory.weight_bytes),
                    format_bytes(memory.arena_bytes), format_bytes(memory.scratch_bytes)),
               width);

@@ -20,6 +20,12 @@ std::string kernel_cell(const StepInfo& step);
 /// As the flags that would set them.
 std::string options_text(const RunOptions& options);
 
+/// "ONNX Runtime 1.32.0 (optimization=basic)", or "opscope".
+std::string runtime_text(const std::optional<RuntimeInfo>& runtime);
+
+/// "cpu, 2 threads", after any other runtime.
+std::string where_text(const std::optional<RuntimeInfo>& runtime, const std::string& device, int threads);
+
 /// "23 steps on cpu, 2 threads".
 std::string heading(const ReportHeader& report, std::size_t rows, std::string_view noun = "step");
 

@@ -31,7 +31,8 @@ std::pair<Descriptor, Descriptor> socket_pair() {
 }
 
 Process::Process(const std::vector<std::string>& command, const std::map<int, int>& descriptors,
-                 const std::filesystem::path& folder) {
+                 const std::filesystem::path& folder, bool own_group)
+    : has_group_(own_group) {
   const int first_free = descriptors.rbegin()->first + 1;
   std::vector<std::pair<int, Descriptor>> moved;  // Out of the way of one another's places.
   moved.reserve(descriptors.size());
@@ -52,7 +53,7 @@ Process::Process(const std::vector<std::string>& command, const std::map<int, in
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | (own_group ? POSIX_SPAWN_SETPGROUP : 0));
   const int error =
       posix_spawnp(&id_, arguments[0], &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
@@ -75,6 +76,7 @@ int Process::wait() {
 }
 
 void Process::kill() {
+  if (std::exchange(has_group_, false)) killpg(id_, SIGKILL);
   if (status()) return;
   ::kill(id_, SIGKILL);
   wait();

@@ -32,8 +32,9 @@ std::pair<Descriptor, Descriptor> socket_pair();
 class Process {
  public:
   /// `descriptors` maps the child's to ours; it gets no others. An empty `folder` is the current.
+  /// With a group of its own, whatever it has started is killed with it.
   Process(const std::vector<std::string>& command, const std::map<int, int>& descriptors,
-          const std::filesystem::path& folder = {});
+          const std::filesystem::path& folder = {}, bool own_group = false);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { kill(); }
@@ -48,6 +49,7 @@ class Process {
 
  private:
   pid_t id_ = 0;
+  bool has_group_;
   std::optional<int> status_;
 };
 

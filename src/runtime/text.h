@@ -71,9 +71,8 @@ std::string underscored(std::string_view text);
 /// Whether `text` matches `pattern`, in which * stands for any text and ? for any one byte.
 bool glob_matches(std::string_view pattern, std::string_view text);
 
-/// A name by the pattern `to`, whose * stands for what that of `from` does. Empty unless both have
-/// a
-/// *, and the name fits `from`.
+/// A name by the pattern `to`, whose star stands for what that of `from` does. Empty unless both
+/// have one, and the name fits `from`.
 std::optional<std::string> through_star(const std::string& name, const std::string& from,
                                         const std::string& to);
 

@@ -120,7 +120,7 @@ def test_a_reference_of_outputs_leaves_the_source_unknown(opscope):
     assert report["first_divergence"]["suspects"] == ["a", "b", "y"]
     text = " ".join(opscope("diff", "m.onnx", "-i", "in.npz", *wrong, code=1).stdout.split())
     assert "source unknown" in text
-    assert "save_reference" in text
+    assert "--against onnxruntime" in text
     assert "own error" not in text
 
     report = diff(opscope, *against(opscope, {"a": floats(-1, -2), "y": floats(2, 5)}), code=1)

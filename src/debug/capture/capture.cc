@@ -20,9 +20,17 @@ bool is_op(const std::string& name, const ResolvedGraph& graph, ValueId id) {
   return lower_case(graph.nodes[graph.values[id].producer].op->name) == lower_case(name);
 }
 
+bool is_chosen(const ResolvedGraph& graph, ValueId id, const CaptureOptions& options) {
+  const auto allows = [&](const std::vector<std::string>& list, const auto& test) {
+    return list.empty() || std::any_of(list.begin(), list.end(),
+                                       [&](const auto& each) { return test(each, graph, id); });
+  };
+  return matches("*", graph, id) && allows(options.only, matches) && allows(options.ops, is_op);
+}
+
 class Capturer final : public Observer {
  public:
-  Capturer(DebugImpl& executor, NodeId until, const CaptureOptions& options,
+  Capturer(DebugImpl& executor, const CaptureOptions& options,
            const Receiver& receive, bool with_parts = false)
       : runner_(executor.runner()),
         root_(runner_.graph()),
@@ -30,7 +38,7 @@ class Capturer final : public Observer {
         receive_(receive),
         with_parts_(with_parts),
         positions_(root_.nodes.size()),
-        owed_(chosen_values(until, executor.hides_weights)),
+        owed_(owed_values(executor.hides_weights)),
         unused_(runner_, executor.partial_run(), owed_),
         total_(std::count(owed_.begin(), owed_.end(), true)) {
     for (int i = 0; i < std::ssize(root_.order); ++i) positions_[root_.order[i]] = i;
@@ -169,29 +177,20 @@ class Capturer final : public Observer {
     }
   }
 
-  bool is_chosen(const ResolvedGraph& graph, ValueId id) const {
-    const auto allows = [&](const std::vector<std::string>& list, const auto& test) {
-      return list.empty() || std::any_of(list.begin(), list.end(),
-                                         [&](const auto& each) { return test(each, graph, id); });
-    };
-    return matches("*", graph, id) && allows(options_.only, matches) && allows(options_.ops, is_op);
-  }
-
-  std::vector<bool> chosen_values(NodeId until, bool hides_weights) const {
+  std::vector<bool> owed_values(bool hides_weights) const {
     constexpr int64_t kLeastHidden = 4096;
-    std::vector<bool> chosen = until == kNone ? std::vector<bool>(root_.values.size(), true)
-                                              : root_.ancestors(root_.nodes[until].outputs);
+    std::vector<bool> chosen = chosen_values(root_, options_);
     for (ValueId id = 0; id < std::ssize(chosen); ++id) {
       const Constant& weight = runner_.program().constants[id];
       const bool is_hidden =
           hides_weights && weight && element_count(weight->shape) >= kLeastHidden;
-      chosen[id] = chosen[id] && !is_hidden && is_chosen(root_, id);
+      chosen[id] = chosen[id] && !is_hidden;
     }
     return chosen;
   }
 
   bool wants(const Runner& runner, ValueId id) const {
-    return runner.parent() ? is_chosen(runner.graph(), id) : owed_[id];
+    return runner.parent() ? is_chosen(runner.graph(), id, options_) : owed_[id];
   }
 
   void hand_over(ObservedTensor seen) {
@@ -246,6 +245,15 @@ void for_each_output(const ResolvedGraph& graph,
   }
 }
 
+std::vector<bool> chosen_values(const ResolvedGraph& graph, const CaptureOptions& options) {
+  std::vector<bool> chosen =
+      options.until ? graph.ancestors(graph.nodes[find_node(graph, *options.until)].outputs)
+                    : std::vector<bool>(graph.values.size(), true);
+  for (ValueId id = 0; id < std::ssize(chosen); ++id)
+    chosen[id] = chosen[id] && is_chosen(graph, id, options);
+  return chosen;
+}
+
 void check_capture(const ResolvedGraph& graph, const CaptureOptions& options) {
   const auto finds = [&](const std::string& text, const auto& test) {
     bool found = false;
@@ -273,7 +281,7 @@ void capture_tensors(DebugImpl& executor, const CaptureOptions& options, bool re
                      const Receiver& receive, bool with_parts) {
   check_capture(executor.graph(), options);
   const NodeId until = options.until ? find_node(executor.graph(), *options.until) : kNone;
-  Capturer capturer(executor, until, options, receive, with_parts);
+  Capturer capturer(executor, options, receive, with_parts);
   if (until == kNone) {
     executor.run({&capturer, replay});
   } else {
@@ -287,7 +295,7 @@ struct CaptureCursor::State {
   DebugImpl& executor;
   Receiver receive;
   CaptureOptions options{};
-  Capturer capturer{executor, kNone, options, receive};
+  Capturer capturer{executor, options, receive};
   RunContext context{&capturer, true};
   int stage = 0;
   int step = kNone;

@@ -47,8 +47,13 @@ void capture_tensors(DebugImpl& executor, const CaptureOptions& options, bool re
                      const Receiver& receive, bool with_parts = false);
 
 /// Hands over a source's tensors in the order of the runner's graph, with no run. One that the
-/// source lacks is recomputed from its node's inputs.
-void walk_tensors(const Runner& runner, TensorSource& source, const Receiver& receive);
+/// source lacks is recomputed from its node's inputs, or is undefined if one of those is.
+/// `needed`, unless it is empty, marks the values whose nodes are visited.
+void walk_tensors(const Runner& runner, TensorSource& source, const Receiver& receive,
+                  const std::vector<bool>& needed = {});
+
+/// Which of the graph's own values the options choose.
+std::vector<bool> chosen_values(const ResolvedGraph& graph, const CaptureOptions& options);
 
 /// The same for a whole graph as a replay, a step at a time.
 class CaptureCursor {

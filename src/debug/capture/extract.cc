@@ -14,10 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Those on a path from one node to the other, producers first.
-std::vector<NodeId> nodes_between(const ResolvedGraph& graph, NodeId from, NodeId to) {
-  const std::vector<bool> after = graph.descendants(graph.nodes[from].outputs);
-  const std::vector<bool> before = graph.ancestors(graph.nodes[to].outputs);
+using Script = std::function<std::string(const std::vector<fs::path>&)>;
+
+/// Those on a path from one of these values to one of those, producers first.
+std::vector<NodeId> nodes_between(const ResolvedGraph& graph, const std::vector<ValueId>& from, const std::vector<ValueId>& to) {
+  const std::vector<bool> after = graph.descendants(from);
+  const std::vector<bool> before = graph.ancestors(to);
   std::vector<NodeId> nodes;
   for (const NodeId id : graph.order) {
     const std::vector<ValueId>& outputs = graph.nodes[id].outputs;
@@ -25,9 +27,7 @@ std::vector<NodeId> nodes_between(const ResolvedGraph& graph, NodeId from, NodeI
                     [&](ValueId v) { return after[v] && before[v]; }))
       nodes.push_back(id);
   }
-  if (!nodes.empty()) return nodes;
-  throw invalid("expected a path from {} to {}, found none", graph.nodes[from].label(),
-                graph.nodes[to].label());
+  return nodes;
 }
 
 class Reproducer {
@@ -47,18 +47,17 @@ class Reproducer {
       part.nodes.back().device.clear();
       file_->opsets[node.source->domain] = node.opset;
     }
-    for (const ValueId id : graph.nodes[nodes.back()].outputs) {
-      const std::string& name = graph.values[id].name;
-      if (name.empty()) continue;
-      outputs_[name] = executor.partial_run().fetch(id).value;
-      if (graph.values[id].holds_shapes) continue;
-      part.outputs.push_back(name);
-      part.value_info.push_back(declaration_of(graph.values[id], outputs_[name]));
+    std::set<ValueId> read;
+    for (const NodeId id : nodes) read.insert(graph.nodes[id].inputs.begin(), graph.nodes[id].inputs.end());
+    for (const NodeId id : nodes) {
+      const std::vector<ValueId>& outputs = graph.nodes[id].outputs;
+      if (std::ranges::none_of(outputs, [&](ValueId each) { return read.contains(each); }))
+        add_outputs(outputs);
     }
   }
 
   /// The tensors' files begin with `prefix`, beside the model's.
-  std::vector<fs::path> write(const fs::path& model, const std::string& prefix) const {
+  std::vector<fs::path> write(const fs::path& model, const std::string& prefix, const Script& script) const {
     OutputGroup group;
     std::vector<fs::path> paths{model};
     for (const TensorMap* tensors : {&inputs_, &outputs_}) {
@@ -70,6 +69,11 @@ class Reproducer {
                                                  numpy_lacks ? "safetensors" : "npz"));
       save_tensors(paths.back(), *tensors);
     }
+    if (script) {
+      const std::string text = script(paths);
+      paths.push_back(model.parent_path() / (prefix + "reproduce.py"));
+      write_file(paths.back(), text);
+    }
     if (lower_case(model.extension().string()) == ".onnx") {
       write_onnx(*resolve(file_), {}, model);
     } else {
@@ -80,6 +84,17 @@ class Reproducer {
   }
 
  private:
+  void add_outputs(const std::vector<ValueId>& ids) {
+    for (const ValueId id : ids) {
+      const Value& value = executor_.graph().values[id];
+      if (value.name.empty()) continue;
+      outputs_[value.name] = executor_.partial_run().fetch(id).value;
+      if (value.holds_shapes) continue;
+      file_->graph.outputs.push_back(value.name);
+      file_->graph.value_info.push_back(declaration_of(value, outputs_[value.name]));
+    }
+  }
+
   static Declaration declaration_of(const Value& value, const Tensor& tensor) {
     if (value.kind == ValueKind{}) return {info_of(value.name, tensor.type()), {}};
     return {{value.name, value.dtype}, {}, value.kind};
@@ -110,16 +125,28 @@ class Reproducer {
 
 }  // namespace
 
+std::vector<NodeId> nodes_to_extract(const ResolvedGraph& graph, const ExtractOptions& options) {
+  std::vector<ValueId> named;
+  for (const std::string& name : options.nodes) {
+    const std::vector<ValueId>& outputs = graph.nodes[find_node(graph, name)].outputs;
+    named.insert(named.end(), outputs.begin(), outputs.end());
+  }
+  if (!named.empty()) return nodes_between(graph, named, named);
+  const ResolvedNode& to = graph.nodes[find_node(graph, options.to)];
+  const ResolvedNode& from = options.from ? graph.nodes[find_node(graph, *options.from)] : to;
+  std::vector<NodeId> nodes = nodes_between(graph, from.outputs, to.outputs);
+  if (!nodes.empty()) return nodes;
+  throw invalid("expected a path from {} to {}, found none", from.label(), to.label());
+}
+
 std::vector<fs::path> extract_nodes(DebugImpl& executor, const fs::path& path,
-                                    const ExtractOptions& options) {
+                                    const ExtractOptions& options, const Script& script) {
   const ResolvedGraph& graph = executor.graph();
   if (executor.model().impl().file->tvm)
     throw unsupported(
         "a compiled function cannot be extracted from its library; dump saves its inputs and "
         "outputs");
-  const NodeId to = find_node(graph, options.to);
-  const std::vector<NodeId> nodes =
-      nodes_between(graph, options.from ? find_node(graph, *options.from) : to, to);
+  const std::vector<NodeId> nodes = nodes_to_extract(graph, options);
   const auto reproduce = [&] {
     executor.run({nullptr, true});
     return Reproducer(executor, nodes);
@@ -135,12 +162,12 @@ std::vector<fs::path> extract_nodes(DebugImpl& executor, const fs::path& path,
     expect_not_input(path);
     for (const char* name : {"inputs.npz", "outputs.npz"})
       expect_not_input(path.parent_path() / (prefix + name));
-    return reproduce().write(path, prefix);
+    return reproduce().write(path, prefix, script);
   }
   FolderWriter writer(path, kReproducer);
   std::vector<fs::path> paths;
   writer.add_files([&](const fs::path& folder) {
-    paths = reproduce().write(folder / (options.json ? "model.json" : "model.onnx"), "");
+    paths = reproduce().write(folder / (options.json ? "model.json" : "model.onnx"), "", script);
   });
   writer.finish();
   for (fs::path& each : paths) each = path / each.filename();

@@ -30,9 +30,8 @@ void capture_calls(DebugImpl& executor, const CaptureOptions& options,
   });
 }
 
-int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
-                     const CaptureOptions& options) {
-  if (!makes_calls(options)) check_capture(executor.graph(), options);
+int64_t dump_tensors(const std::filesystem::path& path, const CaptureOptions& options,
+                     const std::function<void(const CallReceiver&)>& capture) {
   int64_t count = 0;
   const auto check_any = [&] {
     if (count == 0 && !options.only.empty() && !options.ops.empty())
@@ -43,7 +42,7 @@ int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
     if (options.stats_only)
       throw invalid("statistics go in a manifest; expected a folder, found '{}'", path);
     TensorSpool spool(path);
-    capture_calls(executor, options, [&](const ObservedTensor& seen, std::optional<int64_t> call) {
+    capture([&](const ObservedTensor& seen, std::optional<int64_t> call) {
       const FolderEntry entry{.trips = seen.trips, .call = call};
       spool.add(name_with_trips(seen.name(), entry.place()), seen.known.value());
       ++count;
@@ -53,7 +52,7 @@ int64_t dump_tensors(DebugImpl& executor, const std::filesystem::path& path,
     return count;
   }
   FolderWriter writer(path, kDump);
-  capture_calls(executor, options, [&](const ObservedTensor& seen, std::optional<int64_t> call) {
+  capture([&](const ObservedTensor& seen, std::optional<int64_t> call) {
     const Tensor value = seen.known.value();
     FolderEntry entry{.name = seen.name(),
                       .node = seen.node().name,

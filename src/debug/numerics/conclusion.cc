@@ -75,8 +75,7 @@ std::vector<std::string> suspects_for(ValueId id, const ResolvedGraph& graph,
 std::string how_to_get_more(const DiffReport& report) {
   return strf(
       "To narrow it down, compare with a reference that holds intermediate tensors: the other "
-      "model itself, a folder from `opscope dump`, or ONNX Runtime's from opscope.save_reference "
-      "in Python{}",
+      "model itself, a folder from `opscope dump`, or --against onnxruntime{}",
       report.only_reference.empty() ? "" : ". --map pairs tensors that have other names there");
 }
 
@@ -117,12 +116,13 @@ void conclude(DiffReport& report, const std::vector<RowFacts>& facts, const Reso
            rows.begin();
   };
   const auto at = [&](int64_t row, std::string reason) {
-    return DiffReport::Divergence{sorted[row].culprit, rows[row].name, row, std::move(reason)};
+    return DiffReport::Divergence{.node = sorted[row].culprit, .tensor = rows[row].name, .row = row, .reason = std::move(reason), .nodes = {sorted[row].culprit}};
   };
   if (const int64_t row = std::min(first("differs"), first("unknown")); row < std::ssize(rows)) {
     DiffReport::Divergence found = at(row, rows[row].note);
     if (rows[row].verdict == "unknown") {
       if (sorted[row].id != kNone) found.suspects = suspects_for(sorted[row].id, graph, gaps);
+      if (std::ranges::count(found.suspects, found.node) > 0) found.nodes = found.suspects;
       found.reason += ". " + how_to_get_more(report);
     }
     report.first_divergence = std::move(found);

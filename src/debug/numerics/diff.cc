@@ -61,22 +61,23 @@ bool has_nans(const Tensor& tensor) { return TensorStats::of(tensor).nans > 0; }
 class Differ {
  public:
   Differ(DebugImpl& executor, TensorSource& reference, const DiffOptions& options,
-         const std::vector<std::string>& state)
+         TensorSource* ours, const std::vector<std::string>& state)
       : executor_(executor),
+        ours_(ours),
         reference_(reference),
         options_(options),
         state_(state),
         layers_(quantized_layers(executor, reference)),
         pairing_(executor, reference, options),
-        tolerances_(options, precision_of(executor.target().options()), reference.precision(),
+        tolerances_(options, ours ? ours->precision() : precision_of(executor.target().options()), reference.precision(),
                     pairing_.across_quantization()) {
     if (!layers_.empty()) tolerances_.expect_rounded_weights();
   }
 
-  DiffReport run(TensorSource* ours) {
+  DiffReport run() {
     report_.model = executor_.model().impl().source;
     report_.against = reference_.description();
-    executor_.check_inputs();
+    if (!ours_) executor_.check_inputs();
     report_.warnings = emulation_notice(executor_);
     std::vector<std::string> names;
     for_each_output(executor_.runner().graph(),
@@ -87,7 +88,7 @@ class Differ {
     reference_.expect(names);
     compare_inputs();
     const Receiver receive = [this](const ObservedTensor& seen) { visit(seen); };
-    ours ? walk_tensors(executor_.runner(), *ours, receive)
+    ours_ ? walk_tensors(executor_.runner(), *ours_, receive)
          : capture_tensors(executor_, {.progress = options_.progress}, true, receive);
     for (std::string& name : reference_.names()) {
       const bool is_weight = executor_.graph().source->constants.contains(name);
@@ -226,6 +227,15 @@ class Differ {
     return {};
   }
 
+  /// What the side that is judged would have made of the stand-ins. One that is not our executor
+  /// cannot be asked, so its result is moved by as much as they move our kernel's.
+  Tensor result_on_stand_ins(const ObservedTensor& seen) const {
+    Tensor again = run_again(seen, &StandIn::known);
+    if (!ours_ || seen.recomputed || !again.defined()) return again;
+    const Tensor alone = run_again(seen, &StandIn::ours);
+    return alone.defined() ? shifted(seen.known.value(), alone, again) : Tensor();
+  }
+
   bool ignores_node(const std::string& name) const {
     return std::any_of(options_.ignore.begin(), options_.ignore.end(),
                        [&](const std::string& pattern) { return glob_matches(pattern, name); });
@@ -256,7 +266,16 @@ class Differ {
     return result;
   }
 
+  /// A tensor that our own side lacks, and that cannot be recomputed.
+  void visit_absent(const ObservedTensor& seen) {
+    StandIn next = inputs_of(seen);
+    next.join({.is_ours = false, .unchecked = seen.node().name, .unchecked_at = seen.position});
+    gaps_.insert(seen.id);
+    live_.add(seen, std::move(next));
+  }
+
   void visit(const ObservedTensor& seen) {
+    if (!seen.known.defined()) return visit_absent(seen);
     const Tensor ours = seen.known.value();
     const Pairing::Pair pair = pairing_.of(seen.name());
     Tensor theirs = pair.name.empty() ? Tensor() : reference_.take(pair.name, seen.trips);
@@ -392,7 +411,7 @@ class Differ {
   bool is_layer_noise(const ObservedTensor& seen, const TensorError& own) const {
     if (layers_.contains(seen.name())) return tolerances_.is_layer_noise(own, true);
     const bool round_alike =
-        reference_.has_fast_kernels() && has_fast_kernels(executor_.target().options());
+        !ours_ && reference_.has_fast_kernels() && has_fast_kernels(executor_.target().options());
     return may_round_activations(seen.node()) && !round_alike &&
            tolerances_.is_layer_noise(own, false);
   }
@@ -408,9 +427,7 @@ class Differ {
     const Range range = pairing_.range_in_use(seen, pair);
     const Tensor ours = range.clamp(all_ours);
     const Tensor theirs = range.clamp(all_theirs);
-    const auto rerun = [&](HeldValue StandIn::* which) {
-      return range.clamp(decoded(run_again(seen, which), pair));
-    };
+    const auto as_compared = [&](const Tensor& result) { return range.clamp(decoded(result, pair)); };
     bool half = is_half();
     const auto measure = [&](const Tensor& a, const Tensor& b) {
       return measure_error(a, b, tolerance.atol, half);
@@ -438,7 +455,7 @@ class Differ {
     } else if (inputs.is_ours) {
       own = whole;
       row.inherited = 0;
-    } else if (const Tensor again = rerun(&StandIn::known); again.defined()) {
+    } else if (const Tensor again = as_compared(result_on_stand_ins(seen)); again.defined()) {
       own = measure(again, theirs);
       row.inherited = measure_error(ours, again, 0, is_half()).error.max_abs;
     }
@@ -446,7 +463,7 @@ class Differ {
     bool is_the_step = false;
     if (own && seen.step && whole.needed_rtol > row.rtol &&
         (inputs.is_ours || own->needed_rtol <= row.rtol)) {
-      const Tensor alone = rerun(&StandIn::ours);
+      const Tensor alone = as_compared(run_again(seen, &StandIn::ours));
       const Measured in_plan = alone.defined() ? measure(ours, alone) : Measured{};
       is_the_step = in_plan.needed_rtol > row.rtol;
       if (is_the_step) {
@@ -504,6 +521,7 @@ class Differ {
   }
 
   DebugImpl& executor_;
+  TensorSource* ours_;
   TensorSource& reference_;
   const DiffOptions& options_;
   const std::vector<std::string>& state_;
@@ -532,7 +550,7 @@ DiffReport diff_with(DebugImpl& executor, TensorSource& reference, const DiffOpt
   check_not_negative("rtol", options.rtol.value_or(0));
   check_not_negative("atol", options.atol.value_or(0));
   check_capture(executor.graph(), {.only = options.ignore});
-  return Differ(executor, reference, options, state).run(ours);
+  return Differ(executor, reference, options, ours, state).run();
 }
 
 }  // namespace opscope

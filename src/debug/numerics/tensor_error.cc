@@ -34,6 +34,25 @@ bool agree(double a, double b, bool half) {
 
 }  // namespace
 
+Tensor shifted(const Tensor& value, const Tensor& from, const Tensor& to) {
+  if (same_bits(value, from)) return to;
+  Tensor result = value.cast(DType::kFloat64).clone();
+  const Tensor wide_from = from.cast(DType::kFloat64);
+  const Tensor wide_to = to.cast(DType::kFloat64);
+  const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+  const std::span<double> values = result.data<double>();
+  const std::span<const double> before = wide_from.data<double>();
+  const std::span<const double> after = wide_to.data<double>();
+  for (int64_t i = 0, size = result.size(); i < size; ++i) {
+    if (same(values[i], before[i])) {
+      values[i] = after[i];
+    } else if (!same(before[i], after[i])) {
+      values[i] += after[i] - before[i];
+    }
+  }
+  return result.cast(value.dtype());
+}
+
 bool same_bits(const Tensor& a, const Tensor& b) {
   return a.type() == b.type() && std::memcmp(a.raw_data(), b.raw_data(), a.byte_size()) == 0;
 }

@@ -24,6 +24,9 @@ double root_mean_square(const Tensor& tensor, bool half = false);
 /// `theirs` in our dtype, and with our masks and bounds where they are alike.
 Tensor with_our_limits(const Tensor& theirs, const Tensor& ours, bool half);
 
+/// `value`, changed by as much as `from` must be to become `to`. All have one shape and dtype.
+Tensor shifted(const Tensor& value, const Tensor& from, const Tensor& to);
+
 bool same_bits(const Tensor& a, const Tensor& b);
 
 }  // namespace opscope

@@ -82,7 +82,7 @@ bool Tolerances::is_rounding_noise(const TensorError& error) const {
   return inherits_levels_ && !options_.rtol && error.sqnr_db > kRoundingNoiseDb;
 }
 
-// On SmolLM2, 4-bit weights leave a layer 13 dB or more, and 8-bit activations 33 dB.
+// On SmolLM2, 4-bit weights leave a layer 16 dB or more, and 8-bit activations 33 dB.
 bool Tolerances::is_layer_noise(const TensorError& own, bool of_weights) const {
   return !options_.rtol && own.sqnr_db > (of_weights ? kRoundingNoiseDb : 25);
 }

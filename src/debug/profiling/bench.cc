@@ -16,7 +16,8 @@ BenchReport time_whole_runs(StepSource& source, const BenchOptions& options, int
                      .threads = header.threads,
                      .machine = header.machine,
                      .first_us = source.run_plain(),
-                     .options = header.options};
+                     .options = header.options,
+                     .runtime = header.runtime};
   double warm_us = report.first_us;
   for (int i = 0; i < options.warmup; ++i) warm_us = source.run_plain();
   const int runs =

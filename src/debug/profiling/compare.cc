@@ -2,6 +2,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "debug/profiling/groups.h"
 #include "debug/profiling/profiler.h"
 #include "debug/profiling/statistics.h"
 #include "reports/phases.h"
@@ -55,6 +56,8 @@ class Judge {
     for (const double limit : {low, high}) undecided_ |= sure[0] < limit && limit < sure[1];
     if (before.kernel != after.kernel)
       change.note = strf("was {}, is {}", before.kernel, after.kernel);
+    if (!before.precision.empty() && !after.precision.empty() && before.precision != after.precision)
+      change.note += strf("{}from {} to {}", change.note.empty() ? "" : "; ", before.precision, after.precision);
     return change;
   }
 
@@ -75,11 +78,13 @@ class Judge {
 StepProfile whole_run(const Profile::Run& run, bool live) {
   StepProfile whole;
   whole.name = "run";
+  live &= run.plain_samples_us.empty();  // Else the observed runs have to serve.
   whole.median_us = live ? run.profiled_us - run.timer_us : run.plain_us;
   // Without an interval, no change in the whole run can be told from noise.
   whole.ci95_us = std::isnan(run.plain_ci95_us[0]) ? Interval{0, INFINITY} : run.plain_ci95_us;
-  whole.samples_us = run.profiled_samples_us;
-  for (double& us : whole.samples_us) us -= run.timer_us;
+  if (!live && std::isnan(run.plain_us)) whole.median_us = run.profiled_us;  // An imported one.
+  whole.samples_us = live ? run.profiled_samples_us : run.plain_samples_us;
+  for (double& us : whole.samples_us) us -= live ? run.timer_us : 0;
   return whole;
 }
 
@@ -104,6 +109,7 @@ std::vector<std::string> warnings_of(const Profile& before, const Profile& after
   const auto differ = [&](std::string_view what, const auto& a, const auto& b) {
     if (a != b) warnings.push_back(strf("the {}: {} before, {} after", what, a, b));
   };
+  differ("runtime differs", runtime_text(before.runtime), runtime_text(after.runtime));
   differ("CPU differs", before.machine.cpu, after.machine.cpu);
   differ("device differs", before.device, after.device);
   differ("threads differ", before.threads, after.threads);
@@ -121,7 +127,7 @@ std::vector<std::string> warnings_of(const Profile& before, const Profile& after
 }
 
 /// With whether more samples could change it.
-std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& after,
+std::pair<Comparison, bool> judge_by_name(const Profile& before, const Profile& after,
                                       const CompareOptions& options, bool live) {
   Judge judge(options, before, live);
   Comparison result{.runs = live ? after.run.runs : 0, .threshold = options.threshold};
@@ -141,6 +147,22 @@ std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& afte
   result.run = judge.judge(whole_run(before.run, live), whole_run(after.run, live));
   result.warnings = warnings_of(before, after);
   return {std::move(result), judge.undecided()};
+}
+
+std::pair<Comparison, bool> judge_all(const Profile& before, const Profile& after,
+                                      const CompareOptions& options, bool live) {
+  if ((!before.runtime && !after.runtime) || !before.grouped_by.empty())
+    return judge_by_name(before, after, options, live);
+  const auto [first, second] = in_common_groups(before, after);
+  auto judged = judge_by_name(first, second, options, live);
+  std::unordered_map<std::string, std::vector<std::string>> nodes;
+  for (const StepProfile& group : joined(first.steps, second.steps)) {
+    for (const std::string& node : group.nodes) {
+      if (std::ranges::count(nodes[group.name], node) == 0) nodes[group.name].push_back(node);
+    }
+  }
+  for (Change& change : judged.first.steps) change.nodes = std::move(nodes[change.name]);
+  return judged;
 }
 
 void check(const CompareOptions& options) {
@@ -179,21 +201,29 @@ Comparison compare_steps(StepSource& before, StepSource& after, const CompareOpt
   const double budget_us = 1000 * options.budget_ms;
   Profiler first(before);
   Profiler second(after);
+  const bool apart = before.defers() || after.defers();  // In processes of their own.
   first.warm_up(budget_us / 20);
+  if (apart) before.rest();
   second.warm_up(budget_us / 20);
+  if (apart) after.rest();
   if (warmed_up) warmed_up();
   const Stopwatch& watch = first.watch();
   const int64_t start = watch.now();
   // Strictly by turns, so that each side always finds the caches as the other left them.
   for (int done = 1, look = kLeastPairs;; ++done) {
-    first.sample_observed();
-    second.sample_observed();
+    for (Profiler* side : {&first, &second}) {
+      if (apart) side->sample_plain();
+      side->sample_observed();
+      if (apart) (side == &first ? before : after).rest();
+    }
     const int total = options.runs > 0 ? options.runs
                                        : runs_within(budget_us, done, watch.since_us(start),
                                                      kLeastPairs, kMostPairs);
     if (options.progress) guarded([&] { options.progress(done, total); });
-    if (done < total && (options.runs > 0 || done < look)) continue;
+    if (done < total && (options.runs > 0 || done < look || apart)) continue;
     look += look / 2;
+    first.take_deferred();
+    second.take_deferred();
     auto [result, undecided] = judge_all(first.result(), second.result(), options, true);
     if (done >= total || !undecided) return std::move(result);
   }

@@ -27,6 +27,7 @@ class SharedMemory {
 
 double ExecutorSteps::timed_run(Observer* observer) {
   return executor_.call([&] {
+    if (std::exchange(is_cold_, false)) executor_.run({nullptr, true});
     const int64_t start = timer_.watch().now();
     executor_.run({observer, true});
     return timer_.watch().since_us(start);
@@ -53,7 +54,7 @@ void ExecutorSteps::explain(Profile& profile, const ProfileOptions& options) {
   for (const auto& collector : options.collectors) add_metrics(executor_, *collector, profile);
   if (options.device_kernels && executor_.target().device()) add_device_kernels(executor_, profile);
   add_subnormals(executor_, profile);
-  add_ceilings(executor_, profile);
+  add_ceilings(profile, executor_.target().device(), executor_.target().cache() != nullptr);
 }
 
 Comparison compare(DebugExecutor& before, DebugExecutor& after, const CompareOptions& options) {

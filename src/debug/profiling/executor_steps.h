@@ -12,6 +12,7 @@ class ExecutorSteps final : public StepSource {
 
   double run_plain() override { return timed_run(nullptr); }
   Sample run_observed() override;
+  void rest() override { is_cold_ = true; }
   const std::vector<StepInfo>& steps() const override { return timer_.rows(); }
   void describe(ReportHeader& header) const override { timer_.describe(executor_, header); }
   double timer_cost_us(const std::string& device) const override;
@@ -23,6 +24,7 @@ class ExecutorSteps final : public StepSource {
   GraphExecutor::Impl& executor_;
   StepTimer timer_;
   bool has_run_ = false;
+  bool is_cold_ = false;
 };
 
 }  // namespace opscope

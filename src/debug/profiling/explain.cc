@@ -135,7 +135,7 @@ void set_rates(StepProfile& step, int64_t calls) {
 
 // A weight was last read a whole run ago, so it comes from wherever all the weights fit. Any other
 // tensor is fresh.
-void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
+void add_ceilings(Profile& profile, Device* device, bool has_cache) {
   int64_t whole_run = profile.memory.peak_bytes;
   for (const StepProfile& step : profile.steps) whole_run += step.weight_bytes;
   std::set<std::string> parents;
@@ -147,19 +147,19 @@ void add_ceilings(GraphExecutor::Impl& executor, Profile& profile) {
     const bool is_plain =
         step.kernel == "reference" && step.bytes > 0 && !parents.contains(step.name);
     const bool unknown_work = step.flops == 0 && step.op != "Copy" && !is_plain;
-    if (!(step.median_us > 0) || unknown_work) continue;
+    if (!(step.median_us > 0) || unknown_work || (step.device != "cpu" && !device)) continue;
     auto ceiling = std::find_if(profile.ceilings.begin(), profile.ceilings.end(),
                                 [&](const Ceiling& each) { return each.device == step.device; });
     if (ceiling == profile.ceilings.end()) {
       ceiling = profile.ceilings.insert(ceiling, step.device == "cpu"
                                                      ? cpu_ceiling(whole_run)
-                                                     : executor.target().device()->ceiling());
+                                                     : device->ceiling());
     }
     // A decoder's cache, like its weights, was last touched a whole run ago.
-    const bool reads_cache = executor.target().cache() && step.op.ends_with("Attention");
+    const bool reads_cache = has_cache && step.op.ends_with("Attention");
     const int64_t fresh = reads_cache ? 0 : step.bytes - step.weight_bytes;
     double peak = ceiling->flops_per_s;
-    if (!step.precision.empty()) {
+    if (step.precision == "int8" || step.precision == "bf16") {
       const auto [known, added] = ceiling->flops_per_s_in.try_emplace(step.precision);
       if (added) known->second = cpu_peak_in(step.precision);
       peak = known->second;

@@ -7,7 +7,7 @@
 
 namespace opscope {
 
-void add_ceilings(GraphExecutor::Impl& executor, Profile& profile);
+void add_ceilings(Profile& profile, Device* device = nullptr, bool has_cache = false);
 void add_subnormals(GraphExecutor::Impl& executor, Profile& profile);
 void add_device_kernels(GraphExecutor::Impl& executor, Profile& profile);
 void add_metrics(GraphExecutor::Impl& executor, MetricCollector& collector, Profile& profile);

@@ -1,6 +1,8 @@
-// Profile::grouped.
+#include "debug/profiling/groups.h"
+
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <unordered_map>
 
@@ -64,6 +66,7 @@ StepProfile merge(const std::string& name, const Members& members) {
   group.op = listed(members, &StepInfo::op);
   group.kernel = listed(members, &StepInfo::kernel);
   group.device = listed(members, &StepInfo::device);
+  group.provider = listed(members, &StepInfo::provider);
   group.bound = slowest.bound;
   group.precision = slowest.precision;
   group.first_us = 0;
@@ -88,7 +91,102 @@ StepProfile merge(const std::string& name, const Members& members) {
   return group;
 }
 
+/// The steps of two profiles, numbered through, in sets that grow by joining.
+class CommonGroups {
+ public:
+  CommonGroups(const Profile& before, const Profile& after) : first_after_(before.steps.size()) {
+    for (const Profile* side : {&before, &after}) {
+      for (const StepProfile& step : side->steps) {
+        for (const std::string& node : step.nodes) step_of_[side == &after][node] = steps_.size();
+        steps_.push_back(&step);
+      }
+    }
+    parents_.resize(steps_.size());
+    std::iota(parents_.begin(), parents_.end(), 0);
+    for (std::size_t i = 0; i < steps_.size(); ++i) join_its_kin(i);
+  }
+
+  std::vector<StepProfile> rows(bool of_after) {
+    std::map<std::size_t, Members> own;
+    std::map<std::size_t, const StepProfile*> leaders;
+    const auto rank = [](const StepProfile* step) {
+      return std::tuple(!step->nodes.empty(), step->flops, step->median_us);
+    };
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      if ((i >= first_after_) == of_after) own[root(i)].push_back(steps_[i]);
+      const StepProfile*& leader = leaders[root(i)];
+      if (!leader || rank(steps_[i]) > rank(leader)) leader = steps_[i];
+    }
+    std::vector<StepProfile> rows;
+    for (const auto& [group, members] : own) {
+      const StepProfile& leader = *leaders[group];
+      rows.push_back(merge(leader.nodes.empty() ? pool_of(leader) : leader.name, members));
+      rows.back().op = leader.op;
+    }
+    return rows;
+  }
+
+ private:
+  static std::string pool_of(const StepProfile& step) {
+    return step.op == "Copy" ? "(layout changes)" : "(not traced to nodes)";
+  }
+
+  std::size_t root(std::size_t i) {
+    while (parents_[i] != i) i = parents_[i] = parents_[parents_[i]];
+    return i;
+  }
+
+  bool join(std::size_t i, bool of_after, const std::string& node) {
+    const auto found = step_of_[of_after].find(node);
+    if (found != step_of_[of_after].end()) parents_[root(i)] = root(found->second);
+    return found != step_of_[of_after].end();
+  }
+
+  // Glue joins only a step that has nothing else, or it would chain the whole graph together.
+  void join_its_kin(std::size_t i) {
+    const StepProfile& step = *steps_[i];
+    const bool is_after = i >= first_after_;
+    if (step.nodes.empty()) {
+      if (!join(i, is_after, step.part_of))
+        parents_[root(i)] = root(pools_.try_emplace(pool_of(step), i).first->second);
+      return;
+    }
+    bool works = false;
+    for (std::size_t n = 0; n < step.nodes.size(); ++n) {
+      if (n < step.ops.size() && is_glue(step.ops[n])) continue;
+      works = true;
+      join(i, !is_after, step.nodes[n]);
+    }
+    if (works || join(i, !is_after, step.name)) return;
+    for (const std::string& node : step.nodes) {
+      if (join(i, !is_after, node)) return;
+    }
+  }
+
+  std::size_t first_after_;
+  Members steps_;
+  std::vector<std::size_t> parents_;
+  std::array<std::unordered_map<std::string, std::size_t>, 2> step_of_;  // For each side, by node.
+  std::map<std::string, std::size_t> pools_;
+};
+
 }  // namespace
+
+bool is_glue(const std::string& op) {
+  static const std::set<std::string> ops{
+      "Cast",    "CastLike", "DequantizeLinear", "Dropout", "DynamicQuantizeLinear", "Expand",
+      "Flatten", "Identity", "QuantizeLinear",   "Reshape", "Results", "Slice",      "Split",
+      "Squeeze", "Transpose", "Unsqueeze"};
+  return ops.contains(op);
+}
+
+std::pair<Profile, Profile> in_common_groups(const Profile& before, const Profile& after) {
+  CommonGroups groups(before, after);
+  std::pair sides(before, after);
+  sides.first.steps = groups.rows(false);
+  sides.second.steps = groups.rows(true);
+  return sides;
+}
 
 Profile Profile::grouped(GroupBy key) const {
   if (!grouped_by.empty())
@@ -96,8 +194,8 @@ Profile Profile::grouped(GroupBy key) const {
   std::vector<std::string> names;
   std::unordered_map<std::string, Members> members;
   std::unordered_map<std::string, const StepProfile*> by_name;
+  for (const StepProfile& step : steps) by_name[step.name] = &step;
   for (const StepProfile& step : steps) {
-    by_name[step.name] = &step;
     const auto whole = by_name.find(step.part_of);  // A composite's parts go where it does.
     const auto [group, added] = members.try_emplace(
         key_of(step.part_of.empty() || whole == by_name.end() ? step : *whole->second, key));

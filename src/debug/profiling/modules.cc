@@ -39,12 +39,19 @@ std::string module_in_name(const std::string& name) {
 }  // namespace
 
 std::vector<std::string> modules_of(const ResolvedGraph& graph) {
+  std::vector<const Node*> nodes;
+  nodes.reserve(graph.nodes.size());
+  for (const ResolvedNode& node : graph.nodes) nodes.push_back(node.source);
+  return modules_of(nodes);
+}
+
+std::vector<std::string> modules_of(const std::vector<const Node*>& nodes) {
   std::vector<std::string> modules;
   std::vector<std::size_t> from_names;
-  for (const ResolvedNode& node : graph.nodes) {
-    const std::optional<std::string> stated = module_in_metadata(node.source->metadata);
+  for (const Node* node : nodes) {
+    const std::optional<std::string> stated = module_in_metadata(node->metadata);
     if (!stated) from_names.push_back(modules.size());
-    modules.push_back(stated ? *stated : module_in_name(node.source->name));
+    modules.push_back(stated ? *stated : module_in_name(node->name));
   }
   // The legacy exporter calls the second use of "relu" "relu_1"; but "ln_1" is a name of its own.
   const std::set<std::string> all(modules.begin(), modules.end());

@@ -12,7 +12,7 @@ constexpr int kLeastRuns = 6;  // The fewest that give a 95% interval.
 constexpr int kFirstLook = 10;
 constexpr int kMostRuns = 1000;
 
-void sample(Profiler& profiler, const ProfileOptions& options) {
+void sample(Profiler& profiler, const ProfileOptions& options, bool can_look) {
   const Stopwatch& watch = profiler.watch();
   const double budget_us = 1000 * options.budget_ms;
   profiler.warm_up(budget_us / 5);
@@ -28,7 +28,7 @@ void sample(Profiler& profiler, const ProfileOptions& options) {
                                                      kLeastRuns, kMostRuns);
     if (options.progress) options.progress(done, total);
     if (done >= total) return;
-    if (options.runs > 0 || done < look) continue;
+    if (options.runs > 0 || done < look || !can_look) continue;
     if (!(profiler.noise() > options.noise)) return;
     look += look / 2;
   }
@@ -48,10 +48,11 @@ void check_profile_options(const ProfileOptions& options) {
 Profile profile_steps(StepSource& source, const ProfileOptions& options) {
   check_profile_options(options);
   Profiler profiler(source);
-  sample(profiler, options);
+  sample(profiler, options, !source.defers());
+  profiler.take_deferred();
   Profile profile = profiler.result();
   if (options.runs == 0) {
-    profile.run.target_noise = options.noise;
+    if (!source.defers()) profile.run.target_noise = options.noise;
     profile.run.budget_ms = options.budget_ms;
   }
   source.explain(profile, options);

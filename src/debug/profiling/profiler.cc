@@ -74,13 +74,25 @@ void Profiler::warm_up(double budget_us) {
   sampling_since_ns_ = watch_.now();
 }
 
-void Profiler::sample_observed() {
-  StepSource::Sample sample = source_.run_observed();
-  latest_ = std::move(sample.steps);
+void Profiler::add_steps(std::vector<StepSource::Total> steps, int64_t earlier_runs) {
+  latest_ = std::move(steps);
   // A new row did not run so far.
   if (samples_.size() < latest_.size())
-    samples_.resize(latest_.size(), std::vector<double>(run_.runs));
+    samples_.resize(latest_.size(), std::vector<double>(earlier_runs));
   for (std::size_t row = 0; row < latest_.size(); ++row) samples_[row].push_back(latest_[row].us);
+}
+
+void Profiler::take_deferred() {
+  std::vector<std::vector<StepSource::Total>> runs = source_.take_deferred();
+  const int64_t unsampled = std::ssize(runs) - run_.runs;
+  if (unsampled > 0) first_ = runs[0];
+  for (int64_t i = std::max<int64_t>(unsampled, 0); i < std::ssize(runs); ++i)
+    add_steps(std::move(runs[i]), i - unsampled);
+}
+
+void Profiler::sample_observed() {
+  StepSource::Sample sample = source_.run_observed();
+  add_steps(std::move(sample.steps), run_.runs);
   timer_us_.push_back(sample.timer_us);
   run_.profiled_samples_us.push_back(sample.us);
   ++run_.runs;

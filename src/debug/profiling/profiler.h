@@ -20,6 +20,9 @@ class Profiler {
   void sample_plain() { run_.plain_samples_us.push_back(source_.run_plain()); }
   void sample_observed();
 
+  /// For a source that defers its steps, once the sampling is over.
+  void take_deferred();
+
   /// See `Profile::Run::noise`.
   double noise() const;
 
@@ -29,6 +32,7 @@ class Profiler {
   Profile result() const;
 
  private:
+  void add_steps(std::vector<StepSource::Total> steps, int64_t earlier_runs);
   void warn(Profile& profile) const;
   void warn_of_short_steps(Profile& profile) const;
 

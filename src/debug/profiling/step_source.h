@@ -27,6 +27,14 @@ class StepSource {
   virtual double run_plain() = 0;
   virtual Sample run_observed() = 0;
 
+  /// Whether its samples come without their steps, which `take_deferred` then gives: those of each
+  /// observed run so far, once.
+  virtual bool defers() const { return false; }
+  virtual std::vector<std::vector<Total>> take_deferred() { return {}; }
+
+  /// Lets its threads fall asleep, for another process's turn. Its next sample is warm again.
+  virtual void rest() {}
+
   /// The steps so far, in execution order. One keeps its place once it has run.
   virtual const std::vector<StepInfo>& steps() const = 0;
 

@@ -83,17 +83,21 @@ void run_custom_op(const ReferenceCall& call) {
   }
 }
 
-void register_op(CustomOp op) {
-  if (op.name.empty() || !op.run) throw invalid("expected a custom op with a name and `run`");
+OpDef definition_of(CustomOp op) {
   const auto custom = std::make_shared<const CustomOp>(std::move(op));
-  add_op({.name = custom->name,
+  return {.name = custom->name,
           .domain = custom->domain,
           .signature = "inputs?*:any -> outputs*:any",
           .attrs = "*",
           .shapes = [custom](const OpContext& node) { return custom_shapes(*custom, node); },
           .dtypes = [custom](const TypeContext& node) { return custom_dtypes(*custom, node); },
           .has_side_effects = custom->has_side_effects,
-          .custom = custom});
+          .custom = custom};
+}
+
+void register_op(CustomOp op) {
+  if (op.name.empty() || !op.run) throw invalid("expected a custom op with a name and `run`");
+  add_op(definition_of(std::move(op)));
 }
 
 }  // namespace opscope

@@ -102,4 +102,7 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 /// Holds the sum of any tensor's integers.
 __extension__ using WideSum = __int128;
 
+/// What `register_op` adds.
+OpDef definition_of(CustomOp op);
+
 }  // namespace opscope

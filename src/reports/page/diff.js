@@ -44,7 +44,9 @@ beginPage(`Diff of ${fileName(report.model)}`, `against ${report.against}`, [
 document.querySelector(".cards").before(el("div", { id: "outputs" }, worstOutputs.slice(0, 5).map(outputLine),
   outputs.length > 5 && el("details", {}, el("summary", {}, `${outputs.length - 5} more outputs`), worstOutputs.slice(5).map(outputLine))));
 fill(document.body, {}, [
-  names("Nodes that may be the source", first?.suspects ?? []), names("Notes", noted.map(row => `${labelOf(row)}: ${row.note}`), "; "),
+  names("Nodes that may be the source", first?.suspects ?? []),
+  names("Nodes that hold the fault together", first?.nodes?.length > 1 && !first.suspects.length ? first.nodes : []),
+  names("Notes", noted.map(row => `${labelOf(row)}: ${row.note}`), "; "),
   names("Layers that quantized weights hurt most", layers.map(layer => `${layer.node} ${decibels(layer.sqnr_db)}`)),
   names("Not in the reference", report.unmatched), names("Only in the reference", report.only_reference),
   el("h2", {}, "Relative error along the graph"), errorChart(),

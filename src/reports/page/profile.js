@@ -1,4 +1,4 @@
-const { run, steps, memory, machine, timeline } = report;
+const { run, steps, memory, machine, timeline, runtime } = report;
 const total = steps.reduce((sum, step) => sum + step.median_us, 0);
 const longest = most(steps, step => step.median_us);
 const typeOf = tensor => `${tensor.dtype}[${tensor.shape ?? "..."}]`;
@@ -41,6 +41,7 @@ function timelineChart() {
 function rooflineChart() {
   const points = steps.filter(step => step.flops_per_s > 0 && step.bytes_per_s > 0);
   const ceiling = report.ceilings.find(each => each.device !== "cpu") ?? report.ceilings[0];
+  if (runtime && !ceiling) return el("p", { class: "soft" }, "Ceilings are measured only for a run on this machine's CPU.");
   if (!points.length || !ceiling?.flops_per_s || !ceiling.bandwidths.length) {
     return el("p", { class: "soft" }, "No step does arithmetic that can be counted.");
   }
@@ -97,6 +98,7 @@ const columns = [
   ...(report.grouped_by === "op" ? []
     : [{ title: "op", value: step => (step.ops.length > 1 && step.ops.length < 4 ? step.ops.join("+") : step.op) }]),
   { title: "kernel", value: step => step.kernel },
+  ...(runtime ? [{ title: "runs as", value: step => `${(step.provider ?? "").replace("ExecutionProvider", "")} ${step.precision ?? ""}` }] : []),
   figure("time", step => step.median_us, time),
   figure("±", spread, share => percent(share, 0)),
   figure("share", step => step.median_us, us => [`${percent(us / total)} `, el("span", { style: "display: inline-block; width: 50px; text-align: left" },
@@ -137,6 +139,7 @@ function totalsByOp() {
 
 const options = report.options ?? {};
 const settings = [
+  ...Object.entries(runtime?.options ?? {}).map(pair => pair.join("=")),
   options.kernels === "reference" && "reference kernels",
   options.fuse === false && "unfused",
   options.disabled_fusions?.length && `without the fusion ${options.disabled_fusions.join(", ")}`,
@@ -152,14 +155,20 @@ const inputs = report.inputs.map(input => `${input.name} ${typeOf(input)}`);
 if (inputs.length > MOST_INPUTS + 1) inputs.splice(MOST_INPUTS, Infinity, `${inputs.length - MOST_INPUTS} more`);
 
 beginPage(`Profile of ${fileName(report.model)}${report.name ? `: ${report.name}` : ""}`,
-  [inputs.join(", "), `${report.device}, ${countOf(report.threads, "thread")}`, ...settings,
-    `${machine.cpu} (${machine.simd})`, machine.accelerator, `opscope ${machine.opscope}`].filter(Boolean).join(" · "),
+  [inputs.join(", "), runtime && `${runtime.name} ${runtime.version}`.trim(),
+    report.threads ? `${report.device}, ${countOf(report.threads, "thread")}` : report.device, ...settings,
+    machine.cpu && `${machine.cpu} (${machine.simd})`, machine.accelerator, machine.opscope && `opscope ${machine.opscope}`].filter(Boolean).join(" · "),
   [card(report.tokens ? "One token" : "Plain run", time(run.plain_us), `95%: ${run.plain_ci95_us.map(time).join(" to ")}`),
     card(`Sum of ${countOf(steps.length, report.grouped_by ? "group" : "step")}`, time(run.steps_us), `±${percent(run.noise)} over ${countOf(run.runs, "run")}`),
     card("Remainder", time(run.other_us), `of a profiled run of ${time(run.profiled_us)}`),
-    card("Timer's cost", time(run.timer_us), `observed less plain: ${time(run.observer_us)}`),
-    card("First run", time(run.first_us), "with planning and packing"),
-    card("Weights", size(memory.weight_bytes), `arena ${size(memory.arena_bytes)}, scratch ${size(memory.scratch_bytes)}`)]);
+    ...(runtime ? [
+      card("Its profiler's cost", time(run.observer_us), "a profiled run less a plain one"),
+      card("First run", time(run.first_us), "after loading"),
+      card("Not traced to nodes", time(run.unmapped_us), "layout changes aside"),
+    ] : [
+      card("Timer's cost", time(run.timer_us), `observed less plain: ${time(run.observer_us)}`),
+      card("First run", time(run.first_us), "with planning and packing"),
+      card("Weights", size(memory.weight_bytes), `arena ${size(memory.arena_bytes)}, scratch ${size(memory.scratch_bytes)}`)])]);
 if (whole.phases) {
   document.querySelector(".cards").before(el("nav", { id: "phases" }, whole.phases.map(phase =>
     el("a", { href: `#${phase.name}`, "aria-current": String(phase === report) }, `${phase.name}: ${amount(phase.tokens_per_s)} tokens/s`))));
@@ -171,7 +180,7 @@ fill(document.body, {}, [
     legend([...leadingOps.map(op => [op, colourOf(op)]), ...(timeByOp.size > PALETTE.length ? [["other", OTHER]] : [])])],
   el("div", { class: "pair" },
     el("div", {}, el("h2", {}, "Roofline"), rooflineChart()),
-    el("div", {}, el("h2", {}, "Tensors alive"), memoryChart(),
+    !runtime && el("div", {}, el("h2", {}, "Tensors alive"), memoryChart(),
       el("p", { class: "soft" }, `Peak ${size(memory.peak_bytes)} at ${memory.peak_step}: `,
         memory.peak_tensors.slice(0, 3).map(tensor => `${tensor.name} ${size(tensor.bytes)}`).join(", ")))),
   !report.grouped_by && [el("h2", {}, "Totals by op"), totalsByOp()],
