@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+if os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1") == "1":
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("openvino_telemetry", None)  # Older releases ignore that variable.
 
 import openvino as ov
 

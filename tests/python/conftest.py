@@ -10,6 +10,7 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and is read at import.
 os.environ["OPSCOPE_POISON"] = "1"
+os.environ["OPSCOPE_PYTHON"] = sys.executable
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("OPSCOPE_BUILD", ROOT / "build/release")).resolve() / "bin"
