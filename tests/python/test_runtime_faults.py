@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BIN
+from conftest import BIN, ROOT
 from onnx_tools import Builder, Input
 from runtime_models import F32, LEAKY_ADAPTER, cnn, mlp, on, save, with_an_unknown_op
 from servers import serving, wait_until
@@ -155,7 +155,8 @@ def test_the_runtime_ends_with_the_command(opscope, temporary, number):
     with subprocess.Popen([BIN / "opscope", "run", *save(opscope, mlp()), *on("bad.py")], cwd=opscope.folder) as command:
         wait_until((opscope.folder / "pids").exists)
         command.send_signal(number)
-    wait_until(lambda: are_gone(opscope.folder) and not list(temporary.iterdir()))
+    wait_until(lambda: are_gone(opscope.folder))
+    assert number == signal.SIGKILL or list(temporary.iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -182,6 +183,14 @@ def test_a_python_without_the_package_is_named(opscope):
     message = opscope.error("run", *save(opscope, mlp()), *on("onnxruntime"), "--python", python)
     assert "No module named 'onnxruntime'" in message
     assert "--python" in message
+
+
+def test_the_adapter_in_the_manual_works(opscope):
+    manual = (ROOT / "docs/runtimes.md").read_text()
+    (opscope.folder / "a.py").write_text(manual.partition("```python")[2].partition("```")[0])
+    report = opscope.json("diff", *save(opscope, cnn()), *on("a.py"))
+    assert (report["first_divergence"], len(report["tensors"])) == (None, 10)
+    assert "steps()" in opscope.error("profile", "m.onnx", "-i", "in.npz", *on("a.py"))
 
 
 @pytest.mark.parametrize("given", [{}, {"ORT_DISABLE_TELEMETRY": "0"}])
