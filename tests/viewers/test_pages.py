@@ -113,3 +113,16 @@ def test_a_generation_has_its_phases_and_a_plot_of_its_tokens(opscope, page, tmp
     page.get_by_role("heading", name="Profile of g.json: prefill").wait_for()
     assert page.locator("#tokens").count() == 0
     assert sorted(first_column(page)) == ["logits", "new", "present_0"]
+
+
+def test_another_runtimes_profile_has_no_gaps_where_it_has_no_figures(opscope, page, tmp_path):
+    layers = [{"name": name, "averageMs": 0.5} for name in ("a + b", "<b>c</b>")]
+    (tmp_path / "t.json").write_text(json.dumps([{"count": 9}, *layers]))
+    graph = write_chain(tmp_path / "g.json", ["a", "b"])
+    opscope("report", "t.json", "--model", graph, "-o", "p.html")
+    page.goto((tmp_path / "p.html").as_uri())
+    assert sorted(first_column(page)) == ["<b>c</b>", "a"]
+    page.locator("tbody tr").first.click()
+    text = page.inner_text("body")
+    assert "TensorRT" in text
+    assert [word for word in ("NaN", "undefined", "null", "false") if word in text] == []
