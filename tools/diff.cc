@@ -194,7 +194,9 @@ int diff(CommandLine& line) {
   if (atol >= 0) options.atol = atol;
   options.renames = read_renames(renames);
 
-  const bool is_stored = std::filesystem::exists(setup.model) && holds_tensors(setup.model) && !lower_case(setup.model).ends_with(".pb");
+  const bool is_stored = std::filesystem::is_regular_file(setup.model)
+    ? holds_tensors(setup.model) && !lower_case(setup.model).ends_with(".pb")
+    : std::filesystem::exists(std::filesystem::path(setup.model) / "manifest.json");
   if (is_stored && model.empty())
     throw invalid("{}: expected a model, found tensors; to compare those, --model names their model", setup.model);
   if (!model.empty()) {

@@ -51,7 +51,7 @@ void Setup::declare_loading(CommandLine& line) {
             });
   declare_log_level(line);
   line.then([this] {
-    model = model_file_at(model).string();
+    if (holds_model(model)) model = model_file_at(model).string();  // It may be a dump.
     for (const std::filesystem::path& path : {std::filesystem::path(model), load.params, load.lib})
       note_input(path);
   });

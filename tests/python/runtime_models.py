@@ -71,6 +71,6 @@ def mlp():
 def with_an_unknown_op():
     """MatMul n0, then an op that only ONNX Runtime has, then MatMul n2."""
     rng, b = np.random.default_rng(0), Builder()
-    x = b.MatMul(Input(normal(rng, 8, 8) + 2 * np.eye(8, dtype=np.float32)), np.eye(8, dtype=np.float32))
-    b.MatMul(b.ms_Inverse(x), normal(rng, 8, 4))
+    x = b.MatMul(Input(normal(rng, 8, 8)), normal(rng, 8, 8))
+    b.MatMul(b.ms_SampleOp(x), normal(rng, 8, 4))
     return b

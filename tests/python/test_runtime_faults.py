@@ -43,7 +43,7 @@ def test_onnx_runtimes_approximate_gelu_is_caught(opscope):
     report = finding(opscope, "diff", *save(opscope, mlp()), *on("onnxruntime"), *APPROXIMATE)
     assert {"n3", "n6"} <= set(report["first_divergence"]["nodes"]) <= {f"n{i}" for i in range(1, 7)}
     last = report["tensors"][-1]
-    assert last["own"]["rel_l2"] < last["inherited"]["rel_l2"] / 10
+    assert last["own"]["rel_l2"] < last["inherited"] / 10
 
 
 @pytest.mark.parametrize(("make", "runtime"), [(cnn, on("leaky.py")), (mlp, [*on("onnxruntime"), *APPROXIMATE])])

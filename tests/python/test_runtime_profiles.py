@@ -65,7 +65,7 @@ def test_a_loops_body_has_steps_of_its_own(opscope):
 
 def test_an_unknown_op_only_lacks_its_flops(opscope):
     model = save(opscope, with_an_unknown_op())
-    assert "Inverse" in opscope.error("run", *model)
+    assert "SampleOp" in opscope.error("run", *model)
     steps = opscope.json("profile", *model, *on("onnxruntime"), "--runs", 3)["steps"]
     assert [(s["name"], s["flops"]) for s in steps] == [("n0", 1024), ("n1", 0), ("n2", 512)]
 

@@ -146,7 +146,7 @@ void add_ceilings(Profile& profile, Device* device, bool has_cache) {
     // body's.
     const bool is_plain =
         step.kernel == "reference" && step.bytes > 0 && !parents.contains(step.name);
-    const bool unknown_work = step.flops == 0 && step.op != "Copy" && !is_plain;
+    const bool unknown_work = step.flops == 0 && (step.op != "Copy" || step.bytes == 0) && !is_plain;
     if (!(step.median_us > 0) || unknown_work || (step.device != "cpu" && !device)) continue;
     auto ceiling = std::find_if(profile.ceilings.begin(), profile.ceilings.end(),
                                 [&](const Ceiling& each) { return each.device == step.device; });

@@ -26,16 +26,6 @@ bool moves_as(const std::string& kernel, const std::string& node) {
   return !kernel.starts_with("Reorder") && !kernel.starts_with("Memcpy") && is_glue(node) && !node.ends_with("izeLinear");
 }
 
-/// Whether a kernel of this op is made around a node of that one.
-bool resembles(const std::string& kernel, const std::string& node) {
-  const auto has = [&](const char* part) { return kernel.find(part) != std::string::npos; };
-  if (has("Attention")) return node == "Softmax" || node.ends_with("Attention");
-  if (is_heavy(kernel)) return is_heavy(node) && has("Conv") == (node.find("Conv") != std::string::npos);
-  if (has("Gelu")) return node == "Erf" || node == "Tanh" || node == "Sigmoid" || node == "Gelu";
-  if (has("LayerNorm") || kernel == "MVN") return node == "Sqrt" || node.ends_with("Normalization");
-  return kernel == node || kernel == "QLinear" + node;
-}
-
 bool fuses_after_a_product(const std::string& op) {
   static const std::set<std::string> ops{"Add", "BatchNormalization", "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Mul", "QuantizeLinear", "Relu", "Sigmoid", "Sum", "Tanh"};
   return ops.contains(op);
@@ -238,6 +228,15 @@ class Mapper {
 };
 
 }  // namespace
+
+bool resembles(const std::string& kernel, const std::string& node) {
+  const auto has = [&](const char* part) { return kernel.find(part) != std::string::npos; };
+  if (has("Attention")) return node == "Softmax" || node.ends_with("Attention");
+  if (is_heavy(kernel)) return is_heavy(node) && has("Conv") == (node.find("Conv") != std::string::npos);
+  if (has("Gelu")) return node == "Erf" || node == "Tanh" || node == "Sigmoid" || node == "Gelu";
+  if (has("LayerNorm") || kernel == "MVN") return node == "Sqrt" || node.ends_with("Normalization");
+  return kernel == node || kernel == "QLinear" + node;
+}
 
 std::vector<Traced> trace_to_nodes(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels) {
   return Mapper(graph, kernels).run();

@@ -12,6 +12,9 @@ struct Traced {
   bool is_layout = false;    ///< Without either: it only moves or converts a tensor.
 };
 
+/// Whether a kernel of this op is made around a node of that one.
+bool resembles(const std::string& kernel, const std::string& node);
+
 /// For each kernel. They are in the order in which they run.
 std::vector<Traced> trace_to_nodes(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels);
 

@@ -59,22 +59,31 @@ Profile untimed_profile(const SourceModel& model, const std::vector<ForeignKerne
   return profile;
 }
 
+/// Exporters give the same names to the nodes and tensors of different models.
+bool is_misfit(const StepProfile& step) {
+  const std::string& op = step.attributes.at("runtime_op");
+  return is_heavy(op) && !step.ops.empty() &&
+         std::ranges::none_of(step.ops, [&](const std::string& node) { return resembles(op, node); });
+}
+
 void add_totals(Profile& profile, const KernelLog::Run* run) {
   constexpr double kMostUnmapped = 0.2;
   Profile::Run& whole = profile.run;
   whole.steps_us = 0;
   double width_us = 0;
+  double misfits_us = 0;
   for (StepProfile& step : profile.steps) {
     set_rates(step, step.calls);
     whole.steps_us += step.median_us;
     width_us += step.ci95_us[1] - step.ci95_us[0];
+    if (run && is_misfit(step)) misfits_us += step.median_us;
   }
   whole.noise = width_us / 2 / whole.steps_us;
   whole.profiled_us = run ? median(whole.profiled_samples_us) : whole.steps_us;
   whole.other_us = std::max(whole.profiled_us - whole.steps_us, 0.0);
   finish_profile(profile, run);
-  if (*whole.unmapped_us > kMostUnmapped * whole.steps_us)
-    profile.warnings.emplace_back("much of the time has no nodes; this may be another model's profile, or --layers may help");
+  if (*whole.unmapped_us + misfits_us > kMostUnmapped * whole.steps_us)
+    profile.warnings.emplace_back("much of the time has no fitting nodes; this may be another model's profile, or --layers may help");
 }
 
 Profile from_onnxruntime(const std::filesystem::path& path, const SourceModel& model, const ImportOptions& options) {
