@@ -12,7 +12,7 @@ g (float[N, 2] x, string[N] words, bool c) => (seq(map(int64, float)) z, float[N
     [copy] label = Identity (words)
     [text] t = Constant <value = string {"a"}> ()
     [texts] u = Constant <value_strings = ["a"]> ()
-    [small] q = Cast <to = 17> (x)
+    [small] q = Cast <to = 23> (x)
     [newer] s = Softmax <temperature = 2.0> (x)
     [branch] y = If (c) <then_branch = a () => (p) { [call] p = local.Outer (x) },
                          else_branch = b () => (n) { [warp] n = com.example.Warp (x) }>
@@ -30,7 +30,7 @@ def test_every_unsupported_node_is_marked(opscope):
         "copy": "string",
         "text": "string",
         "texts": "'value_strings'",
-        "small": "17",
+        "small": "23",
         "newer": "'temperature'",
         "branch/then_branch/call/warp": "no such op",
         "branch/else_branch/warp": "no such op",
