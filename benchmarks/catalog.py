@@ -41,9 +41,13 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 
 def decoder_parser(description: str | None) -> argparse.ArgumentParser:
     """The same for the scripts on language models."""
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path, help="where the exported models are")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="its name on the hub")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="its name on the hub"
+    )
     return parser
 
 

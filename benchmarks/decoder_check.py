@@ -44,23 +44,40 @@ def check_tokens(name: str, folder: Path, scratch: Path) -> bool:
         expected = model.generate(**batch)[:, -TOKENS:].tolist()
         np.savez(scratch / "in.npz", **{key: value.numpy() for key, value in batch.items()})
         for form in wrong:
-            found = opscope("run", folder / form, "-i", scratch / "in.npz", "--decode", TOKENS, "--format", "json")
-            wrong[form] += sum(a != b for a, b in zip(json.loads(found)["tokens"], expected, strict=True))
+            found = opscope(
+                "run",
+                folder / form,
+                "-i",
+                scratch / "in.npz",
+                "--decode",
+                TOKENS,
+                "--format",
+                "json",
+            )
+            wrong[form] += sum(
+                a != b for a, b in zip(json.loads(found)["tokens"], expected, strict=True)
+            )
     for form, count in wrong.items():
-        print(f"{form:7} {2 * len(PROMPTS) - count} of {2 * len(PROMPTS)} rows have the tokens of transformers")
+        print(
+            f"{form:7} {2 * len(PROMPTS) - count} of {2 * len(PROMPTS)} rows have the tokens of transformers"
+        )
     return not any(wrong.values())
 
 
 def run_alone(model: onnx.ModelProto, node: onnx.NodeProto, known: dict[str, Any]) -> list[Any]:
     feed = {name: known[name] for name in node.input if name in known}
     inputs = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape
+        )
         for name, value in feed.items()
     ]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     weights = [each for each in model.graph.initializer if each.name in node.input]
     graph = onnx.helper.make_graph([node], "node", inputs, outputs, weights)
-    alone = onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+    alone = onnx.helper.make_model(
+        graph, opset_imports=model.opset_import, ir_version=model.ir_version
+    )
     return list(onnxruntime_session(alone.SerializeToString(), 1).run(None, feed))
 
 
@@ -76,12 +93,26 @@ def check_nodes(folder: Path, scratch: Path) -> bool:
         for node in model.graph.node:
             if node.output[0] == "logits" and call == "@0":  # It is given the last token alone.
                 known[node.input[0]] = known[node.input[0]][:, -1:]
-            for name, theirs in zip(filter(None, node.output), run_alone(model, node, known), strict=True):
-                error = np.abs(np.float64(theirs) - known[name]).max() / max(np.abs(theirs).max(), 1e-30)
+            for name, theirs in zip(
+                filter(None, node.output), run_alone(model, node, known), strict=True
+            ):
+                error = np.abs(np.float64(theirs) - known[name]).max() / max(
+                    np.abs(theirs).max(), 1e-30
+                )
                 worst[node.op_type] = max(worst.get(node.op_type, 0), error)
-        known |= {key.replace("present", "past_key_values"): known[key] for key in known if key.startswith("present")}
-        known |= {"input_ids": known["logits"].argmax(-1), "attention_mask": np.ones((1, 25), np.int64)}
-    print(f"{folder.name:7} {len(model.graph.node)} nodes; the largest errors:", ", ".join(f"{op} {error:.1e}" for op, error in worst.items() if error))
+        known |= {
+            key.replace("present", "past_key_values"): known[key]
+            for key in known
+            if key.startswith("present")
+        }
+        known |= {
+            "input_ids": known["logits"].argmax(-1),
+            "attention_mask": np.ones((1, 25), np.int64),
+        }
+    print(
+        f"{folder.name:7} {len(model.graph.node)} nodes; the largest errors:",
+        ", ".join(f"{op} {error:.1e}" for op, error in worst.items() if error),
+    )
     return all(error <= TOLERANCES.get(op, TOLERANCE) for op, error in worst.items())
 
 

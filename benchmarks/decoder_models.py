@@ -55,17 +55,28 @@ def export(model: Any, exporter: str, folder: Path) -> None:
     ones = torch.ones((2, 8), dtype=torch.int64)
     example = [ones[:, :3].clone(), ones, ones.cumsum(1)[:, 5:] - 1]
     example += [part for layer in layers for part in (layer.keys, layer.values)]
-    axes = {name: {0: "batch", 1: "tokens"} for name in ("input_ids", "attention_mask", "position_ids")}
+    axes = {
+        name: {0: "batch", 1: "tokens"} for name in ("input_ids", "attention_mask", "position_ids")
+    }
     axes["attention_mask"][1] = "total"
     axes |= {f"past_key_values.{name}": {0: "batch", 2: "past"} for name in names}
-    options: dict[str, Any] = {"dynamo": True, "verbose": False, "dynamic_shapes": (tuple(axes.values()),)}
+    options: dict[str, Any] = {
+        "dynamo": True,
+        "verbose": False,
+        "dynamic_shapes": (tuple(axes.values()),),
+    }
     if exporter == "legacy":
         options = {"dynamo": False, "opset_version": 17, "dynamic_axes": axes}
     folder.mkdir(exist_ok=True)
     model.config.to_json_file(folder / "config.json")
     outputs = ["logits", *(f"present.{name}" for name in names)]
     torch.onnx.export(
-        WithCache(model).eval(), tuple(example), folder / "model.onnx", input_names=list(axes), output_names=outputs, **options
+        WithCache(model).eval(),
+        tuple(example),
+        folder / "model.onnx",
+        input_names=list(axes),
+        output_names=outputs,
+        **options,
     )
 
 
@@ -88,7 +99,9 @@ def write_gguf(model: Any, path: Path) -> None:
     for key, parameter in model.named_parameters():
         name, values = str(names.get_name(key, (".weight",))), parameter.detach().numpy()
         if "attn_q" in name or "attn_k" in name:  # It rotates neighbours, and not halves.
-            halves = values.reshape(-1, 2, model.model.layers[0].self_attn.head_dim // 2, values.shape[1])
+            halves = values.reshape(
+                -1, 2, model.model.layers[0].self_attn.head_dim // 2, values.shape[1]
+            )
             values = np.ascontiguousarray(halves.swapaxes(1, 2)).reshape(values.shape)
         if values.ndim == 1:
             writer.add_tensor(name, values)

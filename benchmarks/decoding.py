@@ -32,12 +32,16 @@ Generate = Callable[[list[int], int], float]  # Returns the clock's time at the 
 def open_genai(folder: Path) -> Generate:
     genai.disable_telemetry_events()
     config = genai.Config(str(folder))
-    config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": THREADS}}}}))
+    config.overlay(
+        json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": THREADS}}}})
+    )
     model = genai.Model(config)
 
     def generate(prompt: list[int], count: int) -> float:
         options = genai.GeneratorParams(model)
-        options.set_search_options(max_length=len(prompt) + count, min_length=len(prompt) + count, do_sample=False)
+        options.set_search_options(
+            max_length=len(prompt) + count, min_length=len(prompt) + count, do_sample=False
+        )
         generator = genai.Generator(model, options)
         generator.append_tokens(prompt)
         generator.generate_next_token()
@@ -62,7 +66,9 @@ def open_llama_cpp(path: Path) -> Generate:
         held = (api.llama_token * len(tokens))(*tokens)
         if api.llama_decode(context, api.llama_batch_get_one(held, len(tokens))) != 0:
             raise SystemExit("llama.cpp failed")
-        return int(np.ctypeslib.as_array(api.llama_get_logits_ith(context, -1), (vocabulary,)).argmax())
+        return int(
+            np.ctypeslib.as_array(api.llama_get_logits_ith(context, -1), (vocabulary,)).argmax()
+        )
 
     def generate(prompt: list[int], count: int) -> float:
         api.llama_memory_clear(api.llama_get_memory(context), False)
@@ -86,8 +92,12 @@ def be_the_peer(path: Path, length: int, count: int) -> None:
 
 
 def peer(path: Path, length: int, count: int = TOKENS) -> list[float]:
-    program = f"from decoding import *; be_the_peer(Path({str(path.resolve())!r}), {length}, {count})"
-    done = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True, text=True)
+    program = (
+        f"from decoding import *; be_the_peer(Path({str(path.resolve())!r}), {length}, {count})"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True, text=True
+    )
     if done.returncode != 0:
         raise SystemExit(done.stderr)
     return [float(word) for word in done.stdout.split()]
@@ -98,7 +108,11 @@ def our_options(folder: Path, length: int, count: int = TOKENS) -> list[object]:
 
 
 def ours(folder: Path, length: int) -> list[float]:
-    report = json.loads(opscope("bench", *our_options(folder, length), "--runs", 1, "--warmup", 0, "--format", "json"))
+    report = json.loads(
+        opscope(
+            "bench", *our_options(folder, length), "--runs", 1, "--warmup", 0, "--format", "json"
+        )
+    )
     return [0, report["prefill_tokens_per_s"], report["decode_tokens_per_s"]]
 
 
@@ -118,25 +132,46 @@ def print_rates(folder: Path, length: int, rounds: int) -> None:
 
 
 def print_costs(folder: Path, rounds: int) -> None:
-    starts = [(process("run", *our_options(folder, 8, 1))[0], peer(folder, 8, 1)[0]) for _ in range(rounds)]
+    starts = [
+        (process("run", *our_options(folder, 8, 1))[0], peer(folder, 8, 1)[0])
+        for _ in range(rounds)
+    ]
     own, theirs = (1000 * statistics.median(side) for side in zip(*starts, strict=True))
-    print(f"{folder.name}: first token with loading {own:.0f} ms, GenAI {theirs:.0f} ms, ratio {own / theirs:.2f}")
+    print(
+        f"{folder.name}: first token with loading {own:.0f} ms, GenAI {theirs:.0f} ms, ratio {own / theirs:.2f}"
+    )
     sizes = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
     weights = sum(path.stat().st_size for path in folder.glob("model.onnx*"))
     for length in (128, 1024):
-        cache = (length + TOKENS) * 8 * sizes["num_hidden_layers"] * sizes["num_key_value_heads"] * sizes["head_size"]
+        cache = (
+            (length + TOKENS)
+            * 8
+            * sizes["num_hidden_layers"]
+            * sizes["num_key_value_heads"]
+            * sizes["head_size"]
+        )
         peak = 1024 * process("run", *our_options(folder, length))[1]
-        print(f"  prompt of {length}: peak {peak / 2**20:.0f} MiB, {peak / (weights + cache):.2f} x the weights and the cache")
-    run = json.loads(opscope("profile", *our_options(folder, 128), "--format", "json"))["phases"][1]["run"]
-    print(f"  observing a token costs {100 * run['observer_us'] / run['plain_us']:.1f}%", flush=True)
+        print(
+            f"  prompt of {length}: peak {peak / 2**20:.0f} MiB, {peak / (weights + cache):.2f} x the weights and the cache"
+        )
+    run = json.loads(opscope("profile", *our_options(folder, 128), "--format", "json"))["phases"][
+        1
+    ]["run"]
+    print(
+        f"  observing a token costs {100 * run['observer_us'] / run['plain_us']:.1f}%", flush=True
+    )
 
 
 def main() -> None:
     parser = decoder_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--forms", nargs="+", default=["int4", "fp32"], choices=["int4", "int8", "fp16", "fp32"])
+    parser.add_argument(
+        "--forms", nargs="+", default=["int4", "fp32"], choices=["int4", "int8", "fp16", "fp32"]
+    )
     args = parser.parse_args()
-    print(f"{'':5} {'prompt':>6} {'tokens/s':8} {'opscope':>8}{'GenAI':>9} {'ratio':>6}{'Q4_0':>9} {'ratio':>6}")
+    print(
+        f"{'':5} {'prompt':>6} {'tokens/s':8} {'opscope':>8}{'GenAI':>9} {'ratio':>6}{'Q4_0':>9} {'ratio':>6}"
+    )
     for form in args.forms:
         for length in (128, 1024):
             print_rates(decoder_folder(args) / form, length, args.rounds)

@@ -70,7 +70,10 @@ def check_diff(case: Case, runtime: str) -> tuple[bool, str]:
     if report is None:
         return False, message
     first = report["first_divergence"]
-    return not first, f"{len(report['tensors'])} tensors; {first or 'quiet'} {report['warnings'] or ''}"
+    return (
+        not first,
+        f"{len(report['tensors'])} tensors; {first or 'quiet'} {report['warnings'] or ''}",
+    )
 
 
 def plain_loop_us(case: Case, runtime: str, runs: int) -> float:
@@ -87,11 +90,14 @@ def plain_loop_us(case: Case, runtime: str, runs: int) -> float:
 def check_bench(case: Case, runtime: str, rounds: int) -> tuple[bool, str]:
     runs = max(5, round(1e6 / plain_loop_us(case, runtime, 3)))
     ratios = [
-        on_runtime("bench", case, runtime, "--runs", runs)[0]["median_us"] / plain_loop_us(case, runtime, runs)
+        on_runtime("bench", case, runtime, "--runs", runs)[0]["median_us"]
+        / plain_loop_us(case, runtime, runs)
         for _ in range(rounds)
     ]
     ratio = statistics.median(ratios)
-    return abs(ratio - 1) <= 0.03, f"{ratio:.3f} x a plain loop ({min(ratios):.2f} to {max(ratios):.2f})"
+    return abs(
+        ratio - 1
+    ) <= 0.03, f"{ratio:.3f} x a plain loop ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def cases_for(check: str, args: argparse.Namespace) -> list[Case]:
@@ -101,7 +107,11 @@ def cases_for(check: str, args: argparse.Namespace) -> list[Case]:
         for name in args.models
         for exporter in exporters
     ]
-    zoo = sorted(args.folder.glob(f"zoo/{args.zoo or '*'}.onnx")) if args.zoo or check == "mapping" else []
+    zoo = (
+        sorted(args.folder.glob(f"zoo/{args.zoo or '*'}.onnx"))
+        if args.zoo or check == "mapping"
+        else []
+    )
     return ([] if args.zoo else six) + [(path, inputs_path(path.parent, path.stem)) for path in zoo]
 
 
@@ -123,7 +133,10 @@ def main() -> None:
             for runtime in args.runtimes:
                 passed, text = checks[check](case, runtime)
                 failures += not passed
-                print(f"{check:8}{case[0].stem:34}{runtime:12}{'' if passed else 'FAILED':7}{text}", flush=True)
+                print(
+                    f"{check:8}{case[0].stem:34}{runtime:12}{'' if passed else 'FAILED':7}{text}",
+                    flush=True,
+                )
     raise SystemExit(1 if failures else 0)
 
 

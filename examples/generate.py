@@ -10,9 +10,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
-
 import opscope
+from tokenizers import Tokenizer
 
 
 def main(folder: Path, text: str) -> None:

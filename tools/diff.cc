@@ -77,7 +77,8 @@ std::optional<Setup> running_reference(const Setup& setup, const std::string& ag
           strf("warning: --against {0} is taken as an option; for the file, write ./{0}", against));
   } else if (!std::filesystem::exists(against)) {
     throw invalid(
-        "--against: expected reference, a device, a precision, a runtime or a file, found '{}', which does "
+        "--against: expected reference, a device, a precision, a runtime or a file, found '{}', "
+        "which does "
         "not exist",
         against);
   } else if (holds_tensors(against)) {
@@ -104,7 +105,8 @@ DiffReport beside(Executor& executor, const Setup& setup, const Setup& other, co
     }
     std::optional<Model> shared;
     if constexpr (kIsLocal<Executor>) {
-      if (other.model == setup.model && other.load.params == setup.load.params && other.load.lib == setup.load.lib)
+      if (other.model == setup.model && other.load.params == setup.load.params &&
+          other.load.lib == setup.load.lib)
         shared = executor.model();
     }
     DebugExecutor reference(shared ? *shared : other.load_model(), other.executor);
@@ -112,16 +114,21 @@ DiffReport beside(Executor& executor, const Setup& setup, const Setup& other, co
   }
 }
 
-DiffReport diff_run(Setup setup, const std::string& against, const std::string& versus, DiffOptions& options) {
+DiffReport diff_run(Setup setup, const std::string& against, const std::string& versus,
+                    DiffOptions& options) {
   const std::optional<Setup> other = running_reference(setup, against, versus);
   if (setup.runtime.name.empty() && other && !other->runtime.name.empty()) {
     setup.use_runtime("");  // Any --runtime-option is the reference's.
     setup.load.allow_native |= !setup.server.empty();
   }
   return setup.on_executor([&](auto& executor) {
-    const auto diff = [&](const auto& work) { return with_progress(setup.model, "comparing", options.progress, work); };
+    const auto diff = [&](const auto& work) {
+      return with_progress(setup.model, "comparing", options.progress, work);
+    };
     if (other) {
-      return beside(executor, setup, *other, [&](auto& reference) { return diff([&] { return executor.diff(reference, options); }); });
+      return beside(executor, setup, *other, [&](auto& reference) {
+        return diff([&] { return executor.diff(reference, options); });
+      });
     }
     return diff([&] {
       return against == "reference" ? executor.diff_reference_kernels(options)
@@ -159,10 +166,12 @@ int diff(CommandLine& line) {
   bool sensitivity = false;
   double rtol = -1;
   double atol = -1;
-  line.text("--against", "X",
-            "reference (the default), a device, a precision, a runtime, a model, a dump or a tensor file",
-            against);
-  line.text("--model", "FILE", "If MODEL is a dump or a tensor file: the model that it is of", model);
+  line.text(
+      "--against", "X",
+      "reference (the default), a device, a precision, a runtime, a model, a dump or a tensor file",
+      against);
+  line.text("--model", "FILE", "If MODEL is a dump or a tensor file: the model that it is of",
+            model);
   line.text("--vs", "OPTIONS",
             "What else differs for a reference that runs, such as --vs=--no-fuse", versus);
   line.list("--map", "OURS=THEIRS",
@@ -194,20 +203,25 @@ int diff(CommandLine& line) {
   if (atol >= 0) options.atol = atol;
   options.renames = read_renames(renames);
 
-  const bool is_stored = std::filesystem::is_regular_file(setup.model)
-    ? holds_tensors(setup.model) && !lower_case(setup.model).ends_with(".pb")
-    : std::filesystem::exists(std::filesystem::path(setup.model) / "manifest.json");
+  const bool is_stored =
+      std::filesystem::is_regular_file(setup.model)
+          ? holds_tensors(setup.model) && !lower_case(setup.model).ends_with(".pb")
+          : std::filesystem::exists(std::filesystem::path(setup.model) / "manifest.json");
   if (is_stored && model.empty())
-    throw invalid("{}: expected a model, found tensors; to compare those, --model names their model", setup.model);
+    throw invalid(
+        "{}: expected a model, found tensors; to compare those, --model names their model",
+        setup.model);
   if (!model.empty()) {
     setup.expect_one_local_call("--model");
     for (const std::string& side : {setup.model, against}) {
       if (!std::filesystem::exists(side) || !holds_tensors(side))
-        throw invalid("with --model, expected a dump or a tensor file on each side, found '{}'", side);
+        throw invalid("with --model, expected a dump or a tensor file on each side, found '{}'",
+                      side);
     }
     warn_of_ignored(line, "stored tensors");
   }
-  const DiffReport report = model.empty() ? diff_run(setup, against, versus, options) : diff_files(setup.model, against, model, options);
+  const DiffReport report = model.empty() ? diff_run(setup, against, versus, options)
+                                          : diff_files(setup.model, against, model, options);
   output.write_report(report);
   return report.first_divergence ? kFoundSomething : 0;
 }

@@ -219,7 +219,8 @@ void expect_no_server_options(const RemoteOptions& remote) {
 template <class Executor>
 Executor with_inputs(const Setup& setup, Executor executor) {
   set_inputs(setup, executor, [&](const TensorMap& given, const GenerateOptions& options) {
-    const bool whole = given.size() == executor.inputs().size() && setup.shapes.empty() && setup.dims.empty();
+    const bool whole =
+        given.size() == executor.inputs().size() && setup.shapes.empty() && setup.dims.empty();
     return whole ? TensorMap() : executor.generate_inputs(given, options);
   });
   return executor;
@@ -228,8 +229,7 @@ Executor with_inputs(const Setup& setup, Executor executor) {
 }  // namespace
 
 GenerateOptions Setup::generate_options() const {
-  GenerateOptions options{
-      .seed = seed.value_or(0), .state = executor.state, .decodes = decode > 0};
+  GenerateOptions options{.seed = seed.value_or(0), .state = executor.state, .decodes = decode > 0};
   for_each_setting(
       shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
         std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
@@ -239,10 +239,9 @@ GenerateOptions Setup::generate_options() const {
         for (const std::string_view size : split(sizes, 'x')) shape.push_back(parse_size(size));
         return options.shapes.emplace(name, shape).second;
       });
-  for_each_setting(dims, "--dim", "batch=4",
-                   [&](const std::string& name, const std::string& size) {
-                     return options.dims.emplace(name, parse_size(size)).second;
-                   });
+  for_each_setting(dims, "--dim", "batch=4", [&](const std::string& name, const std::string& size) {
+    return options.dims.emplace(name, parse_size(size)).second;
+  });
   return options;
 }
 

@@ -39,12 +39,15 @@ bool is_foreign_profile(const std::string& path) {
   const std::string text = within(path, [&] { return to_utf8(content.view); });
   const std::size_t first = text.find_first_not_of(" \t\r\n");
   return first != std::string::npos && text[first] == '[' &&
-         (text.find("\"ph\"") != std::string::npos || text.find("\"averageMs\"") != std::string::npos);
+         (text.find("\"ph\"") != std::string::npos ||
+          text.find("\"averageMs\"") != std::string::npos);
 }
 
 Profile load_profile(const std::string& path) {
   if (is_foreign_profile(path))
-    throw invalid("{}: this is another runtime's profile; expected `opscope report {} --model MODEL`", path, path);
+    throw invalid(
+        "{}: this is another runtime's profile; expected `opscope report {} --model MODEL`", path,
+        path);
   const Bytes content = map_file(path);
   return within(path, [&] { return Profile::from_json(content.view); });
 }
@@ -126,18 +129,21 @@ int report(CommandLine& line) {
   declare_log_level(line);
   line.group("For another runtime's profile");
   line.text("--model", "MODEL", "The model that it ran", setup.model);
-  line.text("--layers", "FILE", "ONNX Runtime's optimised model, or trtexec's layer information", layers);
+  line.text("--layers", "FILE", "ONNX Runtime's optimised model, or trtexec's layer information",
+            layers);
   line.list("--shape", "NAME=1x3x8x8", "An input's shape, for FLOPs", setup.shapes);
   line.list("--dim", "NAME=N", "Or the size of a symbolic dimension", setup.dims);
   line.parse();
   if (setup.model.empty() || (is_profile(path) && !is_foreign_profile(path))) {
     const Profile saved = load_profile(path);
-    if (const std::vector<std::string> given = line.given_in("For another runtime's profile"); !given.empty())
+    if (const std::vector<std::string> given = line.given_in("For another runtime's profile");
+        !given.empty())
       notice(strf("warning: ignored for opscope's own profile: {}", join(given, ", ")));
     view.output.write_report(view.apply(saved));
     return 0;
   }
-  Profile imported = view.apply(import_profile(path, setup.model, {layers, setup.generate_options()}));
+  Profile imported =
+      view.apply(import_profile(path, setup.model, {layers, setup.generate_options()}));
   drop_samples(imported);
   view.output.write_report(imported);
   return 0;
@@ -165,7 +171,8 @@ int compare(CommandLine& line) {
   line.parse();
   const bool is_alone = second.empty() && !versus;
   if (is_alone && before.runtime.name.empty())
-    throw invalid("expected a second profile or model, --vs or --runtime; try opscope compare --help");
+    throw invalid(
+        "expected a second profile or model, --vs or --runtime; try opscope compare --help");
 
   Comparison result;
   if (is_profile(before.model) || (!second.empty() && is_profile(second))) {
@@ -183,8 +190,9 @@ int compare(CommandLine& line) {
     }
     result = on_side(before, [&](auto& first) {
       return on_side(after, [&](auto& other) {
-        return with_progress(second.empty() ? before.model : before.model + " and " + second, "comparing",
-                      options.progress, [&] { return opscope::compare(first, other, options); });
+        return with_progress(second.empty() ? before.model : before.model + " and " + second,
+                             "comparing", options.progress,
+                             [&] { return opscope::compare(first, other, options); });
       });
     });
   }

@@ -132,17 +132,22 @@ void Setup::declare_remote(CommandLine& line) {
 
 void Setup::declare_runtime(CommandLine& line) {
   line.group(kRuntimeGroup);
-  line.text("--runtime", "NAME", "onnxruntime, openvino, or an adapter's FILE.py", [this](const std::string& name) {
-    if (name.empty()) throw invalid("--runtime: expected a name, found nothing");
-    runtime.name = name == "opscope" ? "" : name;
-  });
-  line.each("--runtime-option", "KEY=VALUE", "Such as optimization=basic; may repeat", [this](const std::string& pair) {
-    const std::size_t equals = pair.find('=');
-    if (equals == std::string::npos) throw invalid("--runtime-option {}: expected the form KEY=VALUE", pair);
-    runtime.options[pair.substr(0, equals)] = pair.substr(equals + 1);
-  });
-  line.text("--python", "PROGRAM", "The Python that has it; $OPSCOPE_PYTHON, or python3", [this](const std::string& path) { runtime.python = path; });
-  line.number("--runtime-timeout", "Seconds that it may take to load or to run (300)", runtime.timeout_s);
+  line.text("--runtime", "NAME", "onnxruntime, openvino, or an adapter's FILE.py",
+            [this](const std::string& name) {
+              if (name.empty()) throw invalid("--runtime: expected a name, found nothing");
+              runtime.name = name == "opscope" ? "" : name;
+            });
+  line.each("--runtime-option", "KEY=VALUE", "Such as optimization=basic; may repeat",
+            [this](const std::string& pair) {
+              const std::size_t equals = pair.find('=');
+              if (equals == std::string::npos)
+                throw invalid("--runtime-option {}: expected the form KEY=VALUE", pair);
+              runtime.options[pair.substr(0, equals)] = pair.substr(equals + 1);
+            });
+  line.text("--python", "PROGRAM", "The Python that has it; $OPSCOPE_PYTHON, or python3",
+            [this](const std::string& path) { runtime.python = path; });
+  line.number("--runtime-timeout", "Seconds that it may take to load or to run (300)",
+              runtime.timeout_s);
 }
 
 void Setup::use_runtime(const std::string& name) {
@@ -159,9 +164,11 @@ std::optional<RuntimeOptions> Setup::other_runtime() const {
   if (calls + decode > 0 || !executor.state.empty())
     throw unsupported("--state, --calls and --decode do not work with another runtime");
   std::string own = executor.device == "cpu" ? "" : "--device " + executor.device;
-  if (const std::string text = options_text(describe_options(executor)); text.starts_with("--")) own = text;
+  if (const std::string text = options_text(describe_options(executor)); text.starts_with("--"))
+    own = text;
   if (!own.empty())
-    throw invalid("{} is for opscope's own kernels; expected --runtime-option for {}", own, runtime.name);
+    throw invalid("{} is for opscope's own kernels; expected --runtime-option for {}", own,
+                  runtime.name);
   RuntimeOptions options = runtime;
   options.threads = executor.threads;
   return options;

@@ -167,7 +167,7 @@ struct Change {
   double after_us = kNotMeasured;
   double ratio = kNotMeasured;  ///< After over before.
   std::array<double, 2> ratio_ci95{kNotMeasured, kNotMeasured};
-  std::string note{};  ///< What else differs, such as the kernel.
+  std::string note{};                ///< What else differs, such as the kernel.
   std::vector<std::string> nodes{};  ///< Of a group of steps, where a side is another runtime.
 
   OPSCOPE_FIELDS(name, op, verdict, before_us, after_us, ratio, ratio_ci95, note, (nodes))

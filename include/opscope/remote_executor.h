@@ -41,7 +41,8 @@ class RemoteExecutor {
   RemoteExecutor beside(const std::filesystem::path& model, const ExecutorOptions& options = {},
                         const LoadOptions& load = {}) const;
   RemoteExecutor beside(const std::filesystem::path& model, const ExecutorOptions& options,
-                        const LoadOptions& load, const std::optional<RuntimeOptions>& runtime) const;
+                        const LoadOptions& load,
+                        const std::optional<RuntimeOptions>& runtime) const;
 
   RemoteExecutor(RemoteExecutor&&) noexcept;
   RemoteExecutor& operator=(RemoteExecutor&&) noexcept;

@@ -47,7 +47,7 @@ struct StepInfo {
   std::map<std::string, std::string>
       attributes{};                     ///< Of a compiled function: its hash and layouts.
   std::vector<std::string> declined{};  ///< Why not another kernel, or a fusion that nearly fits.
-  std::string part_of{};    ///< The composite node, such as an Einsum, whose work the step does.
+  std::string part_of{};  ///< The composite node, such as an Einsum, whose work the step does.
 
   /// "int8" or "bf16", if the CPU multiplies in that. Another runtime's may be "fp32" or "fp16".
   std::string precision{};
@@ -136,7 +136,8 @@ struct ReportHeader {
   std::optional<std::uint64_t> seed{};  ///< Of generated inputs; for whoever generates them to set.
   std::optional<RuntimeInfo> runtime{};  ///< If so, `memory` and `options` are not known.
 
-  OPSCOPE_FIELDS(model, (runtime), device, threads, options, machine, inputs, seed, warnings, memory, elided)
+  OPSCOPE_FIELDS(model, (runtime), device, threads, options, machine, inputs, seed, warnings,
+                 memory, elided)
 };
 
 struct TableOptions {
@@ -183,8 +184,8 @@ struct BenchReport {
   std::string to_csv() const;
   static BenchReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, (runtime), device, threads, options, machine, seed, median_us, ci95_us, first_us,
-                 (calls), (prompt_tokens), (first_token_us), (prefill_tokens_per_s),
+  OPSCOPE_FIELDS(model, (runtime), device, threads, options, machine, seed, median_us, ci95_us,
+                 first_us, (calls), (prompt_tokens), (first_token_us), (prefill_tokens_per_s),
                  (decode_tokens_per_s), samples_us)
 };
 

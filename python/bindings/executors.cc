@@ -30,7 +30,8 @@ OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), K
 OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress), KEYWORD(calls),
                  KEYWORD(decode))
 
-OPSCOPE_KEYWORDS(runtime_keywords, RuntimeOptions, KEYWORD(options), KEYWORD(threads), KEYWORD(python), KEYWORD(timeout_s))
+OPSCOPE_KEYWORDS(runtime_keywords, RuntimeOptions, KEYWORD(options), KEYWORD(threads),
+                 KEYWORD(python), KEYWORD(timeout_s))
 
 /// A member function, as one that Python may call.
 template <class Self, class Result, class... Args>
@@ -64,7 +65,7 @@ template <class Executor, class Class>
 void add_running(Class& it) {
   add_single_run<Executor>(it);
   it.def("load_params", method(nb::overload_cast<const TensorMap&>(&Executor::load_params)),
-           "params"_a, "Replaces some or all weights, for this executor alone.")
+         "params"_a, "Replaces some or all weights, for this executor alone.")
       .def("run_calls", method(&Executor::run_calls), "count"_a,
            "Runs so many times, carrying the state.")
       .def("reset_state", method(&Executor::reset_state))
@@ -125,9 +126,12 @@ template <class Executor, class Class>
 void add_extract(Class& it, const char* doc) {
   it.def(
       "extract",
-      [](Executor& self, const Path& path, const NameOrIndex& to, const std::optional<NameOrIndex>& from, bool json,
-         const std::vector<std::string>& nodes) { return method(&Executor::extract)(self, path, {from, to, json, nodes}); },
-      "path"_a, "to"_a = "", "from_"_a = nb::none(), "json"_a = false, "nodes"_a = std::vector<std::string>(), doc);
+      [](Executor& self, const Path& path, const NameOrIndex& to,
+         const std::optional<NameOrIndex>& from, bool json, const std::vector<std::string>& nodes) {
+        return method(&Executor::extract)(self, path, {from, to, json, nodes});
+      },
+      "path"_a, "to"_a = "", "from_"_a = nb::none(), "json"_a = false,
+      "nodes"_a = std::vector<std::string>(), doc);
 }
 
 template <class Executor, class Class>
@@ -216,7 +220,8 @@ void bind_debug_executor(nb::module_& module) {
             return method(&Self::tune)(self, path, member_from<Progress>(progress));
           },
           "path"_a, "progress"_a = nb::none(), "Adds each step's fastest kernel to a tuning file.");
-  add_extract<Self>(it, "Writes some nodes as a model of their own, with their real inputs and outputs.");
+  add_extract<Self>(
+      it, "Writes some nodes as a model of their own, with their real inputs and outputs.");
   add_diff<Self, RuntimeExecutor&>(it, "Or from another runtime's.");
   using Receive = std::function<void(CapturedTensor)>;
   define<Self&, const Receive&>(
@@ -241,42 +246,56 @@ void bind_runtime_executor(nb::module_& module) {
   using Self = RuntimeExecutor;
   using Text = const std::string&;
   {
-    auto it = record<RuntimeOptions>(module, "RuntimeOptions", "Another runtime, for a RemoteExecutor.");
-    define<RuntimeOptions*, Text>(it, "__init__", runtime_keywords(),
-        [](RuntimeOptions* self, Text name, const RuntimeOptions& options) { (new (self) RuntimeOptions(options))->name = name; },
+    auto it =
+        record<RuntimeOptions>(module, "RuntimeOptions", "Another runtime, for a RemoteExecutor.");
+    define<RuntimeOptions*, Text>(
+        it, "__init__", runtime_keywords(),
+        [](RuntimeOptions* self, Text name, const RuntimeOptions& options) {
+          (new (self) RuntimeOptions(options))->name = name;
+        },
         "name"_a);
     MEMBER(name), MEMBER(options), MEMBER(threads), MEMBER(timeout_s);
   }
-  nb::class_<Self> it(module, "RuntimeExecutor", "Runs a model on another runtime, in a child process. By default that has this Python, unless $OPSCOPE_PYTHON names one.");
+  nb::class_<Self> it(module, "RuntimeExecutor",
+                      "Runs a model on another runtime, in a child process. By default that has "
+                      "this Python, unless $OPSCOPE_PYTHON names one.");
   define<Self*, const Path&, Text, const MaybePath&>(
       it, "__init__", runtime_keywords(),
-      [](Self* self, const Path& model, Text runtime, const MaybePath& params, RuntimeOptions options) {
+      [](Self* self, const Path& model, Text runtime, const MaybePath& params,
+         RuntimeOptions options) {
         options.name = runtime;
-        if (options.python.empty() && !nb::bool_(nb::module_::import_("os").attr("getenv")("OPSCOPE_PYTHON")))
+        if (options.python.empty() &&
+            !nb::bool_(nb::module_::import_("os").attr("getenv")("OPSCOPE_PYTHON")))
           options.python = nb::cast<Path>(nb::module_::import_("sys").attr("executable"));
         call({}, [&] { new (self) Self(model, options, {params.value_or("")}); });
       },
       "model"_a, "runtime"_a = "onnxruntime", nb::kw_only(), "params"_a = nb::none());
-  define<Self&, const TensorMap&>(it, "generate_inputs", generate_keywords(), method(&Self::generate_inputs), "given"_a = nb::dict());
+  define<Self&, const TensorMap&>(it, "generate_inputs", generate_keywords(),
+                                  method(&Self::generate_inputs), "given"_a = nb::dict());
   add_single_run<Self>(it);
   add_reports<Self>(it);
   add_diff<Self, DebugExecutor&>(it, "Or from opscope's own.");
-  add_extract<Self>(it, "Writes a small model, its tensors, and a script that shows the fault without opscope.");
+  add_extract<Self>(
+      it, "Writes a small model, its tensors, and a script that shows the fault without opscope.");
   add_comparison<Self, Self>(module, "Or two other runtimes.");
   add_comparison<DebugExecutor, Self>(module, "Or opscope and another.");
   add_comparison<Self, DebugExecutor>(module, "Or the reverse.");
   define<const Path&, const Path&, const MaybePath&>(
       module, "import_profile", generate_keywords(),
-      [](const Path& profile, const Path& model, const MaybePath& layers, const GenerateOptions& shapes) {
-        return call({}, [&] { return import_profile(profile, model, {layers.value_or(""), shapes}); });
+      [](const Path& profile, const Path& model, const MaybePath& layers,
+         const GenerateOptions& shapes) {
+        return call({},
+                    [&] { return import_profile(profile, model, {layers.value_or(""), shapes}); });
       },
-      "Reads a profile that ONNX Runtime or trtexec wrote.", "profile"_a, "model"_a, "layers"_a = nb::none());
+      "Reads a profile that ONNX Runtime or trtexec wrote.", "profile"_a, "model"_a,
+      "layers"_a = nb::none());
   define<const Path&, const Path&, const Path&>(
       module, "diff_files", diff_keywords(),
       [](const Path& ours, const Path& reference, const Path& model, const DiffOptions& options) {
         return call({}, [&] { return diff_files(ours, reference, model, options); });
       },
-      "Compares two dumps or tensor files, in the model's order.", "ours"_a, "reference"_a, "model"_a);
+      "Compares two dumps or tensor files, in the model's order.", "ours"_a, "reference"_a,
+      "model"_a);
 }
 
 void bind_remote_executor(nb::module_& module) {
@@ -289,7 +308,8 @@ void bind_remote_executor(nb::module_& module) {
   define<Self*, Text, const Path&, Given, bool, Given, Text, Given, double, Runtime>(
       it, "__init__", executor_keywords(),
       [](Self* self, Text address, const Path& model, Given params, bool allow_native, Given lib,
-         Text token, Given tls_ca, double deadline_s, Runtime runtime, const ExecutorOptions& options) {
+         Text token, Given tls_ca, double deadline_s, Runtime runtime,
+         const ExecutorOptions& options) {
         call({}, [&] {
           new (self) Self(address, model, options,
                           {params.value_or(""), {}, allow_native, lib.value_or("")},
@@ -297,7 +317,8 @@ void bind_remote_executor(nb::module_& module) {
         });
       },
       "address"_a, "model"_a, nb::kw_only(), "params"_a = nb::none(), "allow_native"_a = false,
-      "lib"_a = nb::none(), "token"_a = "", "tls_ca"_a = nb::none(), "deadline_s"_a = 0.0, "runtime"_a = nb::none());
+      "lib"_a = nb::none(), "token"_a = "", "tls_ca"_a = nb::none(), "deadline_s"_a = 0.0,
+      "runtime"_a = nb::none());
   define<Self&, const Path&, Given, bool, Given, Runtime>(
       it, "beside", executor_keywords(),
       [](Self& self, const Path& model, Given params, bool allow_native, Given lib, Runtime runtime,
@@ -308,7 +329,8 @@ void bind_remote_executor(nb::module_& module) {
         });
       },
       "Another model, or other options, on the same server.", "model"_a, nb::kw_only(),
-      "params"_a = nb::none(), "allow_native"_a = false, "lib"_a = nb::none(), "runtime"_a = nb::none());
+      "params"_a = nb::none(), "allow_native"_a = false, "lib"_a = nb::none(),
+      "runtime"_a = nb::none());
   define<Self&, const TensorMap&>(it, "generate_inputs", generate_keywords(),
                                   method(&Self::generate_inputs), "given"_a = nb::dict());
   add_running<Self>(it);

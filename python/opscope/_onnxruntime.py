@@ -23,7 +23,6 @@ def reference_tensors(
 
     try:
         import onnx
-
         from opscope_adapters import Request
         from opscope_adapters.onnxruntime import Session
     except ImportError as error:

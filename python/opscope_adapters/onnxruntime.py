@@ -39,7 +39,10 @@ def with_outputs(path: str, names: list[str]) -> bytes:
 def provider_named(name: str) -> str:
     available: list[str] = ort.get_available_providers()
     for provider in available:
-        if name.strip().lower() in (provider.lower(), provider[: -len("ExecutionProvider")].lower()):
+        if name.strip().lower() in (
+            provider.lower(),
+            provider[: -len("ExecutionProvider")].lower(),
+        ):
             return provider
     raise ValueError(f"the provider '{name}' is not available; expected {', '.join(available)}")
 

@@ -71,7 +71,11 @@ class Session:
         return {name: value for port, value in self.values.items() for name in port.get_names()}
 
     def describe(self) -> dict[str, Any]:
-        about = {"name": "OpenVINO", "version": ov.__version__.split("-")[0], "provider": self.device}
+        about = {
+            "name": "OpenVINO",
+            "version": ov.__version__.split("-")[0],
+            "provider": self.device,
+        }
         with contextlib.suppress(RuntimeError):  # Not every device has these.
             precision = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
             about["precision"] = PRECISIONS.get(precision, "fp32")

@@ -118,7 +118,9 @@ void DebugExecutor::capture(const std::function<void(CapturedTensor)>& receive,
 int64_t DebugExecutor::dump(const std::filesystem::path& path, const CaptureOptions& options) {
   return with_impl(*this, [&](DebugImpl& executor) {
     if (!makes_calls(options)) check_capture(executor.graph(), options);
-    return dump_tensors(path, options, [&](const CallReceiver& receive) { capture_calls(executor, options, receive); });
+    return dump_tensors(path, options, [&](const CallReceiver& receive) {
+      capture_calls(executor, options, receive);
+    });
   });
 }
 

@@ -338,7 +338,9 @@ void GraphExecutor::Impl::deliver_outputs() {
   for (const auto& [index, destination] : destinations_) {
     const ValueId id = graph().outputs[index];
     const Tensor& held = runner_->frame().boundary(id);
-    if (runner_->frame().is_fresh(id) && held.raw_data() == destination.raw_data() && held.type() == destination.type()) continue;
+    if (runner_->frame().is_fresh(id) && held.raw_data() == destination.raw_data() &&
+        held.type() == destination.type())
+      continue;
     const Tensor result = runner_->frame().output(index);
     if (result.type() != destination.type()) {
       throw invalid("output '{}': expected memory for {}, found {}", model_.outputs()[index].name,

@@ -138,7 +138,8 @@ std::string Job::to_json() const {
   const auto makes_calls = [](const auto&... each) {
     return ((each.calls != 0 || each.decode != 0) || ...);
   };
-  if (!subject.options.state.empty() || generate.decodes || count != 1 || subject.runtime || (reference && reference->runtime) ||
+  if (!subject.options.state.empty() || generate.decodes || count != 1 || subject.runtime ||
+      (reference && reference->runtime) ||
       makes_calls(bench, timing, profile, capture, diff, check))
     sent.version = kStateVersion;
   return format_json(JsonWriter::write(sent));

@@ -14,8 +14,8 @@
 
 namespace opscope::remote {
 
-/// A job has the later version only if it has state, calls or another runtime, which an older server would pass
-/// over.
+/// A job has the later version only if it has state, calls or another runtime, which an older
+/// server would pass over.
 inline constexpr int kJobVersion = 1;
 inline constexpr int kStateVersion = 2;
 

@@ -69,7 +69,8 @@ struct RemoteExecutor::Impl {
                parcel.add_file(load.lib), parcel.add_file(options.tuning),
                load.allow_native,         options};
     subject.runtime = runtime;
-    if (runtime && runtime->name.ends_with(".py")) subject.runtime->name = parcel.add_file(runtime->name);
+    if (runtime && runtime->name.ends_with(".py"))
+      subject.runtime->name = parcel.add_file(runtime->name);
     Answer described = submit({"describe"});
     inputs = std::move(described.inputs);
     outputs = std::move(described.outputs);
@@ -133,7 +134,8 @@ struct RemoteExecutor::Impl {
     results.reset();
     const Answer answer = submit({.task = "run", .count = count});
     // After the outputs comes the state that the last call had, which the debugger is to see.
-    for (std::size_t i = outputs.size(); i < answer.tensors.size(); ++i) store(subject.inputs, answer.tensors[i].name, answer.tensor(i));
+    for (std::size_t i = outputs.size(); i < answer.tensors.size(); ++i)
+      store(subject.inputs, answer.tensors[i].name, answer.tensor(i));
     std::vector<Tensor> tensors(outputs.size());
     for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = answer.tensor(i);
     for (const auto& [input, output] : state)
@@ -158,8 +160,8 @@ RemoteExecutor::RemoteExecutor(const std::string& address, const fs::path& model
                                const RemoteOptions& remote)
     : impl_(guarded([&] {
         auto server = std::make_shared<Server>();
-        server->connection =
-            remote::connect(address, remote, load.allow_native || !load.lib.empty() || remote.runtime);
+        server->connection = remote::connect(
+            address, remote, load.allow_native || !load.lib.empty() || remote.runtime);
         server->deadline_s = remote.deadline_s;
         return std::make_unique<Impl>(server, model, options, load, remote.runtime);
       })) {}
@@ -170,9 +172,10 @@ RemoteExecutor RemoteExecutor::beside(const fs::path& model, const ExecutorOptio
 }
 
 RemoteExecutor RemoteExecutor::beside(const fs::path& model, const ExecutorOptions& options,
-                                      const LoadOptions& load, const std::optional<RuntimeOptions>& runtime) const {
-  return RemoteExecutor(
-      guarded([&] { return std::make_unique<Impl>(impl_->server, model, options, load, runtime); }));
+                                      const LoadOptions& load,
+                                      const std::optional<RuntimeOptions>& runtime) const {
+  return RemoteExecutor(guarded(
+      [&] { return std::make_unique<Impl>(impl_->server, model, options, load, runtime); }));
 }
 
 RemoteExecutor::RemoteExecutor(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

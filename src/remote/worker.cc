@@ -126,7 +126,8 @@ class Worker {
       send_all(executor.generate_inputs(given_tensors(), job_.generate));
     } else if (job_.task == "run" && job_.count == 1) {
       executor.run();
-      for (const TensorInfo& output : executor.outputs()) send(output.name, executor.get_output(output.name));
+      for (const TensorInfo& output : executor.outputs())
+        send(output.name, executor.get_output(output.name));
     } else {
       return false;
     }
@@ -151,7 +152,8 @@ class Worker {
     } else if (task == "check") {
       result_.text = executor.check(job_.check).to_json();
     } else {
-      throw unsupported("this server has no task '{}'{}", task, job_.subject.runtime ? " for another runtime" : "");
+      throw unsupported("this server has no task '{}'{}", task,
+                        job_.subject.runtime ? " for another runtime" : "");
     }
   }
 
@@ -159,7 +161,8 @@ class Worker {
   RuntimeExecutor make_runtime(const Subject& subject, RuntimeOptions options) const {
     if (!allow_native_)
       throw invalid("the server uses another runtime only if it is started with --allow-native");
-    if (!subject.weights.empty()) throw unsupported("another runtime's weights cannot be replaced once it is made");
+    if (!subject.weights.empty())
+      throw unsupported("another runtime's weights cannot be replaced once it is made");
     if (options.name.ends_with(".py")) options.name = file_of(options.name).string();
     RuntimeExecutor executor(file_of(subject.model), options, {.params = file_of(subject.params)});
     for (const auto& [name, tensor] : tensors_of(subject.inputs)) executor.set_input(name, tensor);
@@ -195,7 +198,8 @@ class Worker {
   DiffReport diff(Executor& executor) const {
     if (job_.reference) {
       DiffReport report;
-      on_executor(*job_.reference, [&](auto& reference) { report = executor.diff(reference, job_.diff); });
+      on_executor(*job_.reference,
+                  [&](auto& reference) { report = executor.diff(reference, job_.diff); });
       return report;
     }
     if (job_.tensors) return executor.diff(tensors_of(*job_.tensors), job_.diff);

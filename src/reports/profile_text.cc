@@ -168,11 +168,12 @@ std::string totals(const Profile& profile, int width) {
   // Another runtime's profiler does not say what its own timer costs.
   const std::string timer = profile.runtime ? "" : "timer " + format_time(run.timer_us);
   const std::string profiled =
-      run.other_us > 0
-          ? strf("Profiled run: {} = steps {}{} + other {}", format_time(run.profiled_us),
-                 format_time(run.steps_us), timer.empty() ? "" : " + " + timer, format_time(run.other_us))
-          : strf("Profiled run: {}; steps {}{}, which is all of it within the noise",
-                 format_time(run.profiled_us), format_time(run.steps_us), timer.empty() ? "" : " and " + timer);
+      run.other_us > 0 ? strf("Profiled run: {} = steps {}{} + other {}",
+                              format_time(run.profiled_us), format_time(run.steps_us),
+                              timer.empty() ? "" : " + " + timer, format_time(run.other_us))
+                       : strf("Profiled run: {}; steps {}{}, which is all of it within the noise",
+                              format_time(run.profiled_us), format_time(run.steps_us),
+                              timer.empty() ? "" : " and " + timer);
   std::string text = run.unmapped_us ? wrapped(traced_line(profile), width) : "";
   if (profile.runtime && machine.cpu.empty()) return text + wrapped(profiled, width);  // Imported.
   for (const std::string& line :
@@ -223,13 +224,16 @@ std::string Profile::to_table(const TableOptions& layout) const {
                     step.median_us,
                     (step.ci95_us[1] - step.ci95_us[0]) / 2 / step.median_us,
                     step.note,
-                    {groups ? std::to_string(step.calls) : "", runtime ? where_cell(step) : "", limit_cell(step)}});
+                    {groups ? std::to_string(step.calls) : "", runtime ? where_cell(step) : "",
+                     limit_cell(step)}});
   }
   const std::string noise = std::isfinite(run.noise) ? strf(", ±{:.1f}%", 100 * run.noise) : "";
   return strf("{}; medians of {}{}\n\n", heading(*this, steps.size(), groups ? "group" : "step"),
               count_of(run.runs, "run"), noise) +
          slowest_first(rows, layout, groups ? grouped_by : "step",
-                       {{groups ? "calls" : "", true}, {runtime ? "runs as" : ""}, {"of ceiling", true, 0, 2}}) +
+                       {{groups ? "calls" : "", true},
+                        {runtime ? "runs as" : ""},
+                        {"of ceiling", true, 0, 2}}) +
          most_to_win(*this, layout.width) + totals(*this, layout.width) +
          footnotes(*this, layout.width) + metric_table(*this, layout) +
          device_kernel_table(steps, layout);

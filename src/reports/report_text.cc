@@ -22,7 +22,8 @@ std::string BenchReport::to_table(const TableOptions& /*layout*/) const {
       "{}{} on {}\n\n{}Median     {} (95%: {} to {})\nFastest    {}\nSlowest    {}\n"
       "First run  {}{}\n",
       count_of(samples_us.size(), "run"),
-      calls ? " of " + count_of(*calls, prompt_tokens ? "token" : "call") : "", where_text(runtime, device, threads), rates, format_time(median_us), format_time(ci95_us[0]),
+      calls ? " of " + count_of(*calls, prompt_tokens ? "token" : "call") : "",
+      where_text(runtime, device, threads), rates, format_time(median_us), format_time(ci95_us[0]),
       format_time(ci95_us[1]), format_time(all.min_us), format_time(all.max_us),
       format_time(first_us), runtime ? "" : ", with planning and packing");
 }

@@ -91,22 +91,27 @@ std::string runtime_text(const std::optional<RuntimeInfo>& runtime) {
          (options.empty() ? "" : strf(" ({})", join(options, ", ")));
 }
 
-std::string where_text(const std::optional<RuntimeInfo>& runtime, const std::string& device, int threads) {
+std::string where_text(const std::optional<RuntimeInfo>& runtime, const std::string& device,
+                       int threads) {
   return visible((runtime ? runtime_text(runtime) + ", " : "") + device) +
          (threads > 0 ? ", " + count_of(threads, "thread") : "");
 }
 
 std::string heading(const ReportHeader& report, std::size_t rows, std::string_view noun) {
-  return strf("{} on {}", count_of(rows, noun), where_text(report.runtime, report.device, report.threads));
+  return strf("{} on {}", count_of(rows, noun),
+              where_text(report.runtime, report.device, report.threads));
 }
 
 std::string footnotes(const ReportHeader& report, int width) {
   constexpr std::size_t kMostNamed = 3;
   const MemoryUse& memory = report.memory;
-  std::string text = report.runtime ? "" :
-      wrapped(strf("Memory: weights {}, arena {}, scratch {}", format_bytes(memory.weight_bytes),
-                   format_bytes(memory.arena_bytes), format_bytes(memory.scratch_bytes)),
-              width);
+  std::string text =
+      report.runtime
+          ? ""
+          : wrapped(
+                strf("Memory: weights {}, arena {}, scratch {}", format_bytes(memory.weight_bytes),
+                     format_bytes(memory.arena_bytes), format_bytes(memory.scratch_bytes)),
+                width);
   Cells alive;
   for (const MemoryUse::Live& tensor : memory.peak_tensors) {
     if (alive.size() < kMostNamed)

@@ -24,7 +24,8 @@ std::string options_text(const RunOptions& options);
 std::string runtime_text(const std::optional<RuntimeInfo>& runtime);
 
 /// "cpu, 2 threads", after any other runtime.
-std::string where_text(const std::optional<RuntimeInfo>& runtime, const std::string& device, int threads);
+std::string where_text(const std::optional<RuntimeInfo>& runtime, const std::string& device,
+                       int threads);
 
 /// "23 steps on cpu, 2 threads".
 std::string heading(const ReportHeader& report, std::size_t rows, std::string_view noun = "step");

@@ -33,7 +33,8 @@ std::string interpreter(const RuntimeOptions& options) {
   return named && *named ? named : "python3";
 }
 
-constexpr const char* kWhichPython = "--python or $OPSCOPE_PYTHON names the Python that has the runtime";
+constexpr const char* kWhichPython =
+    "--python or $OPSCOPE_PYTHON names the Python that has the runtime";
 
 }  // namespace
 
@@ -45,8 +46,9 @@ Adapter::Adapter(const RuntimeOptions& options) : options_(options) {
   check_not_negative("threads", options.threads);
   check_not_negative("timeout_s", options.timeout_s);
   if (!names_a_runtime(options.name)) {
-    throw invalid("expected the runtime onnxruntime, openvino or an adapter's FILE.py, found '{}'{}",
-                  options.name, did_you_mean(options.name, {"onnxruntime", "openvino"}));
+    throw invalid(
+        "expected the runtime onnxruntime, openvino or an adapter's FILE.py, found '{}'{}",
+        options.name, did_you_mean(options.name, {"onnxruntime", "openvino"}));
   }
   const bool is_file = options.name.ends_with(".py");
   if (is_file) map_file(options.name);  // For its error, and so that it is guarded as an input.
@@ -62,14 +64,20 @@ void Adapter::start() {
   std::pair<Descriptor, Descriptor> lifeline = socket_pair();
   const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
   const Descriptor output(open(log().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "make a log");
-  const std::map<int, int> descriptors{{0, nothing.number()}, {1, output.number()}, {2, output.number()},
-                                       {3, commands.second.number()}, {4, lifeline.second.number()}};
+  const std::map<int, int> descriptors{{0, nothing.number()},
+                                       {1, output.number()},
+                                       {2, output.number()},
+                                       {3, commands.second.number()},
+                                       {4, lifeline.second.number()}};
   try {
-    std::async(std::launch::async, [&] {  // This thread may be bound to one CPU, and stays so.
-      unbind_thread();
-      process_.emplace(std::vector<std::string>{interpreter(options_), "-B", "-u", folder().string()},
-                       descriptors, std::filesystem::path(), true);
-    }).get();
+    std::async(std::launch::async,
+               [&] {  // This thread may be bound to one CPU, and stays so.
+                 unbind_thread();
+                 process_.emplace(
+                     std::vector<std::string>{interpreter(options_), "-B", "-u", folder().string()},
+                     descriptors, std::filesystem::path(), true);
+               })
+        .get();
   } catch (const Error& error) {
     throw Error(error.code(), strf("{}; {}", error.what(), kWhichPython));
   }
@@ -82,11 +90,13 @@ Error Adapter::death(std::string_view doing) {
   for (int i = 0; i < 100 && !process_->status(); ++i) poll(nullptr, 0, 10);
   process_->kill();
   const int status = process_->wait();
-  const std::string how = WIFSIGNALED(status)
-                              ? strf("crashed (signal {}, {})", WTERMSIG(status), sigdescr_np(WTERMSIG(status)) ? sigdescr_np(WTERMSIG(status)) : "unnamed")
-                              : strf("exited with code {}", WEXITSTATUS(status));
-  return {ErrorCode::kSystem,
-          strf("{} {} while {}{}", options_.name, how, doing, last_words(map_own_file(log()).view))};
+  const std::string how =
+      WIFSIGNALED(status)
+          ? strf("crashed (signal {}, {})", WTERMSIG(status),
+                 sigdescr_np(WTERMSIG(status)) ? sigdescr_np(WTERMSIG(status)) : "unnamed")
+          : strf("exited with code {}", WEXITSTATUS(status));
+  return {ErrorCode::kSystem, strf("{} {} while {}{}", options_.name, how, doing,
+                                   last_words(map_own_file(log()).view))};
 }
 
 std::string Adapter::exchange(const std::string& line, std::string_view doing) {
@@ -95,11 +105,12 @@ std::string Adapter::exchange(const std::string& line, std::string_view doing) {
   std::string reply;
   std::vector<char> block(1 << 16);
   while (!reply.ends_with('\n')) {
-    pollfd waited{commands_->number(), static_cast<std::int16_t>(unsent.empty() ? POLLIN : POLLOUT), 0};
+    pollfd waited{commands_->number(), static_cast<std::int16_t>(unsent.empty() ? POLLIN : POLLOUT),
+                  0};
     if (poll(&waited, 1, 100) > 0) {
-      const ssize_t count = unsent.empty()
-                                ? recv(waited.fd, block.data(), block.size(), 0)
-                                : send(waited.fd, unsent.data(), unsent.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+      const ssize_t count = unsent.empty() ? recv(waited.fd, block.data(), block.size(), 0)
+                                           : send(waited.fd, unsent.data(), unsent.size(),
+                                                  MSG_NOSIGNAL | MSG_DONTWAIT);
       if (count <= 0) throw death(doing);
       unsent.empty() ? void(reply.append(block.data(), count)) : unsent.remove_prefix(count);
     } else if (process_->status()) {  // A child of its own still has the socket.
@@ -108,9 +119,10 @@ std::string Adapter::exchange(const std::string& line, std::string_view doing) {
     poll_watcher();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (options_.timeout_s > 0 && elapsed.count() > options_.timeout_s) {
-      throw Error(ErrorCode::kSystem,
-                  strf("{} hung while {}, and was killed after {:g} s; --runtime-timeout gives it longer",
-                       options_.name, doing, options_.timeout_s));
+      throw Error(
+          ErrorCode::kSystem,
+          strf("{} hung while {}, and was killed after {:g} s; --runtime-timeout gives it longer",
+               options_.name, doing, options_.timeout_s));
     }
   }
   return reply;
@@ -120,7 +132,8 @@ Json Adapter::call(const Json& command, std::string_view doing) {
   if (!process_) throw Error(ErrorCode::kSystem, strf("{} has ended", options_.name));
   Json reply;
   try {
-    reply = parse_utf8_json(exchange(command.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n", doing));
+    reply = parse_utf8_json(
+        exchange(command.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n", doing));
   } catch (...) {
     process_.reset();
     throw;
@@ -128,7 +141,8 @@ Json Adapter::call(const Json& command, std::string_view doing) {
   if (!reply.contains("error")) return std::move(reply["result"]);
   log_at(LogLevel::kDebug, "{} wrote:\n{}", options_.name, map_own_file(log()).view);
   const auto text = reply["error"].get<std::string>();
-  if (reply["kind"] == "missing") throw unsupported("{}: {}; {}", options_.name, text, kWhichPython);
+  if (reply["kind"] == "missing")
+    throw unsupported("{}: {}; {}", options_.name, text, kWhichPython);
   if (reply["kind"] == "refused") throw invalid("{}: {}", options_.name, text);
   throw Error(ErrorCode::kSystem, strf("{} failed while {}: {}", options_.name, doing, text));
 }

@@ -18,7 +18,9 @@ std::vector<std::string> inner_tensors(const SourceModel& model) {
   for (const int position : producers_first(file)) {
     for (const std::string& name : file.nodes[position].outputs) {
       const int node = model.graph().producer_of(name);
-      if (node == kNone || !model.graph()[node].is_used || std::ranges::count(file.outputs, name) > 0) continue;
+      if (node == kNone || !model.graph()[node].is_used ||
+          std::ranges::count(file.outputs, name) > 0)
+        continue;
       if (model.graph()[node].is_passive && std::ranges::count(foreign, name) == 0) continue;
       if (model.whole()) {
         const ResolvedGraph& graph = model.whole()->impl().graph();
@@ -33,7 +35,8 @@ std::vector<std::string> inner_tensors(const SourceModel& model) {
 
 }  // namespace
 
-Observation::Observation(RuntimeExecutor::Impl& runtime, const std::function<bool(const std::string&)>& wanted)
+Observation::Observation(RuntimeExecutor::Impl& runtime,
+                         const std::function<bool(const std::string&)>& wanted)
     : runtime_(runtime) {
   tensors_ = outputs_ = run_with({});
   std::vector<std::string> names = inner_tensors(runtime.model);
@@ -52,7 +55,8 @@ void Observation::renew_budget() { tries_left_ = 32; }
 
 DType Observation::precision() const {
   if (about_.precision == "bf16") return DType::kBFloat16;
-  return about_.precision == "fp16" || about_.precision == "tf32" ? DType::kFloat16 : DType::kFloat32;
+  return about_.precision == "fp16" || about_.precision == "tf32" ? DType::kFloat16
+                                                                  : DType::kFloat32;
 }
 
 TensorMap Observation::run_with(const std::vector<std::string>& names) {
@@ -65,16 +69,19 @@ TensorMap Observation::run_with(const std::vector<std::string>& names) {
 // Other fusions round differently, by up to 4e-6 of an output in float32.
 bool Observation::agrees(const TensorMap& tensors) const {
   return varies_ || std::ranges::all_of(runtime_.model.outputs(), [&](const TensorInfo& output) {
-    const Tensor& seen = tensors.at(output.name);
-    const Tensor& plain = outputs_.at(output.name);
-    const DType dtype = precision() == DType::kFloat32 ? plain.dtype() : precision();
-    const double most = dtype == DType::kBFloat16 ? 4e-2 : dtype == DType::kFloat16 ? 5e-3 : 2e-5;
-    if (seen.type() != plain.type()) return false;
-    if (same_bits(seen, plain) || !is_float(plain.dtype())) return same_bits(seen, plain);
-    const Measured measured = measure_error(seen, plain, 0, dtype == DType::kFloat16);
-    log_at(LogLevel::kDebug, "observing moves '{}' by {:.2g}", output.name, measured.error.rel_l2);
-    return measured.error.rel_l2 <= most && measured.needed_rtol <= 20 * most;
-  });
+           const Tensor& seen = tensors.at(output.name);
+           const Tensor& plain = outputs_.at(output.name);
+           const DType dtype = precision() == DType::kFloat32 ? plain.dtype() : precision();
+           const double most = dtype == DType::kBFloat16  ? 4e-2
+                               : dtype == DType::kFloat16 ? 5e-3
+                                                          : 2e-5;
+           if (seen.type() != plain.type()) return false;
+           if (same_bits(seen, plain) || !is_float(plain.dtype())) return same_bits(seen, plain);
+           const Measured measured = measure_error(seen, plain, 0, dtype == DType::kFloat16);
+           log_at(LogLevel::kDebug, "observing moves '{}' by {:.2g}", output.name,
+                  measured.error.rel_l2);
+           return measured.error.rel_l2 <= most && measured.needed_rtol <= 20 * most;
+         });
 }
 
 bool Observation::try_adding(std::span<const std::string> names) {
@@ -123,8 +130,10 @@ std::vector<std::string> Observation::between_steps(const std::vector<std::strin
   std::vector<std::string> stored = names;
   std::erase_if(stored, [&](const std::string& name) {
     const int node = graph.producer_of(name);
-    return graph[node].op() == "DequantizeLinear" || std::ranges::all_of(graph[node].readers, [&](int reader) {
-             return owners[node] != kNone && (owners[reader] == owners[node] || graph[reader].is_passive);
+    return graph[node].op() == "DequantizeLinear" ||
+           std::ranges::all_of(graph[node].readers, [&](int reader) {
+             return owners[node] != kNone &&
+                    (owners[reader] == owners[node] || graph[reader].is_passive);
            });
   });
   return stored;
@@ -145,9 +154,14 @@ std::vector<std::string> Observation::warnings() const {
   std::vector<std::string> warnings;
   const std::string& name = about_.runtime.name;
   if (!about_.warning.empty()) warnings.push_back(about_.warning);
-  if (varies_) warnings.push_back(strf("{}'s outputs vary from run to run, so observing it may have changed them", name));
+  if (varies_)
+    warnings.push_back(
+        strf("{}'s outputs vary from run to run, so observing it may have changed them", name));
   if (asked_.size() < wanted_.size()) {
-    warnings.push_back(strf("asking {} for all {} inner tensors changes its outputs, so opscope recomputed {} of them from the others", name, wanted_.size(), wanted_.size() - asked_.size()));
+    warnings.push_back(
+        strf("asking {} for all {} inner tensors changes its outputs, so opscope recomputed {} of "
+             "them from the others",
+             name, wanted_.size(), wanted_.size() - asked_.size()));
   }
   return warnings;
 }

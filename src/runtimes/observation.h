@@ -11,7 +11,8 @@ namespace opscope {
 class Observation {
  public:
   /// Of `wanted`, it asks for those that the runtime can be asked for.
-  Observation(RuntimeExecutor::Impl& runtime, const std::function<bool(const std::string&)>& wanted);
+  Observation(RuntimeExecutor::Impl& runtime,
+              const std::function<bool(const std::string&)>& wanted);
 
   /// Tries for each of these too. False if it has gained none.
   bool ask_also(const std::vector<std::string>& names);
@@ -21,7 +22,9 @@ class Observation {
   const TensorMap& unobserved_outputs() const { return outputs_; }
 
   /// Whether it was wanted, and could not be had.
-  bool lacks(const std::string& name) const { return wanted_.contains(name) && !tensors_.contains(name); }
+  bool lacks(const std::string& name) const {
+    return wanted_.contains(name) && !tensors_.contains(name);
+  }
 
   const Session::About& about() const { return about_; }
   DType precision() const;

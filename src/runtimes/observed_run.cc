@@ -9,7 +9,8 @@ namespace {
 
 class HeldTensors final : public TensorSource {
  public:
-  HeldTensors(ObservedRun& run, const RuntimeExecutor::Impl& runtime) : run_(run), runtime_(runtime) {}
+  HeldTensors(ObservedRun& run, const RuntimeExecutor::Impl& runtime)
+      : run_(run), runtime_(runtime) {}
 
   std::map<std::string, HeldValue> values;
 
@@ -34,22 +35,27 @@ class HeldTensors final : public TensorSource {
 };
 
 /// The tensor's node, and those that lead to it through tensors that could not be had.
-std::vector<NodeId> group_behind(const ResolvedGraph& graph, ValueId id, const std::vector<ObservedRun*>& runs) {
+std::vector<NodeId> group_behind(const ResolvedGraph& graph, ValueId id,
+                                 const std::vector<ObservedRun*>& runs) {
   std::vector<bool> stops(graph.values.size());
   for (ValueId each = 0; each < std::ssize(stops); ++each) {
-    stops[each] = each != id && std::ranges::none_of(runs, [&](ObservedRun* run) { return run->observation().lacks(graph.values[each].name); });
+    stops[each] = each != id && std::ranges::none_of(runs, [&](ObservedRun* run) {
+                    return run->observation().lacks(graph.values[each].name);
+                  });
   }
   const std::vector<bool> behind = graph.ancestors({id}, stops);
   std::vector<NodeId> nodes;
   std::ranges::copy_if(graph.order, std::back_inserter(nodes), [&](NodeId node) {
-    return std::ranges::any_of(graph.nodes[node].outputs, [&](ValueId each) { return behind[each] && !stops[each]; });
+    return std::ranges::any_of(graph.nodes[node].outputs,
+                               [&](ValueId each) { return behind[each] && !stops[each]; });
   });
   return nodes;
 }
 
 }  // namespace
 
-ObservedRun::ObservedRun(RuntimeExecutor::Impl& runtime, const std::function<bool(const std::string&)>& wanted)
+ObservedRun::ObservedRun(RuntimeExecutor::Impl& runtime,
+                         const std::function<bool(const std::string&)>& wanted)
     : runtime_(runtime),
       observation_(runtime, wanted),
       executor_(runtime.model.runnable(runtime.inputs, observation_.tensors(), true)) {
@@ -77,27 +83,33 @@ std::unique_ptr<TensorSource> ObservedRun::source(bool with_unobserved_outputs) 
 std::unique_ptr<TensorSource> ObservedRun::whole_source() {
   auto whole = std::make_unique<HeldTensors>(*this, runtime_);
   executor().call([&] {
-    walk_tensors(executor().runner(), *source(), [&](const ObservedTensor& seen) { whole->values[seen.name()] = seen.known; });
+    walk_tensors(executor().runner(), *source(),
+                 [&](const ObservedTensor& seen) { whole->values[seen.name()] = seen.known; });
   });
   return whole;
 }
 
-DiffReport narrowed_diff(const std::function<DiffReport()>& diff, const ResolvedGraph& graph, ObservedRun* ours, ObservedRun* theirs) {
+DiffReport narrowed_diff(const std::function<DiffReport()>& diff, const ResolvedGraph& graph,
+                         ObservedRun* ours, ObservedRun* theirs) {
   std::vector<ObservedRun*> runs{ours, theirs};
   std::erase(runs, nullptr);
   const auto group_in = [&](const DiffReport& report) {
-    const auto found = report.first_divergence ? graph.by_name.find(report.first_divergence->tensor) : graph.by_name.end();
-    return found == graph.by_name.end() ? std::vector<NodeId>() : group_behind(graph, found->second, runs);
+    const auto found = report.first_divergence ? graph.by_name.find(report.first_divergence->tensor)
+                                               : graph.by_name.end();
+    return found == graph.by_name.end() ? std::vector<NodeId>()
+                                        : group_behind(graph, found->second, runs);
   };
   DiffReport report = diff();
   std::vector<NodeId> group = group_in(report);
   std::vector<std::string> inside;
-  for (const NodeId node : group) std::ranges::copy(graph.nodes[node].source->outputs, std::back_inserter(inside));
+  for (const NodeId node : group)
+    std::ranges::copy(graph.nodes[node].source->outputs, std::back_inserter(inside));
   bool has_more = false;
   for (ObservedRun* run : runs) has_more |= run->observation().ask_also(inside);
   if (has_more) {
     // The finding may be too small for the outputs to show that it has gone.
-    if (DiffReport finer = diff(); finer.first_divergence && finer.first_divergence->row <= report.first_divergence->row) {
+    if (DiffReport finer = diff();
+        finer.first_divergence && finer.first_divergence->row <= report.first_divergence->row) {
       report = std::move(finer);
       group = group_in(report);
     }
@@ -111,7 +123,8 @@ DiffReport narrowed_diff(const std::function<DiffReport()>& diff, const Resolved
     }
   }
   if (ours) report.model = ours->description();
-  for (ObservedRun* run : runs) std::ranges::move(run->observation().warnings(), std::back_inserter(report.warnings));
+  for (ObservedRun* run : runs)
+    std::ranges::move(run->observation().warnings(), std::back_inserter(report.warnings));
   return report;
 }
 

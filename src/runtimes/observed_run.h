@@ -8,7 +8,9 @@ namespace opscope {
 /// A runtime's tensors, and an executor whose graph puts them in order and fills their gaps.
 class ObservedRun {
  public:
-  explicit ObservedRun(RuntimeExecutor::Impl& runtime, const std::function<bool(const std::string&)>& wanted = [](const std::string&) { return true; });
+  explicit ObservedRun(
+      RuntimeExecutor::Impl& runtime, const std::function<bool(const std::string&)>& wanted =
+                                          [](const std::string&) { return true; });
 
   Observation& observation() { return observation_; }
   DebugImpl& executor() { return DebugImpl::of(executor_); }
@@ -30,6 +32,7 @@ class ObservedRun {
 
 /// Makes the diff, and then asks the runtimes for more tensors inside the group of nodes that it
 /// finds. Either may be null. `graph` is that of the side that is judged.
-DiffReport narrowed_diff(const std::function<DiffReport()>& diff, const ResolvedGraph& graph, ObservedRun* ours, ObservedRun* theirs);
+DiffReport narrowed_diff(const std::function<DiffReport()>& diff, const ResolvedGraph& graph,
+                         ObservedRun* ours, ObservedRun* theirs);
 
 }  // namespace opscope

@@ -8,7 +8,8 @@
 namespace opscope {
 namespace {
 
-constexpr const char* kScriptStart = R"("""Holds a runtime's outputs for a small model against those that it should give."""
+constexpr const char* kScriptStart =
+    R"("""Holds a runtime's outputs for a small model against those that it should give."""
 
 import sys
 from pathlib import Path
@@ -41,7 +42,9 @@ sys.exit(int(wrong))
 )";
 
 /// These nodes, the others of their steps, and the DequantizeLinear nodes that those take in.
-std::vector<std::string> with_their_steps(RuntimeExecutor::Impl& runtime, const ResolvedGraph& graph, const std::vector<NodeId>& nodes) {
+std::vector<std::string> with_their_steps(RuntimeExecutor::Impl& runtime,
+                                          const ResolvedGraph& graph,
+                                          const std::vector<NodeId>& nodes) {
   std::set<std::string> names;
   for (const NodeId node : nodes) names.insert(graph.nodes[node].name);
   if (Session session(runtime, {}, true); session.about().profiles) {
@@ -50,9 +53,12 @@ std::vector<std::string> with_their_steps(RuntimeExecutor::Impl& runtime, const 
     read_session_profile(session, log);
     const SourceGraph& source = runtime.model.graph();
     for (const Traced& traced : trace_to_nodes(source, log.kernels)) {
-      if (std::ranges::none_of(traced.nodes, [&](int node) { return names.contains(source[node].name); })) continue;
+      if (std::ranges::none_of(traced.nodes,
+                               [&](int node) { return names.contains(source[node].name); }))
+        continue;
       for (const int node : traced.nodes) {
-        if (source[node].parent == kNone && !source[node].is_passive) names.insert(source[node].name);
+        if (source[node].parent == kNone && !source[node].is_passive)
+          names.insert(source[node].name);
       }
     }
   }
@@ -72,7 +78,8 @@ std::string python_string(const std::filesystem::path& file) {
 
 }  // namespace
 
-std::vector<std::filesystem::path> RuntimeExecutor::extract(const std::filesystem::path& path, const ExtractOptions& options) {
+std::vector<std::filesystem::path> RuntimeExecutor::extract(const std::filesystem::path& path,
+                                                            const ExtractOptions& options) {
   return guarded([&] {
     impl_->model.expect_whole("extract");
     if (options.json || lower_case(path.extension().string()) == ".json")
@@ -85,20 +92,29 @@ std::vector<std::filesystem::path> RuntimeExecutor::extract(const std::filesyste
     if (options.nodes.empty() && options.to.name.empty() && !options.to.index) {
       const DiffReport report = diff(own);
       if (!report.first_divergence)
-        throw invalid("expected a node to extract, found none named, and none that differs from opscope's kernels");
+        throw invalid(
+            "expected a node to extract, found none named, and none that differs from opscope's "
+            "kernels");
       chosen.nodes = report.first_divergence->nodes;
     }
-    chosen.nodes = with_their_steps(*impl_, executor.graph(), nodes_to_extract(executor.graph(), chosen));
+    chosen.nodes =
+        with_their_steps(*impl_, executor.graph(), nodes_to_extract(executor.graph(), chosen));
 
     Session session(*impl_);
     const std::string& precision = session.about().precision;
-    const double rtol = precision == "bf16" ? 8e-2 : precision.empty() || precision == "fp32" ? 1e-4 : 1e-2;
+    const double rtol = precision == "bf16"                        ? 8e-2
+                        : precision.empty() || precision == "fp32" ? 1e-4
+                                                                   : 1e-2;
     const auto script = [&](const std::vector<std::filesystem::path>& files) {
       if (files[1].extension() != ".npz" || files[2].extension() != ".npz")
-        throw unsupported("expected tensors of NumPy's dtypes around the nodes, for the script to read");
-      return strf(kScriptStart, python_string(files[0]), python_string(files[1]), python_string(files[2])) + session.script() + strf(kScriptEnd, rtol);
+        throw unsupported(
+            "expected tensors of NumPy's dtypes around the nodes, for the script to read");
+      return strf(kScriptStart, python_string(files[0]), python_string(files[1]),
+                  python_string(files[2])) +
+             session.script() + strf(kScriptEnd, rtol);
     };
-    std::vector<std::filesystem::path> files = executor.call([&] { return extract_nodes(executor, path, chosen, script); });
+    std::vector<std::filesystem::path> files =
+        executor.call([&] { return extract_nodes(executor, path, chosen, script); });
 
     RuntimeExecutor::Impl small(files[0], impl_->options, {});
     small.inputs = map_tensors(files[1]);
@@ -107,9 +123,12 @@ std::vector<std::filesystem::path> RuntimeExecutor::extract(const std::filesyste
     const TensorMap found = again.tensors();
     const bool is_right = std::ranges::all_of(map_tensors(files[2]), [&](const auto& entry) {
       const Tensor& value = found.at(entry.first);
-      return value.shape() == entry.second.shape() && measure_error(value, entry.second, 0, false).needed_rtol <= rtol;
+      return value.shape() == entry.second.shape() &&
+             measure_error(value, entry.second, 0, false).needed_rtol <= rtol;
     });
-    if (is_right) log_at(LogLevel::kWarn, "by themselves, these nodes show no fault on {}", session.about().runtime.name);
+    if (is_right)
+      log_at(LogLevel::kWarn, "by themselves, these nodes show no fault on {}",
+             session.about().runtime.name);
     return files;
   });
 }

@@ -27,7 +27,8 @@ void pass_on_warning(const std::string& warning) {
 
 }  // namespace
 
-RuntimeExecutor::RuntimeExecutor(const std::filesystem::path& model, const RuntimeOptions& runtime, const LoadOptions& load)
+RuntimeExecutor::RuntimeExecutor(const std::filesystem::path& model, const RuntimeOptions& runtime,
+                                 const LoadOptions& load)
     : impl_(guarded([&] { return std::make_unique<Impl>(model, runtime, load); })) {}
 RuntimeExecutor::RuntimeExecutor(RuntimeExecutor&&) noexcept = default;
 RuntimeExecutor& RuntimeExecutor::operator=(RuntimeExecutor&&) noexcept = default;
@@ -37,7 +38,8 @@ const std::vector<TensorInfo>& RuntimeExecutor::inputs() const { return impl_->m
 const std::vector<TensorInfo>& RuntimeExecutor::outputs() const { return impl_->model.outputs(); }
 
 TensorMap RuntimeExecutor::generate_inputs(const TensorMap& given, const GenerateOptions& options) {
-  return guarded([&] { return opscope::generate_inputs(impl_->model.runnable({}, {}), given, options); });
+  return guarded(
+      [&] { return opscope::generate_inputs(impl_->model.runnable({}, {}), given, options); });
 }
 
 void RuntimeExecutor::set_input(const NameOrIndex& input, const Tensor& value) {

@@ -3,8 +3,8 @@
 #include "debug/numerics/check.h"
 #include "debug/numerics/diff.h"
 #include "debug/numerics/renames.h"
-#include "runtimes/observed_run.h"
 #include "runtime/log.h"
+#include "runtimes/observed_run.h"
 
 namespace opscope {
 namespace {
@@ -12,19 +12,23 @@ namespace {
 using MakeSource = std::function<std::unique_ptr<TensorSource>()>;
 
 /// Sets the reference's inputs that have no value from the other side's.
-void lend_inputs(const TensorMap& given, const DiffOptions& options, RuntimeExecutor::Impl& reference) {
+void lend_inputs(const TensorMap& given, const DiffOptions& options,
+                 RuntimeExecutor::Impl& reference) {
   for (const TensorInfo& input : reference.model.inputs()) {
     for (const auto& [name, value] : given) {
-      if (!reference.inputs.contains(input.name) && (renamed(name, options) == input.name || name == input.name))
+      if (!reference.inputs.contains(input.name) &&
+          (renamed(name, options) == input.name || name == input.name))
         within("the reference", [&] { reference.set_input(input.name, value); });
     }
   }
 }
 
-DiffReport diff_run(ObservedRun& ours, const MakeSource& reference, const DiffOptions& options, ObservedRun* theirs = nullptr) {
+DiffReport diff_run(ObservedRun& ours, const MakeSource& reference, const DiffOptions& options,
+                    ObservedRun* theirs = nullptr) {
   DebugImpl& executor = ours.executor();
   const auto diff = [&] {
-    return executor.call([&] { return diff_with(executor, *reference(), options, ours.source().get()); });
+    return executor.call(
+        [&] { return diff_with(executor, *reference(), options, ours.source().get()); });
   };
   return narrowed_diff(diff, executor.graph(), &ours, theirs);
 }
@@ -41,7 +45,8 @@ DiffReport with_run(RuntimeExecutor::Impl& runtime, const DiffOptions& options, 
 /// Stored tensors in the dtypes of a graph, which its kernels then take.
 class InGraphTypes final : public TensorSource {
  public:
-  InGraphTypes(std::unique_ptr<TensorSource> source, const ResolvedGraph& graph) : source_(std::move(source)), graph_(graph) {}
+  InGraphTypes(std::unique_ptr<TensorSource> source, const ResolvedGraph& graph)
+      : source_(std::move(source)), graph_(graph) {}
 
   std::string description() const override { return source_->description(); }
   std::vector<std::string> names() const override { return source_->names(); }
@@ -65,17 +70,21 @@ int64_t RuntimeExecutor::dump(const std::filesystem::path& path, const CaptureOp
   return guarded([&] {
     expect_one_call(options);
     std::optional<ObservedRun> run;
-    if (const std::optional<Model>& whole = impl_->model.whole()) {  // It asks for no more than it must.
+    if (const std::optional<Model>& whole =
+            impl_->model.whole()) {  // It asks for no more than it must.
       const ResolvedGraph& graph = whole->impl().graph();
       check_capture(graph, options);
       const std::vector<bool> chosen = chosen_values(graph, options);
       run.emplace(*impl_, [&](const std::string& name) { return chosen[graph.by_name.at(name)]; });
       const bool is_all = options.only.empty() && options.ops.empty();
-      if (!is_all && std::ranges::any_of(graph.values, [&](const Value& value) { return run->observation().lacks(value.name); }))
+      if (!is_all && std::ranges::any_of(graph.values, [&](const Value& value) {
+            return run->observation().lacks(value.name);
+          }))
         run.reset();
     }
     if (!run) run.emplace(*impl_);
-    for (const std::string& warning : run->observation().warnings()) log_message(LogLevel::kWarn, warning);
+    for (const std::string& warning : run->observation().warnings())
+      log_message(LogLevel::kWarn, warning);
     DebugImpl& executor = run->executor();
     const ResolvedGraph& graph = executor.graph();
     check_capture(graph, options);
@@ -88,7 +97,12 @@ int64_t RuntimeExecutor::dump(const std::filesystem::path& path, const CaptureOp
     }
     return executor.call([&] {
       return dump_tensors(path, options, [&](const CallReceiver& receive) {
-        walk_tensors(executor.runner(), *run->source(true), [&](const ObservedTensor& seen) { if (chosen[seen.id] && seen.known.defined()) receive(seen, {}); }, graph.ancestors(ids, is_had));
+        walk_tensors(
+            executor.runner(), *run->source(true),
+            [&](const ObservedTensor& seen) {
+              if (chosen[seen.id] && seen.known.defined()) receive(seen, {});
+            },
+            graph.ancestors(ids, is_had));
       });
     });
   });
@@ -106,7 +120,8 @@ DiffReport RuntimeExecutor::diff(DebugExecutor& reference, const DiffOptions& op
   return with_run(*impl_, options, [&](ObservedRun& ours) {
     DebugImpl& theirs = DebugImpl::of(reference);
     within("the reference", [&] {
-      theirs.take_inputs(ours.executor(), [&](const std::string& name) { return renamed(name, options); });
+      theirs.take_inputs(ours.executor(),
+                         [&](const std::string& name) { return renamed(name, options); });
       theirs.take_inputs(ours.executor(), [](const std::string& name) { return name; });
       theirs.check_inputs();
     });
@@ -120,14 +135,16 @@ DiffReport RuntimeExecutor::diff(const TensorMap& reference, const DiffOptions& 
   });
 }
 
-DiffReport RuntimeExecutor::diff(const std::filesystem::path& dump_or_tensor_file, const DiffOptions& options) {
+DiffReport RuntimeExecutor::diff(const std::filesystem::path& dump_or_tensor_file,
+                                 const DiffOptions& options) {
   return with_run(*impl_, options, [&](ObservedRun& ours) {
     return diff_run(ours, [&] { return stored_source(dump_or_tensor_file); }, options);
   });
 }
 
 DiffReport RuntimeExecutor::diff_reference_kernels(const DiffOptions& options) {
-  impl_->model.expect_whole("a diff against the reference kernels, unlike one against another runtime,");
+  impl_->model.expect_whole(
+      "a diff against the reference kernels, unlike one against another runtime,");
   DebugExecutor reference(impl_->model.runnable({}, {}), {.kernels = Kernels::kReference});
   return diff(reference, options);
 }
@@ -142,7 +159,8 @@ DiffReport DebugExecutor::diff(RuntimeExecutor& reference, const DiffOptions& op
     for (const TensorInfo& input : inputs()) given[input.name] = get_input(input.name);
     lend_inputs(given, options, reference.impl());
     ObservedRun theirs = within("the reference", [&] { return ObservedRun(reference.impl()); });
-    return narrowed_diff([&] { return diff_with(executor, *theirs.whole_source(), options); }, executor.graph(), nullptr, &theirs);
+    return narrowed_diff([&] { return diff_with(executor, *theirs.whole_source(), options); },
+                         executor.graph(), nullptr, &theirs);
   });
 }
 
@@ -150,7 +168,8 @@ CheckReport RuntimeExecutor::check(const CheckOptions& options) {
   return guarded([&] {
     expect_one_call(options);
     ObservedRun run(*impl_);
-    CheckReport report = run.executor().call([&] { return check_tensors(run.executor(), options, run.source().get()); });
+    CheckReport report = run.executor().call(
+        [&] { return check_tensors(run.executor(), options, run.source().get()); });
     report.model = run.description();
     std::ranges::move(run.observation().warnings(), std::back_inserter(report.warnings));
     return report;
@@ -166,7 +185,8 @@ DiffReport diff_files(const std::filesystem::path& ours, const std::filesystem::
     TensorMap inputs;
     TensorMap foreign;
     for (const TensorInfo& input : source.inputs()) {
-      if (const Tensor value = held->input(input.name); value.defined()) inputs[input.name] = value.cast(input.dtype);
+      if (const Tensor value = held->input(input.name); value.defined())
+        inputs[input.name] = value.cast(input.dtype);
     }
     for (const std::string& name : source.whole() ? std::vector<std::string>() : held->names()) {
       if (const Tensor value = held->take(name, {}); value.defined()) foreign[name] = value;
@@ -176,9 +196,13 @@ DiffReport diff_files(const std::filesystem::path& ours, const std::filesystem::
     DebugImpl& own = DebugImpl::of(executor);
     InGraphTypes judged(stored_source(ours), own.graph());
     const std::vector<std::string> names = judged.names();
-    if (std::ranges::none_of(names, [&](const std::string& name) { return source.graph().producer_of(name) != kNone; }))
-      throw invalid("{}: expected tensors of {}, found {}", ours, source.name(), quoted_list(names, 3));
-    DiffReport report = own.call([&] { return diff_with(own, *stored_source(reference), options, &judged); });
+    if (std::ranges::none_of(names, [&](const std::string& name) {
+          return source.graph().producer_of(name) != kNone;
+        }))
+      throw invalid("{}: expected tensors of {}, found {}", ours, source.name(),
+                    quoted_list(names, 3));
+    DiffReport report =
+        own.call([&] { return diff_with(own, *stored_source(reference), options, &judged); });
     report.model = ours.string();
     return report;
   });

@@ -15,7 +15,8 @@ Adapter& RuntimeExecutor::Impl::adapter() {
 
 void RuntimeExecutor::Impl::set_input(const NameOrIndex& input, const Tensor& value) {
   const TensorInfo& info = model.inputs()[position_in(model.inputs(), input, "input")];
-  if (!value.defined()) throw invalid("input '{}': expected a tensor, found an undefined one", info.name);
+  if (!value.defined())
+    throw invalid("input '{}': expected a tensor, found an undefined one", info.name);
   check_fits(info, value.type(), "input");
   inputs[info.name] = value.clone();
   results.reset();
@@ -28,7 +29,8 @@ void RuntimeExecutor::Impl::check_inputs() const {
   }
 }
 
-Session::Session(RuntimeExecutor::Impl& runtime, const std::vector<std::string>& tensors, bool profiled)
+Session::Session(RuntimeExecutor::Impl& runtime, const std::vector<std::string>& tensors,
+                 bool profiled)
     : runtime_(runtime), adapter_(runtime.adapter()) {
   runtime.check_inputs();
   std::map<std::string, std::string> files;
@@ -45,7 +47,8 @@ Session::Session(RuntimeExecutor::Impl& runtime, const std::vector<std::string>&
                            {"options", runtime.options.options},
                            {"profile", profiled},
                            {"folder", folder_.path().string()}});
-  about_ = {.runtime = {std::filesystem::path(runtime.options.name).filename().string(), "", runtime.options.options},
+  about_ = {.runtime = {std::filesystem::path(runtime.options.name).filename().string(), "",
+                        runtime.options.options},
             .threads = runtime.options.threads};
   within(runtime.options.name + ": describe()", [&] {
     const JsonField object(reply);
@@ -75,11 +78,13 @@ std::vector<double> Session::run(double seconds) {
 
 TensorMap Session::tensors() {
   TensorMap tensors;
-  for (const auto& [name, file] : call("tensors", "returning its tensors").get<std::map<std::string, std::string>>())
+  for (const auto& [name, file] :
+       call("tensors", "returning its tensors").get<std::map<std::string, std::string>>())
     tensors[name] = within(strf("tensor '{}'", name), [&] { return read_npy(map_own_file(file)); });
   for (const TensorInfo& output : runtime_.model.outputs()) {
     if (tensors.contains(output.name)) continue;
-    throw invalid("{}: expected an array for output '{}', found {}", runtime_.options.name, output.name, quoted_list(keys_of(tensors), 3));
+    throw invalid("{}: expected an array for output '{}', found {}", runtime_.options.name,
+                  output.name, quoted_list(keys_of(tensors), 3));
   }
   return tensors;
 }

@@ -75,7 +75,8 @@ class Session {
 template <class Options>
 void expect_one_call(const Options& options) {
   if (options.calls != 0 || options.decode != 0)
-    throw Error(ErrorCode::kUnsupported, "another runtime makes single calls; expected neither calls nor decode");
+    throw Error(ErrorCode::kUnsupported,
+                "another runtime makes single calls; expected neither calls nor decode");
 }
 
 }  // namespace opscope

@@ -54,7 +54,8 @@ std::vector<int> producers_first(const Graph& graph) {
   return order;
 }
 
-SourceGraph::SourceGraph(const std::shared_ptr<const GraphFile>& file) : graph_(expanded_graph(file)) {
+SourceGraph::SourceGraph(const std::shared_ptr<const GraphFile>& file)
+    : graph_(expanded_graph(file)) {
   add(*graph_, "", kNone, {});
   for (auto index = order_.rbegin(); index != order_.rend(); ++index) {
     Item& item = items_[*index];
@@ -86,7 +87,8 @@ void SourceGraph::add(const Graph& graph, const std::string& prefix, int parent,
     }
   }
   for (const std::string& name : graph.outputs) {
-    if (const int producer = scope[name].producer; producer != kNone) items_[producer].is_output = true;
+    if (const int producer = scope[name].producer; producer != kNone)
+      items_[producer].is_output = true;
   }
 }
 
@@ -99,8 +101,10 @@ void SourceGraph::connect(int index, const Scope& scope) {
     const auto found = scope.find(name);
     const Origin origin = found == scope.end() ? Origin{} : found->second;
     item.is_constant &= origin.is_constant;
-    item.is_passive &= origin.is_constant || (origin.producer != kNone && items_[origin.producer].is_passive);
-    if (origin.producer == kNone || std::ranges::count(item.producers, origin.producer) > 0) continue;
+    item.is_passive &=
+        origin.is_constant || (origin.producer != kNone && items_[origin.producer].is_passive);
+    if (origin.producer == kNone || std::ranges::count(item.producers, origin.producer) > 0)
+      continue;
     item.producers.push_back(origin.producer);
     items_[origin.producer].readers.push_back(index);
   }

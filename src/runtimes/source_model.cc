@@ -25,7 +25,9 @@ Node stand_in(const Node& node, const TensorMap& known) {
     for (const Tensor& value : values) shapes.push_back(value.shape());
     return shapes;
   };
-  op.run = [values](const OpCall& call) { std::copy_n(values.begin(), call.outputs.size(), call.outputs.begin()); };
+  op.run = [values](const OpCall& call) {
+    std::copy_n(values.begin(), call.outputs.size(), call.outputs.begin());
+  };
   op.has_side_effects = true;  // So that it is not taken for a constant.
   return {.name = node.name,
           .op = node.op,
@@ -48,24 +50,29 @@ SourceModel::SourceModel(const std::filesystem::path& path, const LoadOptions& l
   } catch (const Error& error) {
     if (!is_onnx_) throw;
     why_not_ = error.what();
-    file_ = within(name_, [&] { return std::make_shared<const GraphFile>(read_model(content, name_, load)); });
+    file_ = within(
+        name_, [&] { return std::make_shared<const GraphFile>(read_model(content, name_, load)); });
     for (const UnsupportedNode& node : unsupported_nodes(*expanded_graph(file_), opsets_of(*file_)))
       foreign_nodes_.insert(node.outer);
   }
-  if (file_->tvm) throw unsupported("{}: expected ONNX or graph JSON for another runtime, found a TVM model", name_);
+  if (file_->tvm)
+    throw unsupported("{}: expected ONNX or graph JSON for another runtime, found a TVM model",
+                      name_);
   graph_.emplace(file_);
   const Graph& graph = file_->graph;
   for (const Declaration& input : graph.inputs) {
     if (graph.constants.contains(input.name)) continue;
     if (!input.foreign_type.empty()) throw foreign_type_error(input).within(name_);
-    if (input.kind.sequence) throw unsupported("{}: input '{}' is a sequence; expected tensors for another runtime", name_, input.name);
+    if (input.kind.sequence)
+      throw unsupported("{}: input '{}' is a sequence; expected tensors for another runtime", name_,
+                        input.name);
     inputs_.push_back(input);
   }
   for (const std::string& name : graph.outputs) {
     const auto declared = std::ranges::find(graph.value_info, name, &Declaration::name);
     const bool is_declared = declared != graph.value_info.end();
     if (is_declared && (declared->kind.sequence || !declared->foreign_type.empty())) continue;
-    outputs_.push_back(whole_        ? *std::ranges::find(whole_->outputs(), name, &TensorInfo::name)
+    outputs_.push_back(whole_ ? *std::ranges::find(whole_->outputs(), name, &TensorInfo::name)
                        : is_declared ? static_cast<const TensorInfo&>(*declared)
                                      : TensorInfo{name});
   }
@@ -98,7 +105,8 @@ std::vector<std::string> SourceModel::foreign_tensors() const {
 
 Model SourceModel::runnable(const TensorMap& inputs, const TensorMap& known, bool keeps_all) const {
   if (whole_) return *whole_;
-  const bool lacks = std::ranges::any_of(foreign_tensors(), [&](const std::string& name) { return !known.contains(name); });
+  const bool lacks = std::ranges::any_of(
+      foreign_tensors(), [&](const std::string& name) { return !known.contains(name); });
   try {
     if (!keeps_all || !lacks) return with_stand_ins(inputs, known, false);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): more is wrong than some nodes' ops.
@@ -106,13 +114,15 @@ Model SourceModel::runnable(const TensorMap& inputs, const TensorMap& known, boo
   return within(name_, [&] { return with_stand_ins(inputs, known, true); });
 }
 
-Model SourceModel::with_stand_ins(const TensorMap& inputs, const TensorMap& known, bool for_all) const {
+Model SourceModel::with_stand_ins(const TensorMap& inputs, const TensorMap& known,
+                                  bool for_all) const {
   const GraphPtr expanded = expanded_graph(file_);
   GraphFile part{.graph = *expanded, .functions = {}, .opsets = opsets_of(*file_)};
   Graph& graph = part.graph;
   graph.nodes.clear();
   graph.value_info.clear();
-  std::erase_if(graph.inputs, [&](const Declaration& input) { return graph.constants.contains(input.name); });
+  std::erase_if(graph.inputs,
+                [&](const Declaration& input) { return graph.constants.contains(input.name); });
   for (Declaration& input : graph.inputs) {
     if (inputs.contains(input.name)) input.shape = info_of("", inputs.at(input.name).type()).shape;
   }
@@ -120,7 +130,9 @@ Model SourceModel::with_stand_ins(const TensorMap& inputs, const TensorMap& know
     graph.constants[weight.name] = Tensor(DType::kFloat32, {0});
   std::set<std::string> dropped;
   const auto is_dropped = [&](const std::string& name) { return dropped.contains(name); };
-  const auto is_known = [&](const std::string& name) { return name.empty() || known.contains(name); };
+  const auto is_known = [&](const std::string& name) {
+    return name.empty() || known.contains(name);
+  };
   const std::vector<std::string> names = unique_node_names(expanded->nodes);
   std::vector<std::string> made;
   for (const int position : producers_first(*expanded)) {

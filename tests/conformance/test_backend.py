@@ -70,7 +70,9 @@ def as_proto(value):
 def assert_matches(found, stored, case):
     """With the tolerances of ONNX's own runner."""
     expected, rtol = numpy_helper.to_array(stored), case.rtol
-    expected = expected.astype(WIDENED.get(TensorProto.DataType.Name(stored.data_type), expected.dtype))
+    expected = expected.astype(
+        WIDENED.get(TensorProto.DataType.Name(stored.data_type), expected.dtype)
+    )
     if stored.data_type == TensorProto.BFLOAT16:
         rtol = max(rtol, 2**-6)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)

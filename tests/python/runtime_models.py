@@ -62,7 +62,10 @@ def cnn(kernels=(3, 3, 3), size=16):
 def mlp():
     """MatMul n0, Add n1, GELU written out as n2 to n6, MatMul n7 and Softmax n8."""
     rng, b = np.random.default_rng(0), Builder(17)
-    x = b.Add(b.MatMul(Input(rng.standard_normal((1, 8, 32), np.float32)), normal(rng, 32, 64)), normal(rng, 64))
+    x = b.Add(
+        b.MatMul(Input(rng.standard_normal((1, 8, 32), np.float32)), normal(rng, 32, 64)),
+        normal(rng, 64),
+    )
     x = b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5)
     b.Softmax(b.MatMul(x, 8 * normal(rng, 64, 16)))
     return b

@@ -266,7 +266,11 @@ def test_check_names_a_norm_whose_squares_overflow_unseen(opscope):
     llama = Llama()
     llama.w[1]["o"] *= 1e22
     first = found(opscope, "check", *save(opscope, llama), "--decode", 3)["first_inf"]
-    assert (first["node"], first["fate"], first["call"]) == ("/model/layers.1/first/Norm", "hidden", 0)
+    assert (first["node"], first["fate"], first["call"]) == (
+        "/model/layers.1/first/Norm",
+        "hidden",
+        0,
+    )
 
 
 @pytest.mark.parametrize("against", ["good.onnx", "dump", "dump.npz"])

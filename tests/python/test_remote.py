@@ -8,10 +8,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from decoders import Llama
-from onnx_text import write_model
 import safetensors.numpy
 from conftest import BIN, ROOT
+from decoders import Llama
+from onnx_text import write_model
 from servers import Link, children_of, free_port, serving, sshd, wait_until
 from test_loading import external_model, save
 from test_tvm import library, tvm_graph

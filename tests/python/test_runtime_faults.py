@@ -32,7 +32,10 @@ def test_diff_is_quiet_either_way(opscope, runtime, make):
         assert len(report["tensors"]) >= 9
 
 
-@pytest.mark.parametrize("sides", [on("leaky.py"), ["--against", "leaky.py"], [*on("leaky.py"), "--against", "onnxruntime"]])
+@pytest.mark.parametrize(
+    "sides",
+    [on("leaky.py"), ["--against", "leaky.py"], [*on("leaky.py"), "--against", "onnxruntime"]],
+)
 def test_a_fusion_that_is_right_when_watched_is_caught(opscope, sides):
     (opscope.folder / "leaky.py").write_text(LEAKY_ADAPTER)
     first = finding(opscope, "diff", *save(opscope, cnn()), *sides)["first_divergence"]
@@ -41,18 +44,24 @@ def test_a_fusion_that_is_right_when_watched_is_caught(opscope, sides):
 
 def test_onnx_runtimes_approximate_gelu_is_caught(opscope):
     report = finding(opscope, "diff", *save(opscope, mlp()), *on("onnxruntime"), *APPROXIMATE)
-    assert {"n3", "n6"} <= set(report["first_divergence"]["nodes"]) <= {f"n{i}" for i in range(1, 7)}
+    assert (
+        {"n3", "n6"} <= set(report["first_divergence"]["nodes"]) <= {f"n{i}" for i in range(1, 7)}
+    )
     last = report["tensors"][-1]
     assert last["own"]["rel_l2"] < last["inherited"] / 10
 
 
-@pytest.mark.parametrize(("make", "runtime"), [(cnn, on("leaky.py")), (mlp, [*on("onnxruntime"), *APPROXIMATE])])
+@pytest.mark.parametrize(
+    ("make", "runtime"), [(cnn, on("leaky.py")), (mlp, [*on("onnxruntime"), *APPROXIMATE])]
+)
 def test_a_reproducer_shows_the_fault_without_opscope(opscope, make, runtime):
     (opscope.folder / "leaky.py").write_text(LEAKY_ADAPTER)
     done = opscope("extract", *save(opscope, make()), *runtime, "-o", "bug")
     assert "no fault" not in done.stderr
     (opscope.folder / "leaky.py").unlink()
-    script = subprocess.run([sys.executable, "-I", opscope.folder / "bug/reproduce.py"], capture_output=True, text=True)
+    script = subprocess.run(
+        [sys.executable, "-I", opscope.folder / "bug/reproduce.py"], capture_output=True, text=True
+    )
     assert (script.returncode, script.stdout.split()[-1:]) == (1, ["wrong"]), script.stderr
 
 
@@ -61,13 +70,21 @@ def test_a_reproducer_of_right_nodes_says_so(opscope, runtime):
     done = opscope("extract", *save(opscope, cnn()), *on(runtime), "--node", "n2", "-o", "bug")
     assert "show no fault" in done.stderr
     assert [node["name"] for node in opscope.json("inspect", "bug")["nodes"]] == ["n2", "n3"]
-    assert subprocess.check_output([sys.executable, "-I", opscope.folder / "bug/reproduce.py"]) == b"right\n"
+    assert (
+        subprocess.check_output([sys.executable, "-I", opscope.folder / "bug/reproduce.py"])
+        == b"right\n"
+    )
 
 
 @each_runtime
 def test_check_names_the_first_inf(opscope, runtime):
     b = Builder()
-    b.Neg(b.Mul(b.Mul(Input(np.float32([1, 1e20])), Input(np.float32([1, 1e10]))), Input(np.float32([1, 1e10]))))
+    b.Neg(
+        b.Mul(
+            b.Mul(Input(np.float32([1, 1e20])), Input(np.float32([1, 1e10]))),
+            Input(np.float32([1, 1e10])),
+        )
+    )
     first = finding(opscope, "check", *save(opscope, b), *on(runtime))["first_inf"]
     assert (first["node"], first["index"]) == ("n1", 1)
 
@@ -86,8 +103,12 @@ def test_two_dumps_are_compared_in_the_models_order(opscope):
 
 def test_a_model_that_we_cannot_run_is_compared_between_two_others(opscope):
     model = [*save(opscope, with_an_unknown_op()), *on("onnxruntime")]
-    report = opscope.json("diff", *model, "--against", "onnxruntime", "--vs=--runtime-option optimization=none")
-    assert [(t["node"], t["error"]["max_abs"] < 1e-5) for t in report["tensors"]] == [(f"n{i}", True) for i in range(3)]
+    report = opscope.json(
+        "diff", *model, "--against", "onnxruntime", "--vs=--runtime-option optimization=none"
+    )
+    assert [(t["node"], t["error"]["max_abs"] < 1e-5) for t in report["tensors"]] == [
+        (f"n{i}", True) for i in range(3)
+    ]
     assert "another runtime" in opscope.error("diff", *model)
 
 
@@ -138,7 +159,11 @@ def temporary(opscope, monkeypatch):
     [
         ("os.abort()", [], "crashed (signal 6, Aborted) while running the model"),
         ("os._exit(7)", [], "the driver is unhappy"),
-        ("raise RuntimeError('no memory')", [], "failed while running the model: RuntimeError: no memory"),
+        (
+            "raise RuntimeError('no memory')",
+            [],
+            "failed while running the model: RuntimeError: no memory",
+        ),
         ("time.sleep(1000)", ["--runtime-timeout", 8], "hung while running the model"),
     ],
 )
@@ -152,7 +177,9 @@ def test_a_failing_runtime_leaves_nothing_behind(opscope, temporary, action, opt
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_the_runtime_ends_with_the_command(opscope, temporary, number):
     (opscope.folder / "bad.py").write_text(FAILING.format("time.sleep(1000)"))
-    with subprocess.Popen([BIN / "opscope", "run", *save(opscope, mlp()), *on("bad.py")], cwd=opscope.folder) as command:
+    with subprocess.Popen(
+        [BIN / "opscope", "run", *save(opscope, mlp()), *on("bad.py")], cwd=opscope.folder
+    ) as command:
         wait_until((opscope.folder / "pids").exists)
         command.send_signal(number)
     wait_until(lambda: are_gone(opscope.folder))
@@ -164,7 +191,10 @@ def test_the_runtime_ends_with_the_command(opscope, temporary, number):
     [
         (on("onnxruntim"), "onnxruntime"),
         (on("absent.py"), "absent.py"),
-        ([*on("onnxruntime"), "--runtime-option", "providers=CUDA"], "'CUDA' is not available; expected"),
+        (
+            [*on("onnxruntime"), "--runtime-option", "providers=CUDA"],
+            "'CUDA' is not available; expected",
+        ),
         ([*on("onnxruntime"), "--runtime-option", "optimisation=none"], "found 'optimisation'"),
         ([*on("openvino"), "--runtime-option", "device=NPU"], "'NPU' is not available; expected"),
         ([*on("onnxruntime"), "--no-fuse"], "is for opscope's own kernels"),
@@ -200,4 +230,6 @@ def test_telemetry_is_off_unless_the_user_has_chosen(opscope, given):
         "import os\nraise ValueError(os.environ['ORT_DISABLE_TELEMETRY'] + os.environ['OPENVINO_TELEMETRY_OPTOUT'])"
     )
     env = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key} | given
-    assert opscope.error("run", *save(opscope, mlp()), *on("a.py"), env=env).endswith("01" if given else "11")
+    assert opscope.error("run", *save(opscope, mlp()), *on("a.py"), env=env).endswith(
+        "01" if given else "11"
+    )

@@ -156,7 +156,11 @@ def test_a_profile_in_the_format_of_trtexec(opscope):
     info = [
         {
             "Name": name,
-            "LayerType": "CaskConvolution" if "+" in name and nodes else "kgen" if nodes else "Reformat",
+            "LayerType": "CaskConvolution"
+            if "+" in name and nodes
+            else "kgen"
+            if nodes
+            else "Reformat",
             "Inputs": [{"Name": "t", "Format/Datatype": "Channel major FP16 format"}],
             "Metadata": "\x1f".join(f"[ONNX Layer: {node}]" for node in nodes),
         }
@@ -165,12 +169,16 @@ def test_a_profile_in_the_format_of_trtexec(opscope):
     (opscope.folder / "l.json").write_text(json.dumps({"Layers": info}))
     profile = opscope.json("report", "t.json", "--model", "m.onnx", "--layers", "l.json")
     assert [step["nodes"] for step in profile["steps"]] == list(layers.values())
-    assert {(s["median_us"], s["precision"], s["device"]) for s in profile["steps"]} == {(250, "fp16", "cuda")}
+    assert {(s["median_us"], s["precision"], s["device"]) for s in profile["steps"]} == {
+        (250, "fp16", "cuda")
+    }
     assert (profile["run"]["runs"], profile["run"]["unmapped_us"]) == (18, 0)
     steps = by_name(opscope.json("report", "t.json", "--model", "m.onnx"))
     assert steps["n2"]["nodes"] == ["n2", "n3"]
     (opscope.folder / "l.json").write_text(json.dumps({"Layers": list(layers)}))
-    assert "--profilingVerbosity=detailed" in opscope.error("report", "t.json", "--model", "m.onnx", "--layers", "l.json")
+    assert "--profilingVerbosity=detailed" in opscope.error(
+        "report", "t.json", "--model", "m.onnx", "--layers", "l.json"
+    )
 
 
 def test_python_profiles_and_compares(opscope, package):

@@ -100,11 +100,16 @@ def test_a_generation_has_its_phases_and_a_plot_of_its_tokens(opscope, page, tmp
             {"name": "past_0", "dtype": "float32", "shape": [1, "past", 3]},
         ],
         "constants": {"table": embedding},
-        "nodes": [{"name": name, "op": op, "inputs": inputs, "outputs": [name], "attrs": attrs} for op, inputs, name, attrs in nodes],
+        "nodes": [
+            {"name": name, "op": op, "inputs": inputs, "outputs": [name], "attrs": attrs}
+            for op, inputs, name, attrs in nodes
+        ],
         "outputs": ["logits", "present_0"],
     }
     (tmp_path / "g.json").write_text(json.dumps(graph))
-    opscope("profile", "g.json", "--shape", "input_ids=1x4", "--decode", 8, "--runs", 2, "-o", "p.html")
+    opscope(
+        "profile", "g.json", "--shape", "input_ids=1x4", "--decode", 8, "--runs", 2, "-o", "p.html"
+    )
     page.goto((tmp_path / "p.html").as_uri())
     assert page.inner_text("h1").endswith(": decode")
     assert page.locator("#tokens circle").count() == 2 * 7

@@ -30,8 +30,8 @@ bool is_chosen(const ResolvedGraph& graph, ValueId id, const CaptureOptions& opt
 
 class Capturer final : public Observer {
  public:
-  Capturer(DebugImpl& executor, const CaptureOptions& options,
-           const Receiver& receive, bool with_parts = false)
+  Capturer(DebugImpl& executor, const CaptureOptions& options, const Receiver& receive,
+           bool with_parts = false)
       : runner_(executor.runner()),
         root_(runner_.graph()),
         options_(options),

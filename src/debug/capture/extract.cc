@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 using Script = std::function<std::string(const std::vector<fs::path>&)>;
 
 /// Those on a path from one of these values to one of those, producers first.
-std::vector<NodeId> nodes_between(const ResolvedGraph& graph, const std::vector<ValueId>& from, const std::vector<ValueId>& to) {
+std::vector<NodeId> nodes_between(const ResolvedGraph& graph, const std::vector<ValueId>& from,
+                                  const std::vector<ValueId>& to) {
   const std::vector<bool> after = graph.descendants(from);
   const std::vector<bool> before = graph.ancestors(to);
   std::vector<NodeId> nodes;
@@ -48,7 +49,8 @@ class Reproducer {
       file_->opsets[node.source->domain] = node.opset;
     }
     std::set<ValueId> read;
-    for (const NodeId id : nodes) read.insert(graph.nodes[id].inputs.begin(), graph.nodes[id].inputs.end());
+    for (const NodeId id : nodes)
+      read.insert(graph.nodes[id].inputs.begin(), graph.nodes[id].inputs.end());
     for (const NodeId id : nodes) {
       const std::vector<ValueId>& outputs = graph.nodes[id].outputs;
       if (std::ranges::none_of(outputs, [&](ValueId each) { return read.contains(each); }))
@@ -57,7 +59,8 @@ class Reproducer {
   }
 
   /// The tensors' files begin with `prefix`, beside the model's.
-  std::vector<fs::path> write(const fs::path& model, const std::string& prefix, const Script& script) const {
+  std::vector<fs::path> write(const fs::path& model, const std::string& prefix,
+                              const Script& script) const {
     OutputGroup group;
     std::vector<fs::path> paths{model};
     for (const TensorMap* tensors : {&inputs_, &outputs_}) {

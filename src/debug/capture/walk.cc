@@ -5,7 +5,8 @@
 
 namespace opscope {
 
-void walk_tensors(const Runner& runner, TensorSource& source, const Receiver& receive, const std::vector<bool>& needed) {
+void walk_tensors(const Runner& runner, TensorSource& source, const Receiver& receive,
+                  const std::vector<bool>& needed) {
   const ResolvedGraph& graph = runner.graph();
   std::vector<std::string> names;
   std::map<ValueId, NodeId> last_reader;
@@ -21,8 +22,10 @@ void walk_tensors(const Runner& runner, TensorSource& source, const Receiver& re
   for (int64_t position = 0; const NodeId node : graph.order) {
     poll_watcher();
     const std::vector<ValueId>& outputs = graph.nodes[node].outputs;
-    const bool is_needed = needed.empty() || std::ranges::any_of(outputs, [&](ValueId id) { return needed[id]; });
-    const bool can_run = std::ranges::all_of(graph.nodes[node].inputs, [&](ValueId id) { return id == kNone || input(id).defined(); });
+    const bool is_needed =
+        needed.empty() || std::ranges::any_of(outputs, [&](ValueId id) { return needed[id]; });
+    const bool can_run = std::ranges::all_of(
+        graph.nodes[node].inputs, [&](ValueId id) { return id == kNone || input(id).defined(); });
     std::map<ValueId, Tensor> computed;
     for (const ValueId id : is_needed ? outputs : std::vector<ValueId>()) {
       const std::string& name = graph.values[id].name;

@@ -255,7 +255,9 @@ class Checker {
     trails_.enter(seen, [&](ValueId id) { return operand(seen, id).known; });
     const std::size_t first_part = report_.tensors.size();
     const CheckReport inside = seen.splice ? check_inside(seen, *seen.splice)
-        : may_overflow_inside(seen, operands) ? check_inside(seen, spliced(seen)) : CheckReport();
+                               : may_overflow_inside(seen, operands)
+                                   ? check_inside(seen, spliced(seen))
+                                   : CheckReport();
     const bool given_faults =
         std::any_of(operands.begin(), operands.end(),
                     [](const Checked& each) { return each.tainted[kInf] || each.stats.nans > 0; });
@@ -282,10 +284,14 @@ class Checker {
   }
 
   /// An RMS norm's one kernel stores no squares, and one that overflows leaves only zeros.
-  static bool may_overflow_inside(const ObservedTensor& seen, const std::vector<Checked>& operands) {
+  static bool may_overflow_inside(const ObservedTensor& seen,
+                                  const std::vector<Checked>& operands) {
     constexpr double kHuge = 1e15;
-    return seen.step && seen.step->kernel.starts_with("highway.rms_norm") && seen.id == seen.node().outputs[0] &&
-           std::ranges::any_of(operands, [](const Checked& each) { return std::max(-each.stats.min, each.stats.max) > kHuge; });
+    return seen.step && seen.step->kernel.starts_with("highway.rms_norm") &&
+           seen.id == seen.node().outputs[0] &&
+           std::ranges::any_of(operands, [](const Checked& each) {
+             return std::max(-each.stats.min, each.stats.max) > kHuge;
+           });
   }
 
   /// The graph that a composite would have run as.
@@ -295,9 +301,11 @@ class Checker {
     request.resolved = &seen.node();
     for (const ValueId id : seen.node().inputs) {
       const HeldValue known = id == kNone ? HeldValue() : operand(seen, id).known;
-      request.inputs.push_back(known.defined() ? Operand{true, known.dtype(), known.shape(), {}, {}} : Operand{});
+      request.inputs.push_back(known.defined() ? Operand{true, known.dtype(), known.shape(), {}, {}}
+                                               : Operand{});
     }
-    for (const ValueId id : seen.node().outputs) request.outputs.push_back({seen.graph().values[id].dtype, {}});
+    for (const ValueId id : seen.node().outputs)
+      request.outputs.push_back({seen.graph().values[id].dtype, {}});
     const Expansion expansion = expand_composite(request);
     Splice splice;
     splice.program = compile(expansion.graph);

@@ -116,7 +116,11 @@ void conclude(DiffReport& report, const std::vector<RowFacts>& facts, const Reso
            rows.begin();
   };
   const auto at = [&](int64_t row, std::string reason) {
-    return DiffReport::Divergence{.node = sorted[row].culprit, .tensor = rows[row].name, .row = row, .reason = std::move(reason), .nodes = {sorted[row].culprit}};
+    return DiffReport::Divergence{.node = sorted[row].culprit,
+                                  .tensor = rows[row].name,
+                                  .row = row,
+                                  .reason = std::move(reason),
+                                  .nodes = {sorted[row].culprit}};
   };
   if (const int64_t row = std::min(first("differs"), first("unknown")); row < std::ssize(rows)) {
     DiffReport::Divergence found = at(row, rows[row].note);

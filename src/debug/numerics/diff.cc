@@ -69,8 +69,8 @@ class Differ {
         state_(state),
         layers_(quantized_layers(executor, reference)),
         pairing_(executor, reference, options),
-        tolerances_(options, ours ? ours->precision() : precision_of(executor.target().options()), reference.precision(),
-                    pairing_.across_quantization()) {
+        tolerances_(options, ours ? ours->precision() : precision_of(executor.target().options()),
+                    reference.precision(), pairing_.across_quantization()) {
     if (!layers_.empty()) tolerances_.expect_rounded_weights();
   }
 
@@ -89,7 +89,7 @@ class Differ {
     compare_inputs();
     const Receiver receive = [this](const ObservedTensor& seen) { visit(seen); };
     ours_ ? walk_tensors(executor_.runner(), *ours_, receive)
-         : capture_tensors(executor_, {.progress = options_.progress}, true, receive);
+          : capture_tensors(executor_, {.progress = options_.progress}, true, receive);
     for (std::string& name : reference_.names()) {
       const bool is_weight = executor_.graph().source->constants.contains(name);
       if (!matched_.contains(name) && !is_weight && !pairing_.is_added_there(name))
@@ -427,7 +427,9 @@ class Differ {
     const Range range = pairing_.range_in_use(seen, pair);
     const Tensor ours = range.clamp(all_ours);
     const Tensor theirs = range.clamp(all_theirs);
-    const auto as_compared = [&](const Tensor& result) { return range.clamp(decoded(result, pair)); };
+    const auto as_compared = [&](const Tensor& result) {
+      return range.clamp(decoded(result, pair));
+    };
     bool half = is_half();
     const auto measure = [&](const Tensor& a, const Tensor& b) {
       return measure_error(a, b, tolerance.atol, half);

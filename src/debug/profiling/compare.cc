@@ -56,8 +56,10 @@ class Judge {
     for (const double limit : {low, high}) undecided_ |= sure[0] < limit && limit < sure[1];
     if (before.kernel != after.kernel)
       change.note = strf("was {}, is {}", before.kernel, after.kernel);
-    if (!before.precision.empty() && !after.precision.empty() && before.precision != after.precision)
-      change.note += strf("{}from {} to {}", change.note.empty() ? "" : "; ", before.precision, after.precision);
+    if (!before.precision.empty() && !after.precision.empty() &&
+        before.precision != after.precision)
+      change.note += strf("{}from {} to {}", change.note.empty() ? "" : "; ", before.precision,
+                          after.precision);
     return change;
   }
 
@@ -128,7 +130,7 @@ std::vector<std::string> warnings_of(const Profile& before, const Profile& after
 
 /// With whether more samples could change it.
 std::pair<Comparison, bool> judge_by_name(const Profile& before, const Profile& after,
-                                      const CompareOptions& options, bool live) {
+                                          const CompareOptions& options, bool live) {
   Judge judge(options, before, live);
   Comparison result{.runs = live ? after.run.runs : 0, .threshold = options.threshold};
   std::unordered_map<std::string, const StepProfile*> unmatched;

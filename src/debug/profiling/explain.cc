@@ -146,14 +146,14 @@ void add_ceilings(Profile& profile, Device* device, bool has_cache) {
     // body's.
     const bool is_plain =
         step.kernel == "reference" && step.bytes > 0 && !parents.contains(step.name);
-    const bool unknown_work = step.flops == 0 && (step.op != "Copy" || step.bytes == 0) && !is_plain;
+    const bool unknown_work =
+        step.flops == 0 && (step.op != "Copy" || step.bytes == 0) && !is_plain;
     if (!(step.median_us > 0) || unknown_work || (step.device != "cpu" && !device)) continue;
     auto ceiling = std::find_if(profile.ceilings.begin(), profile.ceilings.end(),
                                 [&](const Ceiling& each) { return each.device == step.device; });
     if (ceiling == profile.ceilings.end()) {
-      ceiling = profile.ceilings.insert(ceiling, step.device == "cpu"
-                                                     ? cpu_ceiling(whole_run)
-                                                     : device->ceiling());
+      ceiling = profile.ceilings.insert(
+          ceiling, step.device == "cpu" ? cpu_ceiling(whole_run) : device->ceiling());
     }
     // A decoder's cache, like its weights, was last touched a whole run ago.
     const bool reads_cache = has_cache && step.op.ends_with("Attention");

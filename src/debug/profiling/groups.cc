@@ -173,10 +173,22 @@ class CommonGroups {
 }  // namespace
 
 bool is_glue(const std::string& op) {
-  static const std::set<std::string> ops{
-      "Cast",    "CastLike", "DequantizeLinear", "Dropout", "DynamicQuantizeLinear", "Expand",
-      "Flatten", "Identity", "QuantizeLinear",   "Reshape", "Results", "Slice",      "Split",
-      "Squeeze", "Transpose", "Unsqueeze"};
+  static const std::set<std::string> ops{"Cast",
+                                         "CastLike",
+                                         "DequantizeLinear",
+                                         "Dropout",
+                                         "DynamicQuantizeLinear",
+                                         "Expand",
+                                         "Flatten",
+                                         "Identity",
+                                         "QuantizeLinear",
+                                         "Reshape",
+                                         "Results",
+                                         "Slice",
+                                         "Split",
+                                         "Squeeze",
+                                         "Transpose",
+                                         "Unsqueeze"};
   return ops.contains(op);
 }
 

@@ -65,7 +65,8 @@ Calls::Calls(Executor& source, Options options)
   phases_[0].model = model_;
   if (decoder) {
     feed_.emplace(model_, *decoder, start_, count_);
-    phases_[0].model = without_copies(with_branch(model_, decoder->has_past, feed_->past(0) > 0), state_);
+    phases_[0].model =
+        without_copies(with_branch(model_, decoder->has_past, feed_->past(0) > 0), state_);
     if (!options_.all_logits && feed_->tokens(0) > 1)
       phases_[0].model = with_one_token(*phases_[0].model, decoder->logits);
     top_tokens_ = Tensor(DType::kInt64, {feed_->batch(), count_});
@@ -111,7 +112,8 @@ Shapes Calls::shapes_after(const Model& model, int64_t past) const {
 }
 
 void Calls::open(Phase& phase) {
-  if (!phase.model) phase.model = without_copies(with_branch(model_, feed_->decoder().has_past, true), state_);
+  if (!phase.model)
+    phase.model = without_copies(with_branch(model_, feed_->decoder().has_past, true), state_);
   const bool grows = feed_ && std::ranges::any_of(state_, [&](const StatePair& pair) {
                        return growing(pair.input);
                      });

@@ -86,12 +86,17 @@ Model with_branch(const Model& model, int condition, bool value) {
 Model without_copies(const Model& model, const std::vector<StatePair>& state) {
   const Program& program = *model.impl().program;
   const ResolvedGraph& original = *program.graph;
-  const auto is_empty = [&](ValueId id) { return program.constants[id] && element_count(program.constants[id]->shape) == 0; };
+  const auto is_empty = [&](ValueId id) {
+    return program.constants[id] && element_count(program.constants[id]->shape) == 0;
+  };
   std::map<ValueId, ValueId> pasts;  // By their copies.
   for (const ResolvedNode& node : original.nodes) {
-    if (node.op->qualified_name() != "Concat" || std::ranges::count_if(node.inputs, is_empty) + 1 != std::ssize(node.inputs)) continue;
+    if (node.op->qualified_name() != "Concat" ||
+        std::ranges::count_if(node.inputs, is_empty) + 1 != std::ssize(node.inputs))
+      continue;
     const ValueId source = *std::ranges::find_if_not(node.inputs, is_empty);
-    if (std::ranges::any_of(state, [&](const StatePair& pair) { return original.inputs[pair.input] == source; }))
+    if (std::ranges::any_of(
+            state, [&](const StatePair& pair) { return original.inputs[pair.input] == source; }))
       pasts[node.outputs[0]] = source;
   }
   if (pasts.empty()) return model;

@@ -11,7 +11,8 @@ void read_adapter_steps(const JsonField& runs, KernelLog& log) {
       const int kernel = log.kernel_for(name, [&] {
         ForeignKernel it{name};
         const JsonReader io{step};
-        FIELD(op), FIELD(kernel), FIELD(provider), FIELD(precision), FIELD(layers), FIELD(inputs), FIELD(outputs);
+        FIELD(op), FIELD(kernel), FIELD(provider), FIELD(precision), FIELD(layers), FIELD(inputs),
+            FIELD(outputs);
         return it;
       });
       const double us = step.at("us").real();

@@ -14,7 +14,8 @@ namespace {
 
 /// Whether a kernel is one that runtimes insert to change a layout, a device or a dtype.
 bool only_moves(const std::string& op) {
-  static const std::set<std::string> ops{"Cast", "Convert", "Flatten", "NoOp", "Reformat", "Reshape", "Shuffle", "Squeeze", "Transpose", "Unsqueeze"};
+  static const std::set<std::string> ops{"Cast",    "Convert", "Flatten", "NoOp",      "Reformat",
+                                         "Reshape", "Shuffle", "Squeeze", "Transpose", "Unsqueeze"};
   return ops.contains(op) || op.starts_with("Reorder") || op.starts_with("Memcpy");
 }
 
@@ -22,19 +23,27 @@ bool only_moves(const std::string& op) {
 bool moves_as(const std::string& kernel, const std::string& node) {
   if (kernel == "Cast" || kernel == "Convert") return node.starts_with("Cast");
   if (kernel == "Reformat") return node.ends_with("izeLinear") || node == "Concat";
-  if (kernel == "Transpose") return node == kernel || node == "DepthToSpace" || node == "SpaceToDepth";
-  return !kernel.starts_with("Reorder") && !kernel.starts_with("Memcpy") && is_glue(node) && !node.ends_with("izeLinear");
+  if (kernel == "Transpose")
+    return node == kernel || node == "DepthToSpace" || node == "SpaceToDepth";
+  return !kernel.starts_with("Reorder") && !kernel.starts_with("Memcpy") && is_glue(node) &&
+         !node.ends_with("izeLinear");
 }
 
 bool fuses_after_a_product(const std::string& op) {
-  static const std::set<std::string> ops{"Add", "BatchNormalization", "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Mul", "QuantizeLinear", "Relu", "Sigmoid", "Sum", "Tanh"};
+  static const std::set<std::string> ops{
+      "Add", "BatchNormalization", "Clip", "HardSigmoid", "HardSwish", "LeakyRelu",
+      "Mul", "QuantizeLinear",     "Relu", "Sigmoid",     "Sum",       "Tanh"};
   return ops.contains(op);
 }
 
 class Mapper {
  public:
   Mapper(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels)
-      : graph_(graph), kernels_(kernels), owners_(graph.size(), kNone), traced_(kernels.size()), ends_known_(kernels.size()) {
+      : graph_(graph),
+        kernels_(kernels),
+        owners_(graph.size(), kNone),
+        traced_(kernels.size()),
+        ends_known_(kernels.size()) {
     for (int k = 0; k < count(); ++k) {
       for (const std::string& name : kernels[k].outputs) makers_.emplace(name, k);
     }
@@ -43,7 +52,8 @@ class Mapper {
   std::vector<Traced> run() {
     for (int k = 0; k < count(); ++k) anchor_product(k);
     for (int k = 0; k < count(); ++k) anchor_outputs(k);
-    for (int k = count() - 1; k >= 0; --k) anchor_names(k, true);  // A node ends in its last kernel.
+    for (int k = count() - 1; k >= 0; --k)
+      anchor_names(k, true);  // A node ends in its last kernel.
     for (int k = count() - 1; k >= 0; --k) anchor_names(k, false);
     for (int k = 0; k < count(); ++k) {
       anchor_by_op(k);
@@ -70,7 +80,8 @@ class Mapper {
   }
 
   bool has_product(int kernel) const {
-    return std::ranges::any_of(traced_[kernel].nodes, [&](int node) { return is_heavy(graph_[node].op()); });
+    return std::ranges::any_of(traced_[kernel].nodes,
+                               [&](int node) { return is_heavy(graph_[node].op()); });
   }
 
   /// The node or the tensor that a name is, or else the longest one that it begins with, since
@@ -111,7 +122,8 @@ class Mapper {
       const int node = graph_.producer_of(name);
       if (node == kNone) continue;
       int maker = kernel;
-      while (maker != kNone && only_moves(kernels_[maker].op) && !moves_as(kernels_[maker].op, graph_[node].op()))
+      while (maker != kNone && only_moves(kernels_[maker].op) &&
+             !moves_as(kernels_[maker].op, graph_[node].op()))
         maker = maker_of_input(maker);
       if (maker == kNone) continue;
       claim(node, maker);
@@ -127,7 +139,8 @@ class Mapper {
 
   void anchor_names(int kernel, bool whole) {
     const std::string& op = kernels_[kernel].op;
-    if (ends_known_[kernel] && kernels_[kernel].layers.empty() && !traced_[kernel].nodes.empty()) return;
+    if (ends_known_[kernel] && kernels_[kernel].layers.empty() && !traced_[kernel].nodes.empty())
+      return;
     if (!whole && !traced_[kernel].nodes.empty()) return;
     for (const int node : nodes_named_by(kernel, whole)) {
       if (!only_moves(op) || moves_as(op, graph_[node].op())) claim(node, kernel);
@@ -155,11 +168,14 @@ class Mapper {
   /// For a kernel that nothing ties to a node: the first of its kind that can run by then.
   void anchor_by_op(int kernel) {
     const ForeignKernel& it = kernels_[kernel];
-    if (!traced_[kernel].nodes.empty() || only_moves(it.op) || !nodes_named_by(kernel, true).empty()) return;
+    if (!traced_[kernel].nodes.empty() || only_moves(it.op) ||
+        !nodes_named_by(kernel, true).empty())
+      return;
     for (const int node : graph_.order()) {
       const SourceGraph::Item& item = graph_[node];
-      if (is_free(node) && item.is_used && !item.is_constant && (item.parent == kNone) == (it.parent == kNone) &&
-          resembles(it.op, item.op()) && is_ready(node, kernel, it.op.ends_with("Attention")))
+      if (is_free(node) && item.is_used && !item.is_constant &&
+          (item.parent == kNone) == (it.parent == kNone) && resembles(it.op, item.op()) &&
+          is_ready(node, kernel, it.op.ends_with("Attention")))
         return claim(node, kernel);
     }
   }
@@ -167,14 +183,19 @@ class Mapper {
   /// Over the Add and the activation that a kernel has taken in without a trace.
   void extend_forward(int kernel) {
     const ForeignKernel& it = kernels_[kernel];
-    const bool has_epilogue = it.op.starts_with("QLinear") || (is_heavy(it.op) && it.op != "MatMul");
-    if (!has_epilogue || ends_known_[kernel] || !it.layers.empty() || traced_[kernel].nodes.empty()) return;
+    const bool has_epilogue =
+        it.op.starts_with("QLinear") || (is_heavy(it.op) && it.op != "MatMul");
+    if (!has_epilogue || ends_known_[kernel] || !it.layers.empty() || traced_[kernel].nodes.empty())
+      return;
     for (int node = std::ranges::max(traced_[kernel].nodes); graph_[node].readers.size() == 1;) {
       const int next = graph_[node].readers[0];
       const bool can_run = std::ranges::all_of(graph_[next].producers, [&](int producer) {
-        return graph_[producer].is_passive || (owners_[producer] != kNone && owners_[producer] <= kernel);
+        return graph_[producer].is_passive ||
+               (owners_[producer] != kNone && owners_[producer] <= kernel);
       });
-      if (!is_free(next) || graph_[node].is_output || !can_run || !fuses_after_a_product(graph_[next].op())) return;
+      if (!is_free(next) || graph_[node].is_output || !can_run ||
+          !fuses_after_a_product(graph_[next].op()))
+        return;
       claim(next, kernel);
       node = next;
     }
@@ -185,7 +206,8 @@ class Mapper {
     for (std::size_t i = 0; i < nodes.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
       const SourceGraph::Item& item = graph_[nodes[i]];
       for (const int producer : item.producers) {
-        if (!item.is_passive && !graph_[producer].is_passive && graph_[producer].parent == item.parent)
+        if (!item.is_passive && !graph_[producer].is_passive &&
+            graph_[producer].parent == item.parent)
           claim(producer, kernel);
       }
     }
@@ -197,15 +219,16 @@ class Mapper {
     for (const int node : graph_.order()) {
       const SourceGraph::Item& item = graph_[node];
       for (const int producer : item.producers) {
-        if (item.is_used && !item.is_passive && !graph_[producer].is_passive && owners_[producer] != kNone &&
-            graph_[producer].parent == item.parent)
+        if (item.is_used && !item.is_passive && !graph_[producer].is_passive &&
+            owners_[producer] != kNone && graph_[producer].parent == item.parent)
           claim(node, owners_[producer]);
       }
       if (item.parent != kNone && owners_[node] != kNone) is_opened[item.parent] = true;
     }
     for (int node = 0; node < graph_.size(); ++node) {
       const int parent = graph_[node].parent;
-      if (parent != kNone && owners_[parent] != kNone && !is_opened[parent] && !graph_[node].is_passive)
+      if (parent != kNone && owners_[parent] != kNone && !is_opened[parent] &&
+          !graph_[node].is_passive)
         claim(node, owners_[parent]);
     }
   }
@@ -215,7 +238,8 @@ class Mapper {
     if (!traced.nodes.empty()) return;
     traced.is_layout = only_moves(kernels_[kernel].op);
     for (const int node : nodes_named_by(kernel, false)) {
-      if (!traced.is_layout && traced.part_of == kNone && owners_[node] != kNone) traced.part_of = node;
+      if (!traced.is_layout && traced.part_of == kNone && owners_[node] != kNone)
+        traced.part_of = node;
     }
   }
 
@@ -232,13 +256,15 @@ class Mapper {
 bool resembles(const std::string& kernel, const std::string& node) {
   const auto has = [&](const char* part) { return kernel.find(part) != std::string::npos; };
   if (has("Attention")) return node == "Softmax" || node.ends_with("Attention");
-  if (is_heavy(kernel)) return is_heavy(node) && has("Conv") == (node.find("Conv") != std::string::npos);
+  if (is_heavy(kernel))
+    return is_heavy(node) && has("Conv") == (node.find("Conv") != std::string::npos);
   if (has("Gelu")) return node == "Erf" || node == "Tanh" || node == "Sigmoid" || node == "Gelu";
   if (has("LayerNorm") || kernel == "MVN") return node == "Sqrt" || node.ends_with("Normalization");
   return kernel == node || kernel == "QLinear" + node;
 }
 
-std::vector<Traced> trace_to_nodes(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels) {
+std::vector<Traced> trace_to_nodes(const SourceGraph& graph,
+                                   const std::vector<ForeignKernel>& kernels) {
   return Mapper(graph, kernels).run();
 }
 

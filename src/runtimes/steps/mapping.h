@@ -16,6 +16,7 @@ struct Traced {
 bool resembles(const std::string& kernel, const std::string& node);
 
 /// For each kernel. They are in the order in which they run.
-std::vector<Traced> trace_to_nodes(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels);
+std::vector<Traced> trace_to_nodes(const SourceGraph& graph,
+                                   const std::vector<ForeignKernel>& kernels);
 
 }  // namespace opscope

@@ -14,10 +14,10 @@ constexpr std::string_view kKernelSuffix = "_kernel_time";
 /// From a list such as [{"float": [1, 3]}]. It ends at the first type that opscope lacks.
 std::vector<TensorType> types_in(const JsonField& args, const char* key) {
   static const std::map<std::string, DType> dtypes{
-      {"float", DType::kFloat32},  {"double", DType::kFloat64}, {"float16", DType::kFloat16},
-      {"bfloat16", DType::kBFloat16}, {"bool", DType::kBool},   {"int8", DType::kInt8},
-      {"uint8", DType::kUInt8},    {"int16", DType::kInt16},    {"uint16", DType::kUInt16},
-      {"int32", DType::kInt32},    {"int64", DType::kInt64}};
+      {"float", DType::kFloat32},     {"double", DType::kFloat64}, {"float16", DType::kFloat16},
+      {"bfloat16", DType::kBFloat16}, {"bool", DType::kBool},      {"int8", DType::kInt8},
+      {"uint8", DType::kUInt8},       {"int16", DType::kInt16},    {"uint16", DType::kUInt16},
+      {"int32", DType::kInt32},       {"int64", DType::kInt64}};
   std::vector<TensorType> types;
   for (const JsonField& entry : args.elements(key)) {
     for (const auto& [name, shape] : entry.members()) {
@@ -65,7 +65,9 @@ class TraceReader {
   }
 
  private:
-  static constexpr std::array kHolders{"If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"};
+  static constexpr std::array kHolders{
+      "If",         "Loop",         "Scan",     "SequenceMap",
+      "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"};
 
   struct Event {
     std::int64_t thread = 0;
@@ -102,7 +104,8 @@ class TraceReader {
   ForeignKernel placed(ForeignKernel kernel, int parent) {
     kernel.parent = parent;
     const Node* node = named_.contains(kernel.name) ? named_[kernel.name] : nullptr;
-    if (std::deque<const Node*>& left = unnamed_[kernel.op]; !node && parent == kNone && !left.empty()) {
+    if (std::deque<const Node*>& left = unnamed_[kernel.op];
+        !node && parent == kNone && !left.empty()) {
       node = left.front();
       left.pop_front();
     }
@@ -111,25 +114,31 @@ class TraceReader {
   }
 
   void end_run(const Event& whole) {
-    // Several threads may each be in a run; but the parallel executor has other threads do its work.
+    // Several threads may each be in a run; but the parallel executor has other threads do its
+    // work.
     const bool has_own = std::ranges::count(pending_, whole.thread, &Event::thread) > 0;
     std::vector<Event> events;
     std::erase_if(pending_, [&](const Event& event) {
       if (!has_own || event.thread == whole.thread) events.push_back(event);
       return !has_own || event.thread == whole.thread;
     });
-    std::ranges::stable_sort(events, {}, [](const Event& event) { return std::pair(event.start_us, event.holds_graphs ? -event.us : 0); });
+    std::ranges::stable_sort(events, {}, [](const Event& event) {
+      return std::pair(event.start_us, event.holds_graphs ? -event.us : 0);
+    });
     KernelLog::Run& run = log_.runs.emplace_back(KernelLog::Run{whole.us});
     std::vector<std::size_t> open;
     for (const Event& event : events) {
       const double start_us = event.start_us - whole.start_us;
-      while (!open.empty() && run.calls[open.back()].start_us + run.calls[open.back()].us <= start_us) open.pop_back();
+      while (!open.empty() &&
+             run.calls[open.back()].start_us + run.calls[open.back()].us <= start_us)
+        open.pop_back();
       const int parent = open.empty() ? kNone : run.calls[open.back()].kernel;
       if (!open.empty()) {
         double& own_us = run.calls[open.back()].own_us;
         own_us = std::max(own_us - event.us, 0.0);
       }
-      const int kernel = log_.kernel_for(event.key, [&] { return placed(described_.at(event.key), parent); });
+      const int kernel =
+          log_.kernel_for(event.key, [&] { return placed(described_.at(event.key), parent); });
       if (event.holds_graphs) open.push_back(run.calls.size());
       run.calls.push_back({kernel, start_us, event.us, event.us});
     }
@@ -148,14 +157,16 @@ void read_onnxruntime_trace(std::string_view text, const Graph* optimised, Kerne
   TraceReader reader(optimised, log);
   std::size_t count = 0;
   try {  // An event at a time, since a trace may hold a million.
-    const Json rest = Json::parse(to_utf8(text), [&](int depth, Json::parse_event_t kind, const Json& value) {
-      if (depth != 1 || kind != Json::parse_event_t::object_end) return true;
-      poll_watcher();
-      reader.take(JsonField(value, strf("[{}]", count++)));
-      return false;
-    });
+    const Json rest =
+        Json::parse(to_utf8(text), [&](int depth, Json::parse_event_t kind, const Json& value) {
+          if (depth != 1 || kind != Json::parse_event_t::object_end) return true;
+          poll_watcher();
+          reader.take(JsonField(value, strf("[{}]", count++)));
+          return false;
+        });
   } catch (const Json::exception& error) {
-    throw invalid("expected ONNX Runtime's trace, found text that is cut short or is not JSON: {}", error.what());
+    throw invalid("expected ONNX Runtime's trace, found text that is cut short or is not JSON: {}",
+                  error.what());
   }
 }
 

@@ -11,22 +11,27 @@ void read_session_profile(Session& session, KernelLog& log) {
   const Json reply = session.profile();
   within(session.about().runtime.name + "'s profile", [&] {
     const JsonField fields(reply);
-    if (const std::optional<JsonField> runs = fields.find("runs")) return read_adapter_steps(*runs, log);
+    if (const std::optional<JsonField> runs = fields.find("runs"))
+      return read_adapter_steps(*runs, log);
     std::optional<GraphFile> optimised;
     if (const std::filesystem::path path = fields.text("graph"); !path.empty())
       optimised = read_onnx(map_own_file(path), {path.parent_path()});
-    read_onnxruntime_trace(map_own_file(fields.text("trace")).view, optimised ? &optimised->graph : nullptr, log);
+    read_onnxruntime_trace(map_own_file(fields.text("trace")).view,
+                           optimised ? &optimised->graph : nullptr, log);
   });
 }
 
 RuntimeSteps::RuntimeSteps(RuntimeExecutor::Impl& runtime, bool profiled)
     : runtime_(runtime), plain_(runtime), batches_(!profiled) {
   if (profiled && !plain_.about().profiles)
-    throw unsupported("{}: expected an adapter whose Session has steps(), to profile with", runtime.options.name);
+    throw unsupported("{}: expected an adapter whose Session has steps(), to profile with",
+                      runtime.options.name);
   if (profiled) open_profiled();
 }
 
-void RuntimeSteps::open_profiled() { profiled_.emplace(runtime_, std::vector<std::string>(), true); }
+void RuntimeSteps::open_profiled() {
+  profiled_.emplace(runtime_, std::vector<std::string>(), true);
+}
 
 void RuntimeSteps::rest() {
   if (std::exchange(active_, nullptr)) plain_.rest();
@@ -55,7 +60,8 @@ double RuntimeSteps::run_plain() {
 
 StepSource::Sample RuntimeSteps::run_observed() {
   constexpr std::size_t kMostEvents = 100'000;  // ONNX Runtime stops recording at ten times that.
-  const std::size_t events = log_.runs.empty() ? runtime_.model.graph().size() : log_.runs.back().calls.size();
+  const std::size_t events =
+      log_.runs.empty() ? runtime_.model.graph().size() : log_.runs.back().calls.size();
   if (is_sample_.size() * events > kMostEvents) drain();
   if (!profiled_) open_profiled();
   turn_to(*profiled_);
@@ -71,7 +77,9 @@ void RuntimeSteps::drain() {
   read_session_profile(*profiled_, log_);
   profiled_.reset();
   if (log_.runs.size() != is_sample_.size()) {
-    throw Error(ErrorCode::kSystem, strf("{}'s profiler recorded {} of {} runs; --runs can ask for fewer", plain_.about().runtime.name, log_.runs.size(), is_sample_.size()));
+    throw Error(ErrorCode::kSystem,
+                strf("{}'s profiler recorded {} of {} runs; --runs can ask for fewer",
+                     plain_.about().runtime.name, log_.runs.size(), is_sample_.size()));
   }
   for (std::size_t i = 0; i < is_sample_.size(); ++i) {
     if (is_sample_[i]) kept.push_back(std::move(log_.runs[i]));
@@ -85,7 +93,8 @@ std::vector<std::vector<StepSource::Total>> RuntimeSteps::take_deferred() {
   for (ForeignKernel& kernel : log_.kernels) {
     if (kernel.provider.empty()) kernel.provider = plain_.about().provider;
   }
-  rows_ = describe_kernels(runtime_.model, runtime_.inputs, log_.kernels, trace_to_nodes(runtime_.model.graph(), log_.kernels));
+  rows_ = describe_kernels(runtime_.model, runtime_.inputs, log_.kernels,
+                           trace_to_nodes(runtime_.model.graph(), log_.kernels));
   std::vector<std::vector<Total>> totals;
   totals.reserve(log_.runs.size());
   for (const KernelLog::Run& run : log_.runs) totals.push_back(totals_of(run, log_.kernels.size()));
@@ -107,10 +116,13 @@ void RuntimeSteps::describe(ReportHeader& header) const {
   if (!about.warning.empty()) header.warnings.push_back(about.warning);
   std::map<std::string, std::vector<std::string>> elsewhere;
   for (const StepInfo& step : rows_.steps) {
-    if (!about.provider.empty() && step.provider != about.provider) elsewhere[step.provider].push_back(step.name);
+    if (!about.provider.empty() && step.provider != about.provider)
+      elsewhere[step.provider].push_back(step.name);
   }
   for (const auto& [provider, steps] : elsewhere) {
-    header.warnings.push_back(strf("{} of {} steps ran on {}, and not on {}: {}", steps.size(), rows_.steps.size(), provider, about.provider, quoted_list(steps, 2)));
+    header.warnings.push_back(strf("{} of {} steps ran on {}, and not on {}: {}", steps.size(),
+                                   rows_.steps.size(), provider, about.provider,
+                                   quoted_list(steps, 2)));
   }
 }
 

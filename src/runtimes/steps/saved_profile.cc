@@ -14,14 +14,17 @@ namespace opscope {
 namespace {
 
 /// Adds the shape of each input that a kernel read as its node does.
-void add_traced_shapes(const SourceModel& model, const std::vector<ForeignKernel>& kernels, const std::vector<Traced>& traced, GenerateOptions& options) {
+void add_traced_shapes(const SourceModel& model, const std::vector<ForeignKernel>& kernels,
+                       const std::vector<Traced>& traced, GenerateOptions& options) {
   for (std::size_t k = 0; k < kernels.size(); ++k) {
     if (traced[k].nodes.empty()) continue;
     const Node& node = *model.graph()[traced[k].nodes[0]].source;
     for (std::size_t i = 0; i < std::min(node.inputs.size(), kernels[k].input_types.size()); ++i) {
       const auto input = std::ranges::find(model.inputs(), node.inputs[i], &TensorInfo::name);
       const TensorType& type = kernels[k].input_types[i];
-      if (input == model.inputs().end() || input->dtype != type.dtype || !input->shape || input->shape->size() != type.shape.size()) continue;
+      if (input == model.inputs().end() || input->dtype != type.dtype || !input->shape ||
+          input->shape->size() != type.shape.size())
+        continue;
       for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
         if (const Dim& dim = (*input->shape)[axis]; dim.size < 0 && !dim.symbol.empty())
           options.dims.emplace(dim.symbol, type.shape[axis]);
@@ -31,7 +34,8 @@ void add_traced_shapes(const SourceModel& model, const std::vector<ForeignKernel
 }
 
 /// With its rows, but no times.
-Profile untimed_profile(const SourceModel& model, const std::vector<ForeignKernel>& kernels, GenerateOptions shapes, const char* runtime) {
+Profile untimed_profile(const SourceModel& model, const std::vector<ForeignKernel>& kernels,
+                        GenerateOptions shapes, const char* runtime) {
   Profile profile;
   profile.model = model.name();
   profile.runtime = {runtime};
@@ -43,10 +47,12 @@ Profile untimed_profile(const SourceModel& model, const std::vector<ForeignKerne
   if (!is_told) add_traced_shapes(model, kernels, traced, shapes);
   try {
     inputs = inputs_for_planning(model.runnable({}, {}), {}, shapes);
-    for (const auto& [name, value] : *inputs) profile.inputs.push_back({name, value.type(), "row-major"});
+    for (const auto& [name, value] : *inputs)
+      profile.inputs.push_back({name, value.type(), "row-major"});
   } catch (const Error& error) {
     if (is_told) throw;
-    profile.warnings.push_back(strf("there are no FLOPs without the inputs' shapes: {}", error.what()));
+    profile.warnings.push_back(
+        strf("there are no FLOPs without the inputs' shapes: {}", error.what()));
   }
   StepRows rows = describe_kernels(model, inputs, kernels, traced);
   profile.elided = std::move(rows.elided);
@@ -63,7 +69,8 @@ Profile untimed_profile(const SourceModel& model, const std::vector<ForeignKerne
 bool is_misfit(const StepProfile& step) {
   const std::string& op = step.attributes.at("runtime_op");
   return is_heavy(op) && !step.ops.empty() &&
-         std::ranges::none_of(step.ops, [&](const std::string& node) { return resembles(op, node); });
+         std::ranges::none_of(step.ops,
+                              [&](const std::string& node) { return resembles(op, node); });
 }
 
 void add_totals(Profile& profile, const KernelLog::Run* run) {
@@ -83,18 +90,24 @@ void add_totals(Profile& profile, const KernelLog::Run* run) {
   whole.other_us = std::max(whole.profiled_us - whole.steps_us, 0.0);
   finish_profile(profile, run);
   if (*whole.unmapped_us + misfits_us > kMostUnmapped * whole.steps_us)
-    profile.warnings.emplace_back("much of the time has no fitting nodes; this may be another model's profile, or --layers may help");
+    profile.warnings.emplace_back(
+        "much of the time has no fitting nodes; this may be another model's profile, or --layers "
+        "may help");
 }
 
-Profile from_onnxruntime(const std::filesystem::path& path, const SourceModel& model, const ImportOptions& options) {
+Profile from_onnxruntime(const std::filesystem::path& path, const SourceModel& model,
+                         const ImportOptions& options) {
   std::optional<GraphFile> optimised;
   if (!options.layers.empty()) {
-    optimised = within(options.layers.string(), [&] { return read_onnx(map_file(options.layers), {options.layers.parent_path(), true}); });
+    optimised = within(options.layers.string(), [&] {
+      return read_onnx(map_file(options.layers), {options.layers.parent_path(), true});
+    });
   }
   KernelLog log;
   within(path.string(), [&] {
     read_onnxruntime_trace(map_file(path).view, optimised ? &optimised->graph : nullptr, log);
-    if (log.kernels.empty()) throw invalid("expected a profile from ONNX Runtime or trtexec, found no whole run in it");
+    if (log.kernels.empty())
+      throw invalid("expected a profile from ONNX Runtime or trtexec, found no whole run in it");
   });
   Profile profile = untimed_profile(model, log.kernels, options.shapes, "ONNX Runtime");
   for (const KernelLog::Run& run : log.runs) {
@@ -110,15 +123,20 @@ Profile from_onnxruntime(const std::filesystem::path& path, const SourceModel& m
       if (is_sample) step.samples_us.push_back(totals[k].us);
     }
   }
-  for (StepProfile& step : profile.steps) static_cast<Statistics&>(step) = Statistics::of(step.samples_us);
+  for (StepProfile& step : profile.steps)
+    static_cast<Statistics&>(step) = Statistics::of(step.samples_us);
   profile.run.runs = std::ssize(profile.run.profiled_samples_us);
-  if (log.runs.size() == 1) profile.warnings.emplace_back("it holds one run, and a first run is slower than later ones");
-  if (profile.device != "cpu") profile.warnings.emplace_back("these are the host's times, which on a GPU may be only those of launching");
+  if (log.runs.size() == 1)
+    profile.warnings.emplace_back("it holds one run, and a first run is slower than later ones");
+  if (profile.device != "cpu")
+    profile.warnings.emplace_back(
+        "these are the host's times, which on a GPU may be only those of launching");
   add_totals(profile, &log.runs.back());
   return profile;
 }
 
-Profile from_trtexec(const std::filesystem::path& path, const SourceModel& model, const ImportOptions& options) {
+Profile from_trtexec(const std::filesystem::path& path, const SourceModel& model,
+                     const ImportOptions& options) {
   const auto read = [](const std::filesystem::path& file, const auto& work) {
     return within(file.string(), [&] {
       const Json json = parse_json(map_file(file).view);
@@ -141,9 +159,12 @@ Profile from_trtexec(const std::filesystem::path& path, const SourceModel& model
 
 }  // namespace
 
-Profile import_profile(const std::filesystem::path& profile, const std::filesystem::path& model, const ImportOptions& options) {
+Profile import_profile(const std::filesystem::path& profile, const std::filesystem::path& model,
+                       const ImportOptions& options) {
   return guarded([&] {
-    const bool is_trtexec = within(profile.string(), [&] { return to_utf8(map_file(profile).view); }).find("\"averageMs\"") != std::string::npos;
+    const bool is_trtexec = within(profile.string(), [&] {
+                              return to_utf8(map_file(profile).view);
+                            }).find("\"averageMs\"") != std::string::npos;
     return (is_trtexec ? from_trtexec : from_onnxruntime)(profile, SourceModel(model, {}), options);
   });
 }

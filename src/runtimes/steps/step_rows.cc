@@ -26,7 +26,8 @@ struct NodeCosts {
   NodeCosts(const Model& model, const TensorMap& inputs) {
     const Program& program = *model.impl().program;
     const bool must_run = program.stages.size() > 1 || !program.subprograms.empty();
-    DebugExecutor executor(model, {.kernels = must_run ? Kernels::kFast : Kernels::kReference, .fuse = false});
+    DebugExecutor executor(
+        model, {.kernels = must_run ? Kernels::kFast : Kernels::kReference, .fuse = false});
     for (const auto& [name, value] : inputs) executor.set_input_zero_copy(name, value);
     for (const StepInfo& step : executor.plan().steps) add(step);
   }
@@ -40,13 +41,16 @@ struct NodeCosts {
     cost.has_float_weights = step.inputs.size() > 1 && step.inputs[1].type.dtype == DType::kFloat32;
     for (const std::vector<StepTensor>* list : {&step.inputs, &step.outputs}) {
       for (const StepTensor& tensor : *list)
-        tensors.emplace(tensor.name, StepTensor{tensor.name, tensor.type, tensor.layout == "dynamic" ? "dynamic" : "row-major"});
+        tensors.emplace(tensor.name,
+                        StepTensor{tensor.name, tensor.type,
+                                   tensor.layout == "dynamic" ? "dynamic" : "row-major"});
     }
   }
 };
 
 /// Zeros of the types that the trace has for the outputs of nodes that opscope lacks.
-TensorMap foreign_outputs(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels, const std::vector<Traced>& traced) {
+TensorMap foreign_outputs(const SourceGraph& graph, const std::vector<ForeignKernel>& kernels,
+                          const std::vector<Traced>& traced) {
   TensorMap tensors;
   for (const int node : graph.order()) {
     const Node& source = *graph[node].source;
@@ -84,15 +88,18 @@ class RowWriter {
     if (traced.nodes.empty()) {
       for (const TensorType& type : kernel.output_types) {
         step.outputs.push_back({"", type, "row-major"});
-        if (traced.is_layout && kernel.op != "Reshape") step.bytes += 2 * static_cast<int64_t>(byte_count(type));
+        if (traced.is_layout && kernel.op != "Reshape")
+          step.bytes += 2 * static_cast<int64_t>(byte_count(type));
       }
       return step;
     }
-    const int main = *std::ranges::max_element(traced.nodes, {}, [&](int node) { return rank(node, kernel); });
+    const int main =
+        *std::ranges::max_element(traced.nodes, {}, [&](int node) { return rank(node, kernel); });
     step.name = graph_[main].name;
     step.module = modules_[main];
     const bool spells_out = traced.nodes.size() > 1 && !is_heavy(graph_[main].op()) &&
-                            (find_op("", kernel.op) || find_op("com.microsoft", kernel.op)) && !kernel.op.starts_with("QLinear");
+                            (find_op("", kernel.op) || find_op("com.microsoft", kernel.op)) &&
+                            !kernel.op.starts_with("QLinear");
     if (!spells_out && !kernel.op.ends_with("Attention")) step.op = graph_[main].op();
     for (const int node : traced.nodes) add_node(node, traced.nodes, step);
     step.kernel_flops = step.flops;
@@ -109,7 +116,8 @@ class RowWriter {
   std::tuple<bool, bool, bool, bool, int64_t> rank(int node, const ForeignKernel& kernel) const {
     const SourceGraph::Item& item = graph_[node];
     const bool holds_others = node + 1 < graph_.size() && graph_[node + 1].parent == node;
-    return {holds_others && item.parent == kNone, is_heavy(item.op()), item.op() == kernel.op, !item.is_passive && !is_glue(item.op()), cost_of(node).flops};
+    return {holds_others && item.parent == kNone, is_heavy(item.op()), item.op() == kernel.op,
+            !item.is_passive && !is_glue(item.op()), cost_of(node).flops};
   }
 
   /// Tensors are counted in the step's precision, which the source graph may not show.
@@ -118,12 +126,16 @@ class RowWriter {
     return bytes / (step.precision.ends_with("16") ? 2 : 4);
   }
 
-  void add_tensor(const std::string& name, bool is_moved, std::vector<StepTensor>& list, StepInfo& step) const {
+  void add_tensor(const std::string& name, bool is_moved, std::vector<StepTensor>& list,
+                  StepInfo& step) const {
     const auto found = costs_.tensors.find(name);
-    if (found == costs_.tensors.end() || std::ranges::count(list, name, &StepTensor::name) > 0) return;
+    if (found == costs_.tensors.end() || std::ranges::count(list, name, &StepTensor::name) > 0)
+      return;
     list.push_back(found->second);
     const TensorType& type = found->second.type;
-    if (is_moved) step.bytes += as_stored(static_cast<int64_t>(byte_count(type)), type.dtype == DType::kFloat32, step);
+    if (is_moved)
+      step.bytes +=
+          as_stored(static_cast<int64_t>(byte_count(type)), type.dtype == DType::kFloat32, step);
   }
 
   void add_node(int node, const std::vector<int>& all, StepInfo& step) const {
@@ -138,10 +150,14 @@ class RowWriter {
     step.bytes += weight_bytes;
     for (const std::string& name : item.source->inputs) {
       const int producer = graph_.producer_of(name);
-      const bool is_weight = producer == kNone ? cost.weight_bytes > 0 && &name != item.source->inputs.data() : graph_[producer].is_passive;
-      if (!is_inside(producer)) add_tensor(name, !is_weight && !item.op().starts_with("Gather"), step.inputs, step);
+      const bool is_weight = producer == kNone
+                                 ? cost.weight_bytes > 0 && &name != item.source->inputs.data()
+                                 : graph_[producer].is_passive;
+      if (!is_inside(producer))
+        add_tensor(name, !is_weight && !item.op().starts_with("Gather"), step.inputs, step);
     }
-    if (!item.is_output && !item.readers.empty() && std::ranges::all_of(item.readers, is_inside)) return;
+    if (!item.is_output && !item.readers.empty() && std::ranges::all_of(item.readers, is_inside))
+      return;
     for (const std::string& name : item.source->outputs) add_tensor(name, true, step.outputs, step);
   }
 
@@ -159,15 +175,18 @@ std::string device_of(const std::string& provider) {
 }
 
 StepRows describe_kernels(const SourceModel& model, const std::optional<TensorMap>& inputs,
-                          const std::vector<ForeignKernel>& kernels, const std::vector<Traced>& traced) {
+                          const std::vector<ForeignKernel>& kernels,
+                          const std::vector<Traced>& traced) {
   const SourceGraph& graph = model.graph();
   StepRows rows;
   NodeCosts costs;
   try {
-    if (inputs) costs = NodeCosts(model.runnable(*inputs, foreign_outputs(graph, kernels, traced)), *inputs);
+    if (inputs)
+      costs = NodeCosts(model.runnable(*inputs, foreign_outputs(graph, kernels, traced)), *inputs);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kSystem) throw;
-    rows.warnings.push_back(strf("there are no FLOPs, since opscope cannot plan the model: {}", error.what()));
+    rows.warnings.push_back(
+        strf("there are no FLOPs, since opscope cannot plan the model: {}", error.what()));
   }
   const RowWriter writer(graph, costs);
   std::unordered_map<std::string, int> uses;
@@ -179,14 +198,18 @@ StepRows describe_kernels(const SourceModel& model, const std::optional<TensorMa
   }
   for (std::size_t k = 0; k < kernels.size(); ++k) {
     StepInfo& step = rows.steps[k];
-    if (const int use = step.nodes.empty() ? ++uses[step.name] : 1; use > 1) step.name += strf("#{}", use);
+    if (const int use = step.nodes.empty() ? ++uses[step.name] : 1; use > 1)
+      step.name += strf("#{}", use);
     if (!step.part_of.empty()) step.part_of = step_of[step.part_of];
     if (kernels[k].parent != kNone) step.parent = rows.steps[kernels[k].parent].name;
   }
   for (const int node : graph.order()) {
     const SourceGraph::Item& item = graph[node];
     if (!step_of.contains(item.name))
-      rows.elided.push_back({item.name, item.op(), !item.is_used ? "unused" : item.is_passive ? "constant" : "not run"});
+      rows.elided.push_back({item.name, item.op(),
+                             !item.is_used     ? "unused"
+                             : item.is_passive ? "constant"
+                                               : "not run"});
   }
   return rows;
 }
@@ -203,7 +226,8 @@ std::vector<StepSource::Total> totals_of(const KernelLog::Run& run, std::size_t 
 void finish_profile(Profile& profile, const KernelLog::Run* run) {
   double unmapped_us = 0;
   for (const StepProfile& step : profile.steps) {
-    if (step.nodes.empty() && step.part_of.empty() && step.op != "Copy") unmapped_us += std::fmax(step.median_us, 0);
+    if (step.nodes.empty() && step.part_of.empty() && step.op != "Copy")
+      unmapped_us += std::fmax(step.median_us, 0);
   }
   profile.run.unmapped_us = unmapped_us;
   if (!run) return;

@@ -15,7 +15,8 @@ struct StepRows {
 
 /// FLOPs and shapes are those of opscope's own plan for these inputs, and are missing without them.
 StepRows describe_kernels(const SourceModel& model, const std::optional<TensorMap>& inputs,
-                          const std::vector<ForeignKernel>& kernels, const std::vector<Traced>& traced);
+                          const std::vector<ForeignKernel>& kernels,
+                          const std::vector<Traced>& traced);
 
 /// "cpu" for a provider that runs there, and else its name, as in "cuda".
 std::string device_of(const std::string& provider);

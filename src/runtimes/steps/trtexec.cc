@@ -10,7 +10,8 @@ namespace {
 /// TensorRT names a fused layer after its parts: "a + b", "PWN(a, b)", "a || b", or
 /// "{ForeignNode[a...b]}".
 std::vector<std::string> parts_of_layer(std::string name) {
-  for (const std::string_view mark : {" + ", " || ", ", ", "...", "PWN(", "{ForeignNode[", "]}", ")"}) {
+  for (const std::string_view mark :
+       {" + ", " || ", ", ", "...", "PWN(", "{ForeignNode[", "]}", ")"}) {
     for (std::size_t at = name.find(mark); at != std::string::npos; at = name.find(mark, at))
       name.replace(at, mark.size(), "\n");
   }
@@ -38,7 +39,14 @@ std::vector<std::string> onnx_layers_in(std::string metadata) {
 /// From a format such as "Channel major FP16 format where channel % 8 == 0".
 std::string precision_of_format(const std::string& format) {
   const std::string text = lower_case(format);
-  for (const auto& [word, precision] : {std::pair("int8", "int8"), {"bf16", "bf16"}, {"bfloat16", "bf16"}, {"fp16", "fp16"}, {"half", "fp16"}, {"fp8", "fp8"}, {"fp32", "fp32"}, {"float", "fp32"}}) {
+  for (const auto& [word, precision] : {std::pair("int8", "int8"),
+                                        {"bf16", "bf16"},
+                                        {"bfloat16", "bf16"},
+                                        {"fp16", "fp16"},
+                                        {"half", "fp16"},
+                                        {"fp8", "fp8"},
+                                        {"fp32", "fp32"},
+                                        {"float", "fp32"}}) {
     if (text.find(word) != std::string::npos) return precision;
   }
   return "";
@@ -54,8 +62,13 @@ TrtexecProfile read_trtexec_profile(const JsonField& profile) {
       continue;
     }
     const std::string name = entry.at("name").text();
-    const bool reformats = name.find("Reformatting CopyNode") != std::string::npos || name.find(" reformatter ") != std::string::npos;
-    read.kernels.push_back({.name = name, .op = reformats ? "Reformat" : "", .kernel = reformats ? "Reformat" : "", .provider = "TensorRT", .layers = parts_of_layer(name)});
+    const bool reformats = name.find("Reformatting CopyNode") != std::string::npos ||
+                           name.find(" reformatter ") != std::string::npos;
+    read.kernels.push_back({.name = name,
+                            .op = reformats ? "Reformat" : "",
+                            .kernel = reformats ? "Reformat" : "",
+                            .provider = "TensorRT",
+                            .layers = parts_of_layer(name)});
     read.means_us.push_back(1000 * entry.at("averageMs").real());
     read.medians_us.push_back(1000 * entry.find("medianMs").value_or(entry.at("averageMs")).real());
   }
@@ -68,7 +81,8 @@ void add_trtexec_layers(const JsonField& info, std::vector<ForeignKernel>& kerne
   const std::size_t count = by_name.size();
   for (const JsonField& layer : info.at("Layers").elements()) {
     if (layer.json().is_string())
-      throw layer.expected("a layer's details, which need an engine built with --profilingVerbosity=detailed");
+      throw layer.expected(
+          "a layer's details, which need an engine built with --profilingVerbosity=detailed");
     const auto found = by_name.lower_bound(layer.at("Name").text());
     if (found == by_name.end() || found->first != layer.text("Name")) continue;
     ForeignKernel& kernel = *by_name.extract(found).mapped();
@@ -76,13 +90,17 @@ void add_trtexec_layers(const JsonField& info, std::vector<ForeignKernel>& kerne
     kernel.kernel = layer.text(layer.find("TacticName") ? "TacticName" : "LayerType");
     for (const JsonField& input : layer.elements("Inputs")) {
       kernel.inputs.push_back(input.text("Name"));
-      if (kernel.precision.empty()) kernel.precision = precision_of_format(input.text("Format/Datatype") + input.text("Datatype"));
+      if (kernel.precision.empty())
+        kernel.precision =
+            precision_of_format(input.text("Format/Datatype") + input.text("Datatype"));
     }
-    for (const JsonField& output : layer.elements("Outputs")) kernel.outputs.push_back(output.text("Name"));
+    for (const JsonField& output : layer.elements("Outputs"))
+      kernel.outputs.push_back(output.text("Name"));
     if (std::vector<std::string> names = onnx_layers_in(layer.text("Metadata")); !names.empty())
       kernel.layers = std::move(names);
   }
-  if (by_name.size() == count) throw invalid("expected the layers of the engine that was profiled, found none of them");
+  if (by_name.size() == count)
+    throw invalid("expected the layers of the engine that was profiled, found none of them");
 }
 
 }  // namespace opscope

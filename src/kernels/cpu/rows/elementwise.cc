@@ -26,7 +26,8 @@ KernelOrReason prepare_unary(const KernelRequest& request) {
 /// Add and Sub of int64, as positions and lengths have them. They wrap.
 Kernel integer_sums_or_differences(const KernelRequest& request) {
   Kernel kernel;
-  kernel.run = [adds = request.op == "Add", loop = lay_out_binary(request, {0, 1}, kernel)](const KernelArgs& args) {
+  kernel.run = [adds = request.op == "Add",
+                loop = lay_out_binary(request, {0, 1}, kernel)](const KernelArgs& args) {
     loop.for_each([&](const auto& at) {
       const std::uint64_t b = args.in<std::uint64_t>(1)[at[1]];
       args.out<std::uint64_t>()[at[2]] = args.in<std::uint64_t>(0)[at[0]] + (adds ? b : -b);
@@ -36,7 +37,8 @@ Kernel integer_sums_or_differences(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_binary(const KernelRequest& request) {
-  if ((request.op == "Add" || request.op == "Sub") && request.dtype(0) == DType::kInt64) return integer_sums_or_differences(request);
+  if ((request.op == "Add" || request.op == "Sub") && request.dtype(0) == DType::kInt64)
+    return integer_sums_or_differences(request);
   if (auto reason = not_plain_float(request)) return *reason;
   const std::optional<Binary> known = binary_of(request.op);
   if (!known || request.input_count() != 2) return decline("needs two inputs");

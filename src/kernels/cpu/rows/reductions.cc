@@ -115,15 +115,19 @@ Kernel integer_sums(const KernelRequest& request) {
     auto* y = args.out<std::uint64_t>();
     std::fill_n(y, split.outer * split.inner, 0);
     for (int64_t block = 0; block < split.outer; ++block, y += split.inner) {
-      if (split.inner == 1) *y = std::accumulate(x + block * split.size, x + (block + 1) * split.size, *y);
-      for (int64_t i = 0; split.inner > 1 && i < split.size * split.inner; ++i) y[i % split.inner] += x[block * split.size * split.inner + i];
+      if (split.inner == 1)
+        *y = std::accumulate(x + block * split.size, x + (block + 1) * split.size, *y);
+      for (int64_t i = 0; split.inner > 1 && i < split.size * split.inner; ++i)
+        y[i % split.inner] += x[block * split.size * split.inner + i];
     }
   };
   return kernel;
 }
 
 KernelOrReason prepare_sum(const KernelRequest& request) {
-  if (request.op == "ReduceSum" && request.dtype(0) == DType::kInt64 && element_count(request.shape(0)) > 0) return integer_sums(request);
+  if (request.op == "ReduceSum" && request.dtype(0) == DType::kInt64 &&
+      element_count(request.shape(0)) > 0)
+    return integer_sums(request);
   if (auto reason = not_plain_float(request)) return *reason;
   Kernel kernel;
   kernel.variant = simd_target();
