@@ -44,7 +44,7 @@ def on_runtime(verb: str, case: Case, runtime: str, *more: object) -> tuple[Any,
 def check_mapping(case: Case, runtime: str) -> tuple[bool, str]:
     profile, message = on_runtime("profile", case, runtime, "--runs", 3)
     if profile is None:
-        return f"error: {runtime}: " in message, f"refused: {message[-90:]}"
+        return f".onnx: {runtime}: " in message, f"refused: {message[-90:]}"
     steps = profile["steps"]
     work_us = sum(step["median_us"] for step in steps if step["nodes"] or step["op"] != "Copy")
     traced = 1 - profile["run"]["unmapped_us"] / work_us
@@ -59,6 +59,7 @@ def check_mapping(case: Case, runtime: str) -> tuple[bool, str]:
     for step in steps:
         held = [op for op in step["ops"] if op.removeprefix("QLinear") in PRODUCTS]
         op = step["attributes"]["runtime_op"]
+        held = held or [op for op in step["ops"] if op == "BatchNormalization"]  # Run as a Conv.
         if op in (*PRODUCTS, "Convolution", "FullyConnected", "FusedConv") and len(held) != 1:
             lost += [] if step.get("part_of") else [step["name"]]
     note = f"; misplaced: {len(lost)}, such as {lost[0]}" if lost else ""

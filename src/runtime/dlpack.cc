@@ -19,7 +19,7 @@ DLDataType dlpack_type(DType dtype) {
 }
 
 DType dtype_from(DLDataType type) {
-  for (int i = 0; i < kDTypeCount; ++i) {
+  for (int i = 0; !is_small(static_cast<DType>(i)); ++i) {
     const DLDataType known = dlpack_type(static_cast<DType>(i));
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) {
       return static_cast<DType>(i);

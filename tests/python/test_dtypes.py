@@ -17,6 +17,7 @@ ROUNDING = {"Erf", "Resize", "GridSample", "QLinearConv"}
 # No other program runs some forms of these, so there the C++ tests alone compare our two kernels.
 ONLY_OURS = {("QAttention", "int8"), ("QLinearConcat", "int8"), ("Pad", "int64")}
 ONLY_OURS |= {("QuantizeLinear", dtype) for dtype in ("int32", "uint32", "uint8")}
+ONLY_OURS |= {("MatMulNBits", "float32")}  # 8 bits with float zero points.
 
 
 def retyped(graph, inputs, dtype, to):

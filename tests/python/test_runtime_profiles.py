@@ -7,7 +7,8 @@ import onnx
 import onnxruntime
 import pytest
 from onnx_text import write_model
-from runtime_models import F32, cnn, mlp, on, save, with_an_unknown_op
+from onnx_tools import Builder, Input
+from runtime_models import F32, cnn, mlp, normal, on, save, with_an_unknown_op
 
 each_runtime = pytest.mark.parametrize("runtime", F32)
 FUSED = {"n0": ["n0", "n1"], "n2": ["n2", "n3"], "n4": ["n4", "n5", "n6"]}
@@ -46,6 +47,19 @@ def test_the_layer_that_is_made_larger_is_the_one_that_slows(opscope, runtime, l
     nodes = opscope.json("inspect", "m.onnx")["nodes"]
     steps = opscope.json("profile", *model, *on(runtime), "--runs", 9, "--threads", 1)["steps"]
     assert max(steps, key=lambda step: step["min_us"])["name"] == nodes[2 * layer]["name"]
+
+
+def test_kernels_that_spell_a_node_out_are_parts_of_its_step(opscope):
+    rng, b = np.random.default_rng(0), Builder(17)
+    x = Input(rng.standard_normal((5, 1, 8), np.float32))
+    x = b.LSTM(x, normal(rng, 2, 64, 8), normal(rng, 2, 64, 16), hidden_size=16, direction="bidirectional")
+    b.LayerNormalization(x, normal(rng, 16), normal(rng, 16))
+    model = save(opscope, b)
+    profile = opscope.json("profile", *model, *on("openvino"), "--runs", 3)
+    halves = [step for step in profile["steps"] if step["attributes"]["runtime_op"] == "RNNSeq"]
+    assert [step.get("part_of") or step["name"] for step in halves] == ["n0", "n0"]
+    assert halves[0]["flops"] == halves[1]["flops"] == pytest.approx(5 * 2 * 64 * 24, rel=0.1)
+    assert profile["run"]["unmapped_us"] == 0
 
 
 def test_a_loops_body_has_steps_of_its_own(opscope):
@@ -137,7 +151,7 @@ def test_a_trace_that_onnx_runtime_saved(opscope, layers):
         node.name = "other_" + node.name
     onnx.save(other.model(), opscope.folder / "other.onnx")
     done = opscope("report", trace, "--model", "other.onnx")
-    assert "may be another model's profile" in done.stdout + done.stderr
+    assert "may be another model's profile" in " ".join(done.stdout.split())
     trace.write_text(trace.read_text()[:-400])
     assert "cut short" in opscope.error("report", trace, "--model", "m.onnx")
 

@@ -29,6 +29,8 @@ bool moves_as(const std::string& kernel, const std::string& node) {
          !node.ends_with("izeLinear");
 }
 
+bool is_recurrent(const std::string& op) { return op == "LSTM" || op == "GRU" || op == "RNN"; }
+
 bool fuses_after_a_product(const std::string& op) {
   static const std::set<std::string> ops{
       "Add", "BatchNormalization", "Clip", "HardSigmoid", "HardSwish", "LeakyRelu",
@@ -66,6 +68,7 @@ class Mapper {
       if (owners_[node] != kNone) traced_[owners_[node]].nodes.push_back(node);
     }
     for (int k = 0; k < count(); ++k) classify(k);
+    join_nameless_to_readers();
     return std::move(traced_);
   }
 
@@ -240,6 +243,28 @@ class Mapper {
     for (const int node : nodes_named_by(kernel, false)) {
       if (!traced.is_layout && traced.part_of == kNone && owners_[node] != kNone)
         traced.part_of = node;
+    }
+    for (int k = kernel - 1; k >= 0 && traced.part_of == kNone && is_heavy(kernels_[kernel].op); --k) {
+      if (kernels_[k].op != kernels_[kernel].op) continue;  // Such as an LSTM's other direction.
+      for (const int node : traced_[k].nodes) {
+        if (is_recurrent(graph_[node].op())) traced.part_of = node;
+      }
+      if (!traced_[k].nodes.empty()) break;
+    }
+  }
+
+  /// A runtime may spell a node out as several kernels, and name only the last. That one has
+  /// claimed all the nodes that lead to it, so the others' work is among them.
+  void join_nameless_to_readers() {
+    std::vector<int> leads_to(count(), kNone);  // A node of the first kernel that needs it.
+    for (int k = count() - 1; k >= 0; --k) {
+      Traced& traced = traced_[k];
+      if (traced.nodes.empty() && traced.part_of == kNone && !traced.is_layout && !is_heavy(kernels_[k].op))
+        traced.part_of = leads_to[k];
+      const int node = !traced.nodes.empty() ? traced.nodes[0] : traced.is_layout ? leads_to[k] : traced.part_of;
+      for (const std::string& name : kernels_[k].inputs) {
+        if (const auto maker = makers_.find(name); maker != makers_.end() && node != kNone) leads_to[maker->second] = node;
+      }
     }
   }
 

@@ -68,7 +68,8 @@ Profile untimed_profile(const SourceModel& model, const std::vector<ForeignKerne
 /// Exporters give the same names to the nodes and tensors of different models.
 bool is_misfit(const StepProfile& step) {
   const std::string& op = step.attributes.at("runtime_op");
-  return is_heavy(op) && !step.ops.empty() &&
+  // ONNX Runtime makes a convolution of a BatchNormalization too.
+  return is_heavy(op) && !step.ops.empty() && step.ops[0] != "BatchNormalization" &&
          std::ranges::none_of(step.ops,
                               [&](const std::string& node) { return resembles(op, node); });
 }

@@ -166,6 +166,22 @@ class RowWriter {
   std::vector<std::string> modules_;
 };
 
+/// A product that runs as several kernels of one kind has its work split evenly among them.
+void share_work(std::vector<StepInfo>& steps) {
+  std::map<std::pair<std::string, std::string>, std::vector<StepInfo*>> kinds;
+  for (StepInfo& step : steps) {
+    const std::string& op = step.attributes.at("runtime_op");
+    if (is_heavy(op)) kinds[{step.part_of.empty() ? step.name : step.part_of, op}].push_back(&step);
+  }
+  for (const auto& [key, parts] : kinds) {
+    for (const auto field : {&StepInfo::flops, &StepInfo::kernel_flops, &StepInfo::bytes, &StepInfo::weight_bytes}) {
+      int64_t total = 0;
+      for (const StepInfo* part : parts) total += part->*field;
+      for (StepInfo* part : parts) part->*field = total / std::ssize(parts);
+    }
+  }
+}
+
 }  // namespace
 
 std::string device_of(const std::string& provider) {
@@ -198,11 +214,15 @@ StepRows describe_kernels(const SourceModel& model, const std::optional<TensorMa
   }
   for (std::size_t k = 0; k < kernels.size(); ++k) {
     StepInfo& step = rows.steps[k];
+    if (!step.part_of.empty()) {
+      step.part_of = step_of[step.part_of];
+      step.name = strf("{}/{}", step.part_of, step.op);
+    }
     if (const int use = step.nodes.empty() ? ++uses[step.name] : 1; use > 1)
       step.name += strf("#{}", use);
-    if (!step.part_of.empty()) step.part_of = step_of[step.part_of];
     if (kernels[k].parent != kNone) step.parent = rows.steps[kernels[k].parent].name;
   }
+  share_work(rows.steps);
   for (const int node : graph.order()) {
     const SourceGraph::Item& item = graph[node];
     if (!step_of.contains(item.name))
