@@ -66,7 +66,7 @@ TensorMap Observation::run_with(const std::vector<std::string>& names) {
   return session.tensors();
 }
 
-// Other fusions round differently, by up to 4e-6 of an output in float32.
+// Other fusions round differently, by about 1e-6 of an output in float32.
 bool Observation::agrees(const TensorMap& tensors) const {
   return varies_ || std::ranges::all_of(runtime_.model.outputs(), [&](const TensorInfo& output) {
            const Tensor& seen = tensors.at(output.name);
