@@ -104,6 +104,10 @@ T load_element(DType dtype, const void* data, std::int64_t i) {
 
 template <class T>
 void store_element(DType dtype, void* data, std::int64_t i, T value) {
+  if constexpr (std::is_floating_point_v<T>) {  // As ONNX's tests have it. Integers wrap.
+    if (is_nibble(dtype))
+      value = is_signed(dtype) ? std::clamp(value, -8.0, 7.0) : std::clamp(value, 0.0, 15.0);
+  }
   switch (dtype) {
     case DType::kBool: return write_as<std::uint8_t>(data, i, value != 0);
     case DType::kInt8:

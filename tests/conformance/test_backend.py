@@ -125,7 +125,7 @@ def test_case(name, folder):
 
 
 def test_counts():
-    assert sum(case.kind == "node" for case in CASES.values()) >= 1987
+    assert sum(case.kind == "node" for case in CASES.values()) >= 2099
     assert sum(case.kind.startswith("pytorch") for case in CASES.values()) == (117 if old else 0)
     assert set(REMAINING) <= set(CASES)
     excused = ("ImageDecoder", "NumPy's random generator")
