@@ -58,9 +58,7 @@ def check_tokens(name: str, folder: Path, scratch: Path) -> bool:
                 a != b for a, b in zip(json.loads(found)["tokens"], expected, strict=True)
             )
     for form, count in wrong.items():
-        print(
-            f"{form:7} {2 * len(PROMPTS) - count} of {2 * len(PROMPTS)} rows have the tokens of transformers"
-        )
+        print(f"{form:7} {2 * len(PROMPTS) - count} of {2 * len(PROMPTS)} rows equal transformers'")
     return not any(wrong.values())
 
 

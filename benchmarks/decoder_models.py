@@ -1,7 +1,7 @@
 """Builds a language model in the forms that people ship, under FOLDER/decoders/NAME.
 
-ONNX Runtime GenAI's builder gives the folders int4, int8, fp16 and fp32, and PyTorch's exporters the
-folders legacy and dynamo. q4_0.gguf is for llama.cpp, which is given Llama's architecture only.
+ONNX Runtime GenAI's builder gives the folders int4, int8, fp16 and fp32, and PyTorch's exporters
+legacy and dynamo. q4_0.gguf is for llama.cpp, which is given Llama's architecture only.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ KINDS = ("key", "value")
 
 def build(name: str, precision: str, folder: Path) -> None:
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
-    options = ["-m", name, "-p", precision, "-e", "cpu", "-o", folder, "-c", folder.parent / "hub"]
+    options = ["-m", name, "-p", precision, "-e", "cpu", "-o", str(folder)]
+    options += ["-c", str(folder.parent / "hub")]
     subprocess.run([*builder, *options, "--extra_options", "hf_token=false"], check=True)
 
 

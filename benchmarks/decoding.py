@@ -1,8 +1,8 @@
 """Times a language model from decoder_models.py beside ONNX Runtime GenAI and llama.cpp.
 
 Each runtime generates 64 tokens greedily, on two threads, in a new process, once untimed and once
-timed. They take turns, and a ratio is the median of the rounds'. Start-up is one token after a prompt
-of 8: for opscope the whole process, and for its peer what follows Python's imports.
+timed. They take turns, and a ratio is the median of the rounds'. Start-up is one token after a
+prompt of 8: for opscope the whole process, and for its peer what follows Python's imports.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def open_llama_cpp(path: Path) -> Generate:
 
 
 def be_the_peer(path: Path, length: int, count: int) -> None:
-    """Prints the seconds from the imports to the first token, and the rates of a second generation."""
+    """Prints the seconds from the imports to the first token, and a second generation's rates."""
     start = time.perf_counter()
     generate = (open_genai if path.is_dir() else open_llama_cpp)(path)
     prompt = np.random.default_rng(0).integers(3, 30_000, length).tolist()
@@ -138,7 +138,8 @@ def print_costs(folder: Path, rounds: int) -> None:
     ]
     own, theirs = (1000 * statistics.median(side) for side in zip(*starts, strict=True))
     print(
-        f"{folder.name}: first token with loading {own:.0f} ms, GenAI {theirs:.0f} ms, ratio {own / theirs:.2f}"
+        f"{folder.name}: first token with loading {own:.0f} ms,",
+        f"GenAI {theirs:.0f} ms, ratio {own / theirs:.2f}",
     )
     sizes = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
     weights = sum(path.stat().st_size for path in folder.glob("model.onnx*"))
@@ -152,7 +153,8 @@ def print_costs(folder: Path, rounds: int) -> None:
         )
         peak = 1024 * process("run", *our_options(folder, length))[1]
         print(
-            f"  prompt of {length}: peak {peak / 2**20:.0f} MiB, {peak / (weights + cache):.2f} x the weights and the cache"
+            f"  prompt of {length}: peak {peak / 2**20:.0f} MiB,",
+            f"{peak / (weights + cache):.2f} x the weights and the cache",
         )
     run = json.loads(opscope("profile", *our_options(folder, 128), "--format", "json"))["phases"][
         1
@@ -169,9 +171,7 @@ def main() -> None:
         "--forms", nargs="+", default=["int4", "fp32"], choices=["int4", "int8", "fp16", "fp32"]
     )
     args = parser.parse_args()
-    print(
-        f"{'':5} {'prompt':>6} {'tokens/s':8} {'opscope':>8}{'GenAI':>9} {'ratio':>6}{'Q4_0':>9} {'ratio':>6}"
-    )
+    print("      prompt tokens/s  opscope    GenAI  ratio     Q4_0  ratio")
     for form in args.forms:
         for length in (128, 1024):
             print_rates(decoder_folder(args) / form, length, args.rounds)

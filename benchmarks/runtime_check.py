@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ def plain_loop_us(case: Case, runtime: str, runs: int) -> float:
         f"{SESSIONS[runtime].format(threads=THREADS)}\n"
         f"timed(run)(2); print(1000 * timed(run)({runs}))"
     )
-    command = [sys.executable, "-c", program, *(path.resolve() for path in case)]
+    command = [sys.executable, "-c", program, *(str(path.resolve()) for path in case)]
     return float(subprocess.check_output(command, cwd=Path(__file__).parent))
 
 
@@ -118,7 +119,7 @@ def cases_for(check: str, args: argparse.Namespace) -> list[Case]:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    checks = {
+    checks: dict[str, Callable[[Case, str], tuple[bool, str]]] = {
         "mapping": check_mapping,
         "diff": check_diff,
         "bench": lambda case, runtime: check_bench(case, runtime, args.rounds),
@@ -127,7 +128,7 @@ def main() -> None:
     parser.add_argument("--runtimes", nargs="+", choices=OPTIONS, default=list(OPTIONS))
     parser.add_argument("--zoo", metavar="GLOB", help="only these models of the zoo")
     parser.add_argument("--rounds", type=int, default=9)
-    args = parser.parse_args()
+    args: argparse.Namespace = parser.parse_args()
     failures = 0
     for check in args.checks:
         for case in cases_for(check, args):

@@ -2,8 +2,8 @@
 
     python generate.py FOLDER "The capital of France is"
 
-FOLDER holds the model and its tokenizer.json, as ONNX Runtime GenAI's builder writes them. This needs
-the package `tokenizers`.
+FOLDER holds the model and its tokenizer.json, as ONNX Runtime GenAI's builder writes them. This
+needs the package `tokenizers`.
 """
 
 import sys

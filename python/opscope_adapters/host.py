@@ -38,7 +38,8 @@ def load_adapter(name: str) -> ModuleType:
         return importlib.import_module(f"{__package__}.{name}")
     sys.path.append(str(Path(name).parent))
     spec = importlib.util.spec_from_file_location("opscope_adapter", name)
-    assert spec and spec.loader
+    assert spec
+    assert spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if not hasattr(module, "Session"):

@@ -1,4 +1,4 @@
-"""ONNX Runtime. Options: `providers`, `optimization`, PROVIDER.KEY, and any session config entry."""
+"""ONNX Runtime. Options: `providers`, `optimization`, PROVIDER.KEY, and session config entries."""
 
 from __future__ import annotations
 

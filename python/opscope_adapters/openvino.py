@@ -92,7 +92,7 @@ class Session:
             info = {key: value.astype(str) for key, value in op.get_rt_info().items()}
             sources = (port.get_source_output().get_node() for port in op.inputs())
             precision = info.get("runtimePrecision", "").lower()
-            # It names no tensors, so a kernel stands for its outputs, under a name that no model has.
+            # It names no tensors, so a kernel stands for its outputs, by a name that no model has.
             self.kernels[op.get_friendly_name()] = {
                 "name": op.get_friendly_name(),
                 "op": info.get("layerType", ""),

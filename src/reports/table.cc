@@ -43,10 +43,12 @@ std::vector<int> Table::fit(int width, std::size_t rows) const {
   std::vector<int> widths;
   std::vector<int> least;
   for (const Column& column : columns_) {
-    std::size_t widest = characters(column.title).size();
+    std::size_t widest = 0;
     for (std::size_t row = 0; row < rows; ++row) {
       widest = std::max(widest, characters(visible(rows_[row][widths.size()])).size());
     }
+    if (widest > 0 || column.drop_order == 0)
+      widest = std::max(widest, characters(column.title).size());
     widths.push_back(static_cast<int>(widest));
     least.push_back(column.least_width > 0 ? std::min(column.least_width, widths.back())
                                            : widths.back());

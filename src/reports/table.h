@@ -15,7 +15,7 @@ class Table {
     std::string title;
     bool right_aligned = false;
     int least_width = 0;  ///< If set, long cells may lose their start to fit the table in.
-    int drop_order = 0;   ///< If set, the column goes when that is not enough; 1 goes first.
+    int drop_order = 0;   ///< If set, it goes when it is empty or that is not enough; 1 goes first.
   };
 
   explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}

@@ -145,8 +145,9 @@ class Llama:
         return tokens[len(prompt) :]
 
     def model(self, form):
-        """`form` is "builder", with GroupQueryAttention; "export", with Concat and Expand; "heads", with
-        those and MultiHeadAttention; "attention", with ONNX's op; or "merged", an export in an If."""
+        """`form` is "builder", with GroupQueryAttention; "export", with Concat and Expand; "heads",
+        with those and MultiHeadAttention; "attention", with ONNX's op; or "merged", an export in
+        an If."""
         inputs = {
             "input_ids": (np.int64, ["batch", "tokens"]),
             "attention_mask": (np.int64, ["batch", "total"]),

@@ -227,7 +227,8 @@ def test_the_adapter_in_the_manual_works(opscope):
 def test_telemetry_is_off_unless_the_user_has_chosen(opscope, given):
     """This adapter loads no runtime."""
     (opscope.folder / "a.py").write_text(
-        "import os\nraise ValueError(os.environ['ORT_DISABLE_TELEMETRY'] + os.environ['OPENVINO_TELEMETRY_OPTOUT'])"
+        "from os import environ as e\n"
+        "raise ValueError(e['ORT_DISABLE_TELEMETRY'] + e['OPENVINO_TELEMETRY_OPTOUT'])"
     )
     env = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key} | given
     assert opscope.error("run", *save(opscope, mlp()), *on("a.py"), env=env).endswith(

@@ -52,7 +52,9 @@ def test_the_layer_that_is_made_larger_is_the_one_that_slows(opscope, runtime, l
 def test_kernels_that_spell_a_node_out_are_parts_of_its_step(opscope):
     rng, b = np.random.default_rng(0), Builder(17)
     x = Input(rng.standard_normal((5, 1, 8), np.float32))
-    x = b.LSTM(x, normal(rng, 2, 64, 8), normal(rng, 2, 64, 16), hidden_size=16, direction="bidirectional")
+    x = b.LSTM(
+        x, normal(rng, 2, 64, 8), normal(rng, 2, 64, 16), hidden_size=16, direction="bidirectional"
+    )
     b.LayerNormalization(x, normal(rng, 16), normal(rng, 16))
     model = save(opscope, b)
     profile = opscope.json("profile", *model, *on("openvino"), "--runs", 3)
@@ -66,7 +68,8 @@ def test_a_loops_body_has_steps_of_its_own(opscope):
     write_model(
         opscope,
         """g (float[4,4] x) => (float[4,4] y) <int64 n = {3}, bool go = {1}> {
-          [loop] y = Loop(n, go, x) <body = b (int64 i, bool c, float[4,4] v) => (bool d, float[4,4] w) {
+          [loop] y = Loop(n, go, x)
+          <body = b (int64 i, bool c, float[4,4] v) => (bool d, float[4,4] w) {
             d = Identity(c)
             [square] w = MatMul(v, v)
           }>

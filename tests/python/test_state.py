@@ -7,7 +7,10 @@ import pytest
 from decoders import Graph, Llama
 from onnx_text import theirs, write_model
 
-SUM = "g (float[2] x, float[2] total) => (float[2] next) { grown = Add(total, x) next = Mul(grown, x) }"
+SUM = """g (float[2] x, float[2] total) => (float[2] next) {
+  grown = Add(total, x)
+  next = Mul(grown, x)
+}"""
 
 
 def test_a_streaming_lstm_matches_one_over_the_whole_sequence(opscope):

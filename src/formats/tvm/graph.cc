@@ -20,9 +20,10 @@ DType parse_dltype(const JsonField& field) try {
   const std::string text = field.text();
   if (text == "uint1") return DType::kBool;
   const DType dtype = parse_dtype(text == "bfloat"                                     ? "bfloat16"
-                     : text == "int" || text == "uint" || text == "float" ? text + "32"
-                                                                          : text);
-  if (is_small(dtype)) throw unsupported("expected a dtype that a compiled function can be given, found {}", dtype);
+                                  : text == "int" || text == "uint" || text == "float" ? text + "32"
+                                                                                       : text);
+  if (is_small(dtype))
+    throw unsupported("expected a dtype that a compiled function can be given, found {}", dtype);
   return dtype;
 } catch (const Error& error) {
   throw field.locate(error);

@@ -244,7 +244,8 @@ class Mapper {
       if (!traced.is_layout && traced.part_of == kNone && owners_[node] != kNone)
         traced.part_of = node;
     }
-    for (int k = kernel - 1; k >= 0 && traced.part_of == kNone && is_heavy(kernels_[kernel].op); --k) {
+    for (int k = kernel - 1; k >= 0 && traced.part_of == kNone && is_heavy(kernels_[kernel].op);
+         --k) {
       if (kernels_[k].op != kernels_[kernel].op) continue;  // Such as an LSTM's other direction.
       for (const int node : traced_[k].nodes) {
         if (is_recurrent(graph_[node].op())) traced.part_of = node;
@@ -259,11 +260,15 @@ class Mapper {
     std::vector<int> leads_to(count(), kNone);  // A node of the first kernel that needs it.
     for (int k = count() - 1; k >= 0; --k) {
       Traced& traced = traced_[k];
-      if (traced.nodes.empty() && traced.part_of == kNone && !traced.is_layout && !is_heavy(kernels_[k].op))
+      if (traced.nodes.empty() && traced.part_of == kNone && !traced.is_layout &&
+          !is_heavy(kernels_[k].op))
         traced.part_of = leads_to[k];
-      const int node = !traced.nodes.empty() ? traced.nodes[0] : traced.is_layout ? leads_to[k] : traced.part_of;
+      const int node = !traced.nodes.empty() ? traced.nodes[0]
+                       : traced.is_layout    ? leads_to[k]
+                                             : traced.part_of;
       for (const std::string& name : kernels_[k].inputs) {
-        if (const auto maker = makers_.find(name); maker != makers_.end() && node != kNone) leads_to[maker->second] = node;
+        if (const auto maker = makers_.find(name); maker != makers_.end() && node != kNone)
+          leads_to[maker->second] = node;
       }
     }
   }

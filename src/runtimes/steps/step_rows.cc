@@ -174,7 +174,8 @@ void share_work(std::vector<StepInfo>& steps) {
     if (is_heavy(op)) kinds[{step.part_of.empty() ? step.name : step.part_of, op}].push_back(&step);
   }
   for (const auto& [key, parts] : kinds) {
-    for (const auto field : {&StepInfo::flops, &StepInfo::kernel_flops, &StepInfo::bytes, &StepInfo::weight_bytes}) {
+    for (const auto field :
+         {&StepInfo::flops, &StepInfo::kernel_flops, &StepInfo::bytes, &StepInfo::weight_bytes}) {
       int64_t total = 0;
       for (const StepInfo* part : parts) total += part->*field;
       for (StepInfo* part : parts) part->*field = total / std::ssize(parts);
