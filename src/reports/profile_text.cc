@@ -153,7 +153,7 @@ std::string traced_line(const Profile& profile) {
     copies_us += step.op == "Copy" && step.nodes.empty() ? step.median_us : 0;
   const double rest_us = profile.run.steps_us - copies_us;
   return strf("Traced:       {:.1f}% of the steps' time{}",
-              rest_us > 0 ? 100 * (1 - *profile.run.unmapped_us / rest_us) : 100,
+              rest_us > 0 ? 100 * (1 - profile.run.unmapped_us.value_or(0) / rest_us) : 100,
               copies_us > 0 ? strf(", but for {} in layout changes", format_time(copies_us)) : "");
 }
 

@@ -73,7 +73,7 @@ void Adapter::start() {
     std::async(std::launch::async,
                [&] {  // This thread may be bound to one CPU, and stays so.
                  unbind_thread();
-                 process_.emplace(
+                 process_ = std::make_unique<Process>(
                      std::vector<std::string>{interpreter(options_), "-B", "-u", folder().string()},
                      descriptors, std::filesystem::path(), true);
                })
@@ -81,7 +81,7 @@ void Adapter::start() {
   } catch (const Error& error) {
     throw Error(error.code(), strf("{}; {}", error.what(), kWhichPython));
   }
-  commands_.emplace(std::move(commands.first));
+  commands_ = std::make_unique<Descriptor>(std::move(commands.first));
   lifeline_.emplace(std::move(lifeline.first));
 }
 

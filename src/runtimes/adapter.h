@@ -21,7 +21,7 @@ class Adapter {
   /// the process is killed.
   Json call(const Json& command, std::string_view doing);
 
-  bool is_alive() const { return process_.has_value(); }
+  bool is_alive() const { return process_ != nullptr; }
   const std::filesystem::path& folder() const { return folder_.path(); }
 
  private:
@@ -32,9 +32,9 @@ class Adapter {
 
   RuntimeOptions options_;
   TemporaryFolder folder_;
-  std::optional<Descriptor> commands_;
+  std::unique_ptr<Descriptor> commands_;
   std::optional<Descriptor> lifeline_;  // Its closing ends the process, even if this one is killed.
-  std::optional<Process> process_;
+  std::unique_ptr<Process> process_;
 };
 
 /// Whether `--runtime` takes this word.

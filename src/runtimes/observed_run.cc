@@ -108,13 +108,13 @@ DiffReport narrowed_diff(const std::function<DiffReport()>& diff, const Resolved
   for (ObservedRun* run : runs) has_more |= run->observation().ask_also(inside);
   if (has_more) {
     // The finding may be too small for the outputs to show that it has gone.
-    if (DiffReport finer = diff();
-        finer.first_divergence && finer.first_divergence->row <= report.first_divergence->row) {
+    if (DiffReport finer = diff(); finer.first_divergence && report.first_divergence &&
+                                   finer.first_divergence->row <= report.first_divergence->row) {
       report = std::move(finer);
       group = group_in(report);
     }
   }
-  if (group.size() > 1 && report.first_divergence->suspects.empty()) {
+  if (group.size() > 1 && report.first_divergence && report.first_divergence->suspects.empty()) {
     DiffReport::Divergence& first = *report.first_divergence;
     first.nodes.clear();
     for (const NodeId node : group) {

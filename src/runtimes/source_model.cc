@@ -58,7 +58,7 @@ SourceModel::SourceModel(const std::filesystem::path& path, const LoadOptions& l
   if (file_->tvm)
     throw unsupported("{}: expected ONNX or graph JSON for another runtime, found a TVM model",
                       name_);
-  graph_.emplace(file_);
+  graph_ = std::make_unique<const SourceGraph>(file_);
   const Graph& graph = file_->graph;
   for (const Declaration& input : graph.inputs) {
     if (graph.constants.contains(input.name)) continue;
@@ -82,7 +82,7 @@ std::filesystem::path SourceModel::onnx_file() {
   if (is_onnx_) return std::filesystem::absolute(name_);
   if (!copy_) {
     auto folder = std::make_unique<TemporaryFolder>();
-    whole_->save(folder->path() / "model.onnx");
+    runnable({}, {}).save(folder->path() / "model.onnx");
     copy_ = std::move(folder);
   }
   return copy_->path() / "model.onnx";

@@ -43,7 +43,7 @@ class SourceModel {
   std::string name_;
   bool is_onnx_ = false;
   std::shared_ptr<const GraphFile> file_;
-  std::optional<SourceGraph> graph_;
+  std::unique_ptr<const SourceGraph> graph_;
   std::optional<Model> whole_;
   std::string why_not_;
   std::set<std::string> foreign_nodes_;

@@ -195,15 +195,15 @@ CheckReport check_calls(DebugImpl& executor, const CheckOptions& options) {
 
 DiffReport diff_calls(DebugImpl& executor, DebugImpl& reference, const DiffOptions& options) {
   Calls::Options settings = debug_calls(options, false);
-  std::optional<Calls> ours(std::in_place, executor, settings);
-  std::optional<Calls> theirs;
+  auto ours = std::make_unique<Calls>(executor, settings);
+  std::unique_ptr<Calls> theirs;
   const auto open_theirs = [&] {
-    within("the reference", [&] { theirs.emplace(reference, settings); });
+    within("the reference", [&] { theirs = std::make_unique<Calls>(reference, settings); });
   };
   open_theirs();
   if (ours->picks_one_token() != theirs->picks_one_token()) {
     settings.all_logits = true;
-    ours.emplace(executor, settings);
+    ours = std::make_unique<Calls>(executor, settings);
     open_theirs();
   }
   DiffSeries series(*ours);

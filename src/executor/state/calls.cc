@@ -45,7 +45,8 @@ Calls::Calls(Executor& source, Options options)
       model_(source.model().impl().exact ? *source.model().impl().exact : source.model()),
       options_(std::move(options)),
       count_(call_count(options_)),
-      start_(source.next_inputs()) {
+      start_(source.next_inputs()),
+      phases_{{{model_}, {model_}}} {
   if (source.runner().graph().inputs.size() > model_.inputs().size()) {
     throw invalid(
         "a replaced tensor holds for one call; expected none in a series of them (load_params "
@@ -56,19 +57,19 @@ Calls::Calls(Executor& source, Options options)
   if (options_.decode > 0) decoder = find_decoder(model_, patterns);
   state_ = decoder ? decoder->state : state_pairs(model_, patterns);
   std::vector<int> own;  // The inputs that need not be set.
+  own.reserve(state_.size());
   for (const StatePair& pair : state_) own.push_back(pair.input);
   if (decoder)
     own.insert(own.end(),
                {decoder->mask, decoder->positions, decoder->cache_positions, decoder->has_past});
   complete_inputs(model_, own, {.state = patterns, .decodes = decoder.has_value()}, start_);
 
-  phases_[0].model = model_;
   if (decoder) {
-    feed_.emplace(model_, *decoder, start_, count_);
+    feed_ = std::make_unique<Feed>(model_, *decoder, start_, count_);
     phases_[0].model =
         without_copies(with_branch(model_, decoder->has_past, feed_->past(0) > 0), state_);
     if (!options_.all_logits && feed_->tokens(0) > 1)
-      phases_[0].model = with_one_token(*phases_[0].model, decoder->logits);
+      phases_[0].model = with_one_token(phases_[0].model, decoder->logits);
     top_tokens_ = Tensor(DType::kInt64, {feed_->batch(), count_});
     latest_.resize(feed_->batch());
   }
@@ -112,7 +113,7 @@ Shapes Calls::shapes_after(const Model& model, int64_t past) const {
 }
 
 void Calls::open(Phase& phase) {
-  if (!phase.model)
+  if (&phase == &phases_[1])
     phase.model = without_copies(with_branch(model_, feed_->decoder().has_past, true), state_);
   const bool grows = feed_ && std::ranges::any_of(state_, [&](const StatePair& pair) {
                        return growing(pair.input);
@@ -131,7 +132,7 @@ void Calls::open(Phase& phase) {
   if (index_ > 0 && !why_replanned_.empty())
     log_at(LogLevel::kWarn, "each token gets a plan of its own, and a copy of the cache: {}",
            why_replanned_);
-  phase.executor = make_executor(*phase.model);
+  phase.executor = make_executor(phase.model);
 }
 
 void Calls::open_in_place(Phase& phase) {
@@ -140,10 +141,10 @@ void Calls::open_in_place(Phase& phase) {
       options.emulate != Precision::kFp32)
     throw unsupported("only the CPU's fast kernels grow a cache in place");
   const int64_t tokens = feed_->tokens(index_);
-  const Growth& growth = phase.growth.emplace(
-      *phase.model, feed_->decoder(),
-      [&](int64_t past) { return shapes_after(*phase.model, past); }, tokens, feed_->past(index_),
-      index_ == 0 ? 0 : feed_->past(count_ - 1));
+  phase.growth = std::make_unique<Growth>(
+      phase.model, feed_->decoder(), [&](int64_t past) { return shapes_after(phase.model, past); },
+      tokens, feed_->past(index_), index_ == 0 ? 0 : feed_->past(count_ - 1));
+  const Growth& growth = *phase.growth;
   if (index_ == 0 && growth.has_cuts()) throw unsupported("the prompt has a mask to be worked out");
   if (!fill_) {
     // Odd, so that it is unlike the sizes inside composite ops too.
@@ -157,7 +158,7 @@ void Calls::open_in_place(Phase& phase) {
   phase.executor = make_executor(growth.model());
   phase.executor->grow_in_place(fill_);
   phase.inputs.clear();
-  const Shapes shapes = shapes_after(*phase.model, fill_->capacity - tokens);
+  const Shapes shapes = shapes_after(phase.model, fill_->capacity - tokens);
   // No kernel reads a past, which lies in its present already. So all share memory that stays
   // unused.
   std::size_t most = 0;
@@ -247,7 +248,7 @@ void Calls::prepare_in_place(Phase& phase) {
 Calls::Executor& Calls::prepare() {
   Phase& own = phase();
   if (!own.executor) open(own);
-  move_caches(own.growth.has_value());
+  move_caches(own.growth != nullptr);
   if (own.growth) {
     prepare_in_place(own);
     return *own.executor;
@@ -260,7 +261,7 @@ Calls::Executor& Calls::prepare() {
     }
     if (values_[input].defined()) own.executor->set_input(input, values_[input], false);
   }
-  if (own.model->inputs().size() > values_.size())
+  if (own.model.inputs().size() > values_.size())
     own.executor->set_input(values_.size(), last_token_input(), true);
   return *own.executor;
 }

@@ -55,12 +55,10 @@ class Calls {
   const std::vector<StatePair>& state() const { return state_; }
 
   /// Null, like all that follows, unless it generates tokens.
-  const Feed* feed() const { return feed_ ? &*feed_ : nullptr; }
+  const Feed* feed() const { return feed_.get(); }
 
   /// Whether the prompt's call gives logits for one token of each row.
-  bool picks_one_token() const {
-    return phases_[0].model->inputs().size() > model_.inputs().size();
-  }
+  bool picks_one_token() const { return phases_[0].model.inputs().size() > model_.inputs().size(); }
 
   /// One row's logits for its next token, among those of the call in hand. They may lie in
   /// `buffer`.
@@ -78,11 +76,11 @@ class Calls {
 
  private:
   struct Phase {
-    std::optional<Model> model;
-    std::optional<Growth> growth;  ///< If its cache grows in place.
-    std::unique_ptr<Executor> executor;
-    std::vector<Tensor> inputs;
-    Tensor constant_output;
+    Model model;
+    std::unique_ptr<Growth> growth{};  ///< If its cache grows in place.
+    std::unique_ptr<Executor> executor{};
+    std::vector<Tensor> inputs{};
+    Tensor constant_output{};
   };
 
   Phase& phase() { return phases_[feed_ && index_ > 0 ? 1 : 0]; }
@@ -103,7 +101,7 @@ class Calls {
   int count_;
   int index_ = 0;
   std::vector<StatePair> state_;
-  std::optional<Feed> feed_;
+  std::unique_ptr<Feed> feed_;
   std::vector<Tensor> start_;   // By input.
   std::vector<Tensor> values_;  // Likewise, for the next call.
   std::array<Phase, 2> phases_;

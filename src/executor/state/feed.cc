@@ -32,8 +32,10 @@ Feed::Feed(const Model& model, Decoder decoder, const std::vector<Tensor>& input
   batch_ = prompt[0];
   prompt_ = prompt[1];
   first_past_ = decoder_.past_length(model, shapes);
-  if (decoder_.mask != kNone && model.inputs()[decoder_.mask].shape)
-    mask_length_ = std::max<int64_t>(model.inputs()[decoder_.mask].shape->back().size, 0);
+  if (decoder_.mask != kNone) {
+    if (const auto& dims = model.inputs()[decoder_.mask].shape)
+      mask_length_ = std::max<int64_t>(dims->back().size, 0);
+  }
 
   const int64_t most = most_positions(model, decoder_);
   const int64_t needed = past(calls);
@@ -54,7 +56,7 @@ Feed::Feed(const Model& model, Decoder decoder, const std::vector<Tensor>& input
   for (const StatePair& pair : decoder_.state) {
     const Shape& own = inputs[pair.input].shape();
     const std::optional<std::vector<Dim>>& declared = model.inputs()[pair.input].shape;
-    if (pair.axis != kNone && (*declared)[0].size < 0 && own[0] != batch_) {
+    if (pair.axis != kNone && declared && (*declared)[0].size < 0 && own[0] != batch_) {
       throw invalid("state '{}' has the shape {}; expected the prompt's batch of {}",
                     model.inputs()[pair.input].name, own, batch_);
     }

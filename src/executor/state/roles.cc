@@ -218,8 +218,8 @@ Decoder find_decoder(const Model& model, const StatePatterns& patterns) {
         quoted_list(names_of(model.inputs()), 4), quoted_list(names_of(model.outputs()), 4));
   }
   for (const int input : {decoder.tokens, decoder.mask, decoder.positions}) {
-    if (input == kNone || !model.inputs()[input].shape || model.inputs()[input].shape->size() == 2)
-      continue;
+    if (input == kNone) continue;
+    if (const auto& dims = model.inputs()[input].shape; !dims || dims->size() == 2) continue;
     throw unsupported("decoding needs input '{}' as [batch, tokens], found {}",
                       model.inputs()[input].name, to_string(model.inputs()[input]));
   }

@@ -10,10 +10,12 @@
 namespace opscope {
 
 StateStart::StateStart(const Model& model, const GenerateOptions& options)
-    : model_(model),
-      decodes_(options.decodes),
-      decoder_(decodes_ ? find_decoder(model, options.state) : usual_decoder(model)),
-      fresh_(decodes_ ? decoder_->state : state_pairs(model, options.state)) {}
+    : model_(model), decodes_(options.decodes) {
+  if (const std::optional<Decoder> found =
+          decodes_ ? find_decoder(model, options.state) : usual_decoder(model))
+    decoder_ = std::make_unique<const Decoder>(*found);
+  fresh_ = decodes_ ? decoder_->state : state_pairs(model, options.state);
+}
 
 void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
                             const std::function<int64_t(const Dim&, std::size_t)>& size_of) const {
@@ -54,10 +56,10 @@ void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
     if (!shape.empty() && shape[0] < 0) shape[0] = prompt[0];
     if (pair.axis != kNone && !shapes.contains(name(pair.input))) {
       // One name may stand for the prompt's length and the past's.
-      const std::vector<Dim>& dims = *model_.inputs()[pair.input].shape;
+      const std::optional<std::vector<Dim>>& dims = model_.inputs()[pair.input].shape;
       const std::optional<std::vector<Dim>>& prompt_dims = model_.inputs()[decoder_->tokens].shape;
-      const bool is_open =
-          shape[pair.axis] < 0 || (prompt_dims && dims[pair.axis] == prompt_dims->back());
+      const bool is_open = shape[pair.axis] < 0 ||
+                           (dims && prompt_dims && (*dims)[pair.axis] == prompt_dims->back());
       if (is_open && !is_fresh(pair.input)) return;
       if (is_open) shape[pair.axis] = pair.is_settled ? 0 : given_length;
     }
@@ -65,8 +67,8 @@ void StateStart::add_shapes(std::map<std::string, Shape>& shapes,
   }
   const int64_t total = decoder_->past_length(model_, open) + prompt[1];
   const auto add_beside = [&](int input, Shape shape) {
-    if (input == kNone || !model_.inputs()[input].shape) return;
-    const std::vector<Dim>& dims = *model_.inputs()[input].shape;
+    if (input == kNone) return;
+    const std::vector<Dim> dims = model_.inputs()[input].shape.value_or(std::vector<Dim>{});
     const Shape known = known_shape(input);
     for (std::size_t axis = 0; axis < std::min(dims.size(), shape.size()); ++axis) {
       if (dims[axis].size >= 0 || (!decodes_ && known[axis] >= 0)) shape[axis] = known[axis];

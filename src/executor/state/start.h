@@ -25,7 +25,7 @@ class StateStart {
 
   const Model& model_;
   bool decodes_;
-  std::optional<Decoder> decoder_;
+  std::unique_ptr<const Decoder> decoder_;
   std::vector<StatePair> fresh_;  // The state that starts empty, or as zeros.
 };
 

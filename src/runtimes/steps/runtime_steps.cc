@@ -30,7 +30,7 @@ RuntimeSteps::RuntimeSteps(RuntimeExecutor::Impl& runtime, bool profiled)
 }
 
 void RuntimeSteps::open_profiled() {
-  profiled_.emplace(runtime_, std::vector<std::string>(), true);
+  profiled_ = std::make_unique<Session>(runtime_, std::vector<std::string>(), true);
 }
 
 void RuntimeSteps::rest() {

@@ -30,7 +30,7 @@ class RuntimeSteps final : public StepSource {
 
   RuntimeExecutor::Impl& runtime_;
   Session plain_;
-  std::optional<Session> profiled_;
+  std::unique_ptr<Session> profiled_;
   bool batches_;
   bool has_run_ = false;
   Session* active_ = nullptr;

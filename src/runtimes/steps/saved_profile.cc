@@ -22,11 +22,11 @@ void add_traced_shapes(const SourceModel& model, const std::vector<ForeignKernel
     for (std::size_t i = 0; i < std::min(node.inputs.size(), kernels[k].input_types.size()); ++i) {
       const auto input = std::ranges::find(model.inputs(), node.inputs[i], &TensorInfo::name);
       const TensorType& type = kernels[k].input_types[i];
-      if (input == model.inputs().end() || input->dtype != type.dtype || !input->shape ||
-          input->shape->size() != type.shape.size())
-        continue;
+      if (input == model.inputs().end() || input->dtype != type.dtype) continue;
+      const std::vector<Dim> dims = input->shape.value_or(std::vector<Dim>{});
+      if (dims.size() != type.shape.size()) continue;
       for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-        if (const Dim& dim = (*input->shape)[axis]; dim.size < 0 && !dim.symbol.empty())
+        if (const Dim& dim = dims[axis]; dim.size < 0 && !dim.symbol.empty())
           options.dims.emplace(dim.symbol, type.shape[axis]);
       }
     }
@@ -90,7 +90,7 @@ void add_totals(Profile& profile, const KernelLog::Run* run) {
   whole.profiled_us = run ? median(whole.profiled_samples_us) : whole.steps_us;
   whole.other_us = std::max(whole.profiled_us - whole.steps_us, 0.0);
   finish_profile(profile, run);
-  if (*whole.unmapped_us + misfits_us > kMostUnmapped * whole.steps_us)
+  if (whole.unmapped_us.value_or(0) + misfits_us > kMostUnmapped * whole.steps_us)
     profile.warnings.emplace_back(
         "much of the time has no fitting nodes; this may be another model's profile, or --layers "
         "may help");

@@ -40,9 +40,10 @@ class Layers {
     rows_ =
         round_up(ceil_div(height, ceil_div(height, std::clamp<int64_t>(most, 24, kMostRows))), 4);
     a_stride_ = quantizes || depth != k_ ? round_up(row_bytes, 64) | 64 : 0;
-    const std::array<int64_t, 4> floats{
-        rows_ * a_stride_ / 4, depth, gated_ ? rows_ * kColumns : 0,
-        layer.blocks ? (quantizes ? 0 : kDecodedFloats) : layer.plan->buffer_size()};
+    const std::array<int64_t, 4> floats{rows_ * a_stride_ / 4, depth, gated_ ? rows_ * kColumns : 0,
+                                        layer.plan  ? layer.plan->buffer_size()
+                                        : quantizes ? 0
+                                                    : kDecodedFloats};
     for (std::size_t i = 0; i < floats.size(); ++i)
       starts_[i + 1] = starts_[i] + round_up(floats[i], 32);
   }
