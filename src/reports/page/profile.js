@@ -45,12 +45,15 @@ function rooflineChart() {
   if (!points.length || !ceiling?.flops_per_s || !ceiling.bandwidths.length) {
     return el("p", { class: "soft" }, "No step does arithmetic that can be counted.");
   }
-  const peak = Math.max(ceiling.flops_per_s, ...Object.values(ceiling.flops_per_s_in ?? {}));
+  // The roof is that of the precision with the most arithmetic.
+  const roofOf = step => ceiling.flops_per_s_in?.[step.precision] ?? ceiling.flops_per_s;
+  const work = roof => points.reduce((sum, step) => sum + (roofOf(step) === roof ? step.flops : 0), 0);
+  const [peak] = [...new Set(points.map(roofOf))].sort((a, b) => work(b) - work(a));
   const levels = [...new Set([ceiling.bandwidths[0], ceiling.bandwidths.at(-1)])];
   const intensity = step => step.flops_per_s / step.bytes_per_s;
   const across = logAxis(Math.min(least(points, intensity), peak / levels[0].bytes_per_s),
     Math.max(most(points, intensity), peak / levels.at(-1).bytes_per_s), value => `${value} FLOP/B`);
-  const up = logAxis(Math.min(least(points, step => step.flops_per_s), peak / 10), 1.3 * peak, value => amount(value, "FLOP/s"));
+  const up = logAxis(Math.min(least(points, step => step.flops_per_s), peak / 10), 1.3 * Math.max(peak, most(points, step => step.flops_per_s)), value => amount(value, "FLOP/s"));
   return chart("roofline", 600, 250, across, up, (x, y) => [
     ...levels.flatMap((level, i) => {
       const start = Math.max(across.low, up.low / level.bytes_per_s);
@@ -180,7 +183,7 @@ fill(document.body, {}, [
     legend([...leadingOps.map(op => [op, colourOf(op)]), ...(timeByOp.size > PALETTE.length ? [["other", OTHER]] : [])])],
   el("div", { class: "pair" },
     el("div", {}, el("h2", {}, "Roofline"), rooflineChart()),
-    !runtime && el("div", {}, el("h2", {}, "Tensors alive"), memoryChart(),
+    runtime ? el("div", {}) : el("div", {}, el("h2", {}, "Tensors alive"), memoryChart(),
       el("p", { class: "soft" }, `Peak ${size(memory.peak_bytes)} at ${memory.peak_step}: `,
         memory.peak_tensors.slice(0, 3).map(tensor => `${tensor.name} ${size(tensor.bytes)}`).join(", ")))),
   !report.grouped_by && [el("h2", {}, "Totals by op"), totalsByOp()],
