@@ -3,7 +3,7 @@
 mapping  At least 97% of the kernels' time, layout changes aside, is traced to nodes, and each
          convolution and product is in exactly one step. On the six models and the zoo.
 diff     It finds nothing in the six models, in float32.
-bench    It is within 3% of a plain loop in a process of its own, in the median of the rounds.
+bench    It is within 3% of a plain loop in a process of its own, in each side's fastest round.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from catalog import COMMAND, EXPORTERS, argument_parser, inputs_path, model_path
+from turns import interleave
 
 THREADS = 2
 OPTIONS = {"onnxruntime": [], "openvino": ["--runtime-option", "INFERENCE_PRECISION_HINT=f32"]}
@@ -78,28 +79,26 @@ def check_diff(case: Case, runtime: str) -> tuple[bool, str]:
     )
 
 
-def plain_loop_us(case: Case, runtime: str, runs: int) -> float:
+def plain_loop_ms(case: Case, runtime: str, runs: int) -> float:
     program = (
         "import sys, numpy; from turns import timed\n"
         "model, feed = sys.argv[1], dict(numpy.load(sys.argv[2]))\n"
         f"{SESSIONS[runtime].format(threads=THREADS)}\n"
-        f"timed(run)(2); print(1000 * timed(run)({runs}))"
+        f"timed(run)(2); print(timed(run)({runs}))"
     )
     command = [sys.executable, "-c", program, *(str(path.resolve()) for path in case)]
     return float(subprocess.check_output(command, cwd=Path(__file__).parent))
 
 
 def check_bench(case: Case, runtime: str, rounds: int) -> tuple[bool, str]:
-    runs = max(5, round(1e6 / plain_loop_us(case, runtime, 3)))
-    ratios = [
-        on_runtime("bench", case, runtime, "--runs", runs)[0]["median_us"]
-        / plain_loop_us(case, runtime, runs)
-        for _ in range(rounds)
-    ]
-    ratio = statistics.median(ratios)
-    return abs(
-        ratio - 1
-    ) <= 0.03, f"{ratio:.3f} x a plain loop ({min(ratios):.2f} to {max(ratios):.2f})"
+    def ours(runs: int) -> float:
+        return float(on_runtime("bench", case, runtime, "--runs", runs)[0]["median_us"]) / 1000
+
+    own, plain = interleave([ours, lambda runs: plain_loop_ms(case, runtime, runs)], rounds)
+    ratio = min(own) / min(plain)
+    by_round = sorted(a / b for a, b in zip(own, plain, strict=True))
+    spread = f"{statistics.median(by_round):.3f}, from {by_round[0]:.2f} to {by_round[-1]:.2f}"
+    return abs(ratio - 1) <= 0.03, f"{ratio:.3f} x a plain loop; by round {spread}"
 
 
 def cases_for(check: str, args: argparse.Namespace) -> list[Case]:
@@ -127,7 +126,7 @@ def main() -> None:
     parser.add_argument("--checks", nargs="+", choices=checks, default=list(checks))
     parser.add_argument("--runtimes", nargs="+", choices=OPTIONS, default=list(OPTIONS))
     parser.add_argument("--zoo", metavar="GLOB", help="only these models of the zoo")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     args: argparse.Namespace = parser.parse_args()
     failures = 0
     for check in args.checks:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from conftest import BIN
 
+HAS_GRPC = (BIN.parent / "lib/libopscope_remote.so").exists()
+
 
 @contextlib.contextmanager
 def serving(folder, *options, listen="127.0.0.1:0"):

@@ -12,11 +12,11 @@ import safetensors.numpy
 from conftest import BIN, ROOT
 from decoders import Llama
 from onnx_text import write_model
-from servers import Link, children_of, free_port, serving, sshd, wait_until
+from servers import HAS_GRPC, Link, children_of, free_port, serving, sshd, wait_until
 from test_loading import external_model, save
 from test_tvm import library, tvm_graph
 
-if not (BIN.parent / "lib/libopscope_remote.so").exists():
+if not HAS_GRPC:
     pytest.skip("built without gRPC", allow_module_level=True)
 
 CNN = ROOT / "examples/small_cnn.json"

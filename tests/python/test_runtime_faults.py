@@ -12,7 +12,7 @@ import pytest
 from conftest import BIN, ROOT
 from onnx_tools import Builder, Input
 from runtime_models import F32, LEAKY_ADAPTER, cnn, mlp, on, save, with_an_unknown_op
-from servers import serving, wait_until
+from servers import HAS_GRPC, serving, wait_until
 
 each_runtime = pytest.mark.parametrize("runtime", F32)
 APPROXIMATE = ["--runtime-option", "optimization.enable_gelu_approximation=1"]
@@ -112,6 +112,7 @@ def test_a_model_that_we_cannot_run_is_compared_between_two_others(opscope):
     assert "another runtime" in opscope.error("diff", *model)
 
 
+@pytest.mark.skipif(not HAS_GRPC, reason="built without gRPC")
 def test_a_server_runs_a_runtime_only_if_it_allows_native_code(opscope):
     model = [*save(opscope, mlp()), *on("onnxruntime")]
     with serving(opscope.folder) as server:
