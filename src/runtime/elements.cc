@@ -104,9 +104,12 @@ T load_element(DType dtype, const void* data, std::int64_t i) {
 
 template <class T>
 void store_element(DType dtype, void* data, std::int64_t i, T value) {
-  if constexpr (std::is_floating_point_v<T>) {  // As ONNX's tests have it. Integers wrap.
-    if (is_nibble(dtype))
-      value = is_signed(dtype) ? std::clamp(value, -8.0, 7.0) : std::clamp(value, 0.0, 15.0);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (is_nibble(dtype)) {  // Rounded as in ONNX Runtime, and 0 out of range as in ONNX's tests.
+      const double least = is_signed(dtype) ? -8 : 0;
+      value = std::round(value);
+      if (!(value >= least && value <= least + 15)) value = 0;
+    }
   }
   switch (dtype) {
     case DType::kBool: return write_as<std::uint8_t>(data, i, value != 0);

@@ -6,8 +6,10 @@ import json
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 from conftest import BIN
+from onnx_text import write_model
 from test_ops import assert_close, numpy_outputs, onnxruntime_outputs, to_onnx
 
 DTYPES = ["bool", "float16", "bfloat16", "float32", "float64"]
@@ -98,3 +100,14 @@ def test_every_op_in(dtype, opscope):
     problems = [problem for path in paths if (problem := problem_of(path, dtype, opscope))]
     if problems:
         pytest.fail("\n".join(problems), pytrace=False)
+
+
+@pytest.mark.parametrize(("to", "least"), [(21, 0), (22, -8)])
+def test_a_cast_to_4_bits_rounds_as_in_onnx_runtime(opscope, to, least):
+    text = f"g (float[61] x) => (int32[61] y) {{ a = Cast <to = {to}> (x) y = Cast <to = 6> (a) }}"
+    write_model(opscope, text, opset=21)
+    x = np.linspace(least, least + 15, 61, dtype=np.float32)
+    np.save(opscope.folder / "x.npy", x)
+    opscope("run", "m.onnx", "-i", "x.npy", "-o", "y.npy")
+    (expected,) = onnxruntime.InferenceSession(opscope.folder / "m.onnx").run(None, {"x": x})
+    np.testing.assert_array_equal(np.load(opscope.folder / "y.npy"), expected)
