@@ -123,3 +123,11 @@ def test_a_plan_is_the_same_without_the_inputs_values(opscope):
     plan = opscope.json("inspect", "m.onnx", "--plan")
     assert plan == opscope.json("inspect", "m.onnx", "--plan", "--save-inputs", "in.npz")
     assert np.load(opscope.folder / "in.npz")["a"].any()
+
+
+@pytest.mark.parametrize("heads", [(2, 2**63 - 1), (2**63 - 1, 1)])
+def test_a_number_of_heads_that_no_tensor_can_have_is_refused(opscope, heads):
+    attributes = f'q_num_heads = {heads[0]}, kv_num_heads = {heads[1]}, update_rule = "linear"'
+    text = f"g (float[1,3,8] x) => (y) {{ y = LinearAttention <{attributes}> (x, x, x) }}"
+    write_model(opscope, text, opset=27)
+    assert "is too large" in opscope.error("run", "m.onnx")

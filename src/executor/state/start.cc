@@ -111,7 +111,9 @@ void StateStart::add_head_sizes(std::map<std::string, Shape>& shapes) const {
     const Operand* keys = stage.find(node.inputs[is_packed ? 0 : 1]);
     if (!keys || keys->shape.empty()) continue;
     const int64_t heads = shapes[graph.values[*past].name][1];
-    const int64_t across = is_packed ? 2 * heads + node.attrs().integer_or("num_heads", 0) : heads;
+    const int64_t across = is_packed ? element_count({2, heads}) +
+                                           element_count({node.attrs().integer_or("num_heads", 0)})
+                                     : heads;
     size = keys->shape.back() / (keys->shape.size() == 4 ? 1 : std::max<int64_t>(across, 1));
   }
   if (size == 0) size = read_decoder_config(model_.impl().config).head_size;

@@ -103,7 +103,7 @@ Parts causal_conv(Composite& c) {
 
 Shapes linear_attention_shapes(const OpContext& op) {
   const LinearAttention a = linear_attention(op);
-  return {{a.batch, a.tokens, a.output_heads * a.value_size},
+  return {{a.batch, a.tokens, element_count({a.output_heads, a.value_size})},
           {a.batch, a.state_heads, a.key_size, a.value_size},
           {a.batch, a.tokens, a.state_heads, a.key_size, a.value_size}};
 }
@@ -193,16 +193,16 @@ LinearAttention linear_attention(const OpContext& op) {
   const auto expect_width = [&](int input, int64_t width) {
     op.expect_shape(input, {a.batch, a.tokens, width});
   };
-  expect_width(0, a.query_heads * a.key_size);
-  expect_width(1, a.key_heads * a.key_size);
-  expect_width(2, a.state_heads * a.value_size);
+  expect_width(0, element_count({a.query_heads, a.key_size}));
+  expect_width(1, element_count({a.key_heads, a.key_size}));
+  expect_width(2, element_count({a.state_heads, a.value_size}));
   if (op.has(3)) op.expect_shape(3, {a.batch, a.state_heads, a.key_size, a.value_size});
   const int rule = op.attrs().choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
   if (op.has(4) != (rule < 2) || op.has(5) != (rule % 2 == 0))
     throw invalid(
         "expected decay with a gated rule and beta with a delta rule, and neither otherwise");
   if (op.has(4) && op.shape(4) != Shape{a.batch, a.tokens, a.state_heads})
-    expect_width(4, a.state_heads * a.key_size);
+    expect_width(4, element_count({a.state_heads, a.key_size}));
   if (op.has(5) && op.shape(5) != Shape{a.batch, a.tokens, 1}) expect_width(5, a.state_heads);
   return a;
 }
