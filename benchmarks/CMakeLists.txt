@@ -1,5 +1,5 @@
 add_custom_target(opscope_benchmarks)
-foreach(program same_bits new_length step_cost profiler_check)
+foreach(program same_bits gpu_turns new_length step_cost profiler_check)
   string(REPLACE "_" "-" target opscope-${program})
   add_executable(${target} ${program}.cc)
   opscope_configure(${target})

@@ -25,6 +25,11 @@ def model_path(folder: Path, name: str, exporter: str) -> Path:
     return folder / f"{name}.{exporter}.onnx"
 
 
+def gpu_model_path(folder: Path, stem: str) -> Path:
+    """NAME_half is the float16 file. The legacy exporter mixes dtypes in a float16 attention."""
+    return model_path(folder, stem, "dynamo" if stem.endswith("_half") else "legacy")
+
+
 def inputs_path(folder: Path, name: str, padded: bool = False) -> Path:
     return folder / f"{name}.{'padded' if padded else 'inputs'}.npz"
 

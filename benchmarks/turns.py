@@ -38,13 +38,13 @@ def timed(run: Callable[[], object]) -> Turn:
     return turn
 
 
-def interleave(turns: list[Turn], rounds: int) -> list[list[float]]:
+def interleave(turns: list[Turn], rounds: int, seconds: float = TURN_SECONDS, settle: float = SETTLE_SECONDS) -> list[list[float]]:
     """Each runtime's time in each round. They take turns at going first."""
-    runs = max(3, round(1000 * TURN_SECONDS / turns[0](1)))
+    runs = max(3, round(1000 * seconds / turns[0](1)))
     times: list[list[float]] = [[] for _ in turns]
     for first in range(rounds):
         for offset in range(len(turns)):
             index = (first + offset) % len(turns)
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(settle)
             times[index].append(turns[index](runs))
     return times

@@ -35,7 +35,15 @@ if(OPSCOPE_WITH_CUDA AND CUDAToolkit_FOUND)
     HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_ROOT}/extras/CUPTI/include)
   if(OPSCOPE_CUDNN_INCLUDE AND OPSCOPE_CUDNN_LIBRARY AND OPSCOPE_CUPTI_INCLUDE)
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
-    set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "")  # For CMake's own test of the compiler.
+    find_path(OPSCOPE_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h
+      HINTS ${OPSCOPE_CUDNN_INCLUDE} $ENV{OPSCOPE_CUDNN_FRONTEND}/include)
+    if(NOT OPSCOPE_CUDNN_FRONTEND_INCLUDE)
+      message(WARNING "opscope: cudnn_frontend.h was not found, so attention will not use tensor cores")
+    endif()
+    # Ampere, Orin, Ada, Hopper and both kinds of Blackwell, with PTX for Thor and for later cards.
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 87-real 89-real 90-real 100 120-real)
+    endif()
     enable_language(CUDA)
     set(OPSCOPE_HAS_CUDA ON)
   else()

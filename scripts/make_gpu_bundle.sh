@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 name=opscope-gpu-bundle
 bundle=build/$name
-programs=(opscope opscope-run-cases opscope-same-bits)
+programs=(opscope opscope-run-cases opscope-same-bits opscope-gpu-turns)
 [[ -f build/release/lib/libopscope_cuda.so ]] || {
   echo "There is no CUDA back end to pack; it needs CUDA 13 and cuDNN to build." >&2
   exit 3
@@ -13,7 +13,7 @@ programs=(opscope opscope-run-cases opscope-same-bits)
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,libexec,lib}
-cp -r tests/cases LICENSE benchmarks/{catalog,networks,turns,gpu_model,gpu_check}.py "$bundle"
+cp -r tests/cases LICENSE benchmarks/{catalog,networks,turns,gpu_model,gpu_decoder,gpu_check}.py "$bundle"
 cp build/release/lib/libopscope_{cuda,tvm}.so "$bundle/lib"
 for program in "${programs[@]}"; do
   cp "build/release/bin/$program" "$bundle/libexec"

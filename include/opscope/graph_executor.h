@@ -34,8 +34,8 @@ enum class Kernels {
   kReference,  ///< Slow, plain CPU kernels that work in float64, one for each node.
 };
 
-/// What the factors of convolutions and matrix products are rounded to. Sums, and the tensors
-/// between steps, stay float32. The CPU has fp32 and bf16.
+/// What the factors of convolutions and matrix products are rounded to. Sums stay float32.
+/// On a GPU, fp16 and bf16 also keep their results in 16 bits. The CPU has fp32 and bf16.
 enum class Precision { kFp32, kTf32, kFp16, kBf16 };
 
 struct ExecutorOptions {
@@ -87,6 +87,14 @@ class GraphExecutor {
   /// Each run writes this output into `destination`, which must have its dtype and shape and must
   /// not overlap an input. `Tensor()` undoes it.
   void set_output_zero_copy(const NameOrIndex& output, const Tensor& destination);
+
+  /// Leaves the outputs in the GPU's memory, where `get_output_zero_copy` then gives them.
+  void keep_outputs_on_device(bool keep = true);
+
+  /// The cudaStream_t on which the caller writes and reads its device tensors; at first CUDA's
+  /// default stream. Each call's work comes after all that has been queued there, and has ended
+  /// when the call returns.
+  void set_stream(std::uintptr_t stream);
 
   /// Replaces some or all weights for this executor alone. After an error none has changed.
   void load_params(const TensorMap& params);

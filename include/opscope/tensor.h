@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -70,8 +71,9 @@ constexpr DType dtype_of() {
   }
 }
 
-/// A dense row-major array in host memory. Copies of a Tensor share their elements; `clone` makes
-/// one that does not.
+/// A dense row-major array. Copies of a Tensor share their elements; `clone` makes one that does not.
+///
+/// One in a GPU's memory can be an executor's input or output. Reading its elements here throws.
 class Tensor {
  public:
   /// No tensor: `defined()` is false.
@@ -99,7 +101,11 @@ class Tensor {
   static Tensor borrow(DType dtype, Shape shape, const void* data,
                        std::shared_ptr<const void> owner = {});
 
-  /// Takes over a dense CPU tensor without copying it, and calls its deleter when done. After an
+  /// The same for memory of the CUDA device with this number.
+  static Tensor borrow_on_device(int device, DType dtype, Shape shape, const void* data,
+                                 std::shared_ptr<const void> owner = {});
+
+  /// Takes over a dense CPU or CUDA tensor without copying it, and calls its deleter when done. After an
   /// error, `managed` still belongs to the caller.
   static Tensor from_dlpack(DLManagedTensor* managed);
 
@@ -129,7 +135,16 @@ class Tensor {
   void data() const&& = delete;
 
   /// The first element, untyped.
-  void* raw_data() const { return data_; }
+  void* raw_data() const {
+    if (device_ >= 0) refuse_to_read();
+    return data_;
+  }
+
+  /// The number of the CUDA device that has the elements. Empty in host memory.
+  std::optional<int> device() const { return device_ < 0 ? std::nullopt : std::optional(device_); }
+
+  /// The first element's address, wherever that is.
+  void* address() const { return data_; }
 
   /// What keeps the elements alive; null for borrowed memory with no owner.
   const std::shared_ptr<const void>& owner() const { return owner_; }
@@ -142,11 +157,13 @@ class Tensor {
  private:
   void expect_dtype(DType dtype) const;
   void expect_size(std::size_t count) const;
+  [[noreturn]] void refuse_to_read() const;
 
   TensorType type_;
   std::int64_t size_ = 0;
   void* data_ = nullptr;
   std::shared_ptr<const void> owner_;
+  int device_ = -1;
 };
 
 using TensorMap = std::map<std::string, Tensor>;

@@ -48,9 +48,10 @@ Tensor to_tensor(nb::handle object, Access access) {
       (access != Access::kMayCopy || !nb::try_cast(through_numpy(source), *array, false))) {
     throw not_a_tensor(object);
   }
-  if (array->device_type() != nb::device::cpu::value &&
+  const bool on_device = access != Access::kMayCopy && array->device_type() == nb::device::cuda::value;
+  if (!on_device && array->device_type() != nb::device::cpu::value &&
       array->device_type() != nb::device::cuda_host::value) {
-    throw invalid("expected a tensor in host memory, found one on a device");
+    throw invalid("expected a tensor in host memory, or CUDA's for a zero-copy call; found one on a device");
   }
   int dtype = 0;
   while (dtype < kDTypeCount && dlpack_type(static_cast<DType>(dtype)) != array->dtype()) ++dtype;
@@ -67,7 +68,8 @@ Tensor to_tensor(nb::handle object, Access access) {
   }
   if (nb::ndarray<> writable; access == Access::kWritable && !nb::try_cast(source, writable, false))
     throw invalid("expected a tensor that may be written, found a read-only one");
-  return view.dense();
+  return on_device ? Tensor::borrow_on_device(array->device_id(), view.dtype, view.shape, view.data, array)
+                   : view.dense();
 }
 
 TensorMap to_tensors(nb::handle mapping) {
@@ -88,11 +90,16 @@ TensorMap to_tensors(nb::handle mapping) {
 
 nb::object to_array(const Tensor& tensor) {
   if (!tensor.defined()) return nb::none();
-  if (const DType held = numpy_dtype(tensor.dtype()); held != tensor.dtype())
+  if (const DType held = numpy_dtype(tensor.dtype()); held != tensor.dtype() && !tensor.device())
     return to_array(tensor.cast(held));
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  if (const std::optional<int> device = tensor.device()) {
+    return nb::cast(nb::ndarray<nb::array_api>(tensor.address(), shape.size(), shape.data(), owner,
+                                               nullptr, dlpack_type(tensor.dtype()),
+                                               nb::device::cuda::value, *device));
+  }
   return nb::cast(nb::ndarray<nb::numpy>(tensor.raw_data(), shape.size(), shape.data(), owner,
                                          nullptr, dlpack_type(tensor.dtype())));
 }

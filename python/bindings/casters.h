@@ -26,7 +26,7 @@ Tensor to_tensor(nb::handle object, Access access = Access::kMayCopy);
 TensorMap to_tensors(nb::handle mapping);
 
 /// A NumPy array that shares the elements; bfloat16, which NumPy lacks, is widened. None for an
-/// undefined tensor.
+/// undefined tensor, and an object with DLPack for one on a device.
 nb::object to_array(const Tensor& tensor);
 nb::object to_arrays(const TensorMap& tensors);
 

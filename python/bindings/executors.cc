@@ -186,7 +186,11 @@ void bind_graph_executor(nb::module_& module) {
           },
           "output"_a, "destination"_a.none(), "Each run writes the output there. None undoes it.")
       .def("get_output_zero_copy", method(&GraphExecutor::get_output_zero_copy), "output"_a,
-           "The executor's own memory, which the next run overwrites.")
+           "The executor's own memory, which the next run overwrites. On a GPU it has DLPack.")
+      .def("keep_outputs_on_device", method(&GraphExecutor::keep_outputs_on_device),
+           "keep"_a = true, "Leaves outputs on the GPU, where `get_output_zero_copy` gives them.")
+      .def("set_stream", method(&GraphExecutor::set_stream), "stream"_a,
+           "The CUDA stream, as a number, whose work comes before each call's.")
       .def(
           "get_input",
           [](GraphExecutor& self, const NameOrIndex& input) {

@@ -1,7 +1,6 @@
 #include "executor/executor_impl.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "executor/emulation.h"
 #include "executor/input_tools.h"
@@ -14,8 +13,8 @@ namespace opscope {
 namespace {
 
 bool overlap(const Tensor& a, const Tensor& b) {
-  const auto first = reinterpret_cast<std::uintptr_t>(a.raw_data());
-  const auto second = reinterpret_cast<std::uintptr_t>(b.raw_data());
+  const auto first = reinterpret_cast<std::uintptr_t>(a.address());
+  const auto second = reinterpret_cast<std::uintptr_t>(b.address());
   return a.size() > 0 && b.size() > 0 && first < second + b.byte_size() &&
          second < first + a.byte_size();
 }
@@ -27,7 +26,7 @@ void check_given(const TensorInfo& declared, const Tensor& value, std::string_vi
                   to_string(declared));
   }
   check_fits(declared, value.type(), role);
-  if (in_place && !is_aligned(value.raw_data(), value.dtype())) {
+  if (in_place && !is_aligned(value.address(), value.dtype())) {
     throw invalid("{} '{}': expected memory aligned to {} bytes", role, declared.name,
                   size_of(value.dtype()));
   }
@@ -86,6 +85,8 @@ void GraphExecutor::Impl::install(std::shared_ptr<const Program> program) {
   for (const auto& [id, value] : extra_inputs_) next->frame().set_input(id, value);
   if (runner_ && runner_->frame().plan()) retired_ = std::move(runner_);
   runner_ = std::move(next);
+  for (int i = 0; i < std::ssize(graph().outputs); ++i)
+    runner_->frame().write_on(graph().outputs[i], side_of_output(i));
   inputs_checked_ = outputs_current_ = false;
 }
 
@@ -114,8 +115,39 @@ void GraphExecutor::Impl::set_input(const NameOrIndex& which, const Tensor& valu
   const bool is_absent = graph().values[graph().inputs[index]].kind.optional && value.defined() &&
                          value.type() == TensorType{model_.inputs()[index].dtype, absent_shape()};
   if (!is_absent) check_given(model_.inputs()[index], value, "input", !copy);
+  admit(value, "input '" + model_.inputs()[index].name + "'", !copy);
   take_up_state();
   store_input(index, value, copy);
+}
+
+/// Checks a tensor that is in a GPU's memory.
+void GraphExecutor::Impl::admit(const Tensor& value, const std::string& what, bool in_place) {
+  const std::optional<int> number = value.device();
+  if (!number) return;
+  Device* device = target_.device();
+  if (!device || device->index() != *number) {
+    throw invalid("{}: this executor runs on {}, and the tensor is on cuda:{}", what,
+                  device ? device->name() : "the CPU", *number);
+  }
+  if (in_place && reinterpret_cast<std::uintptr_t>(value.address()) % kLibraryAlignment != 0)
+    throw invalid("{}: expected device memory aligned to {} bytes", what, kLibraryAlignment);
+  if (!std::exchange(shares_device_memory_, true)) device->follow(stream_);
+}
+
+void GraphExecutor::Impl::keep_outputs_on_device(bool keep) {
+  if (keep && !target_.device())
+    throw invalid("expected an executor on a GPU to keep outputs there, found one on the CPU");
+  outputs_on_device_ = keep;
+  shares_device_memory_ |= keep;
+  for (int i = 0; i < std::ssize(graph().outputs); ++i)
+    runner_->frame().write_on(graph().outputs[i], side_of_output(i));
+}
+
+Side GraphExecutor::Impl::side_of_output(int index) const {
+  const auto destination = destinations_.find(index);
+  return destination != destinations_.end() ? side_of(destination->second)
+         : outputs_on_device_               ? kDevice
+                                            : kHost;
 }
 
 Tensor GraphExecutor::Impl::as_computed(const Tensor& value) const {
@@ -130,7 +162,7 @@ void GraphExecutor::Impl::take_inputs(const Impl& other,
   for (int i = 0; i < std::ssize(inputs_); ++i) positions.emplace(model_.inputs()[i].name, i);
   const std::vector<Tensor> values = other.next_inputs();
   for (std::size_t from = 0; from < other.inputs_.size(); ++from) {
-    const Tensor& value = for_next_call ? values[from] : other.inputs_[from].value;
+    const Tensor& value = for_next_call ? values[from] : other.target_.on(kHost, other.inputs_[from].value);
     const auto to = positions.find(rename(other.model_.inputs()[from].name));
     if (to == positions.end() || inputs_[to->second].value.defined() || !value.defined()) continue;
     const DType dtype = model_.inputs()[to->second].dtype;
@@ -151,8 +183,9 @@ void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy)
   Input& input = inputs_[index];
   const bool same_type = input.value.defined() && input.value.type() == value.type();
   if (copy) {
-    if (input.borrowed || !same_type) input = {target_.allocate_tensor(value.type()), false};
-    std::memmove(input.value.raw_data(), value.raw_data(), value.byte_size());
+    if (input.borrowed || !same_type || side_of(input.value) != side_of(value))
+      input = {target_.allocate_tensor(value.type(), side_of(value)), false};
+    target_.copy(value, input.value);
   } else {
     for (const auto& [output, destination] : destinations_) {
       if (!overlap(value, destination)) continue;
@@ -162,7 +195,7 @@ void GraphExecutor::Impl::store_input(int index, const Tensor& given, bool copy)
     // An output that is fed back in place gives up its memory.
     for (const ValueId id : graph().outputs) {
       const bool computed = runner_->graph().values[id].producer != kNone;
-      if (computed && overlap(value, runner_->frame().boundary(id)))
+      if (computed && overlap(value, runner_->frame().held(id)))
         runner_->frame().set_storage(id, {});
     }
     input = {value, true};
@@ -177,7 +210,7 @@ Tensor GraphExecutor::Impl::input(const NameOrIndex& which) const {
   const int index = input_index(model_, which);
   const Tensor value = has_next_state_ ? next_inputs()[index] : inputs_[index].value;
   if (!value.defined()) throw invalid("input '{}' is not set", model_.inputs()[index].name);
-  return value.clone();
+  return target_.on(kHost, value).clone();
 }
 
 int GraphExecutor::Impl::output_index(const NameOrIndex& which) const {
@@ -189,6 +222,7 @@ void GraphExecutor::Impl::bind_output(const NameOrIndex& which, const Tensor& de
   const TensorInfo& info = model_.outputs()[index];
   if (destination.defined()) {
     check_given({info.name, info.dtype}, destination, "output", true);
+    admit(destination, "output '" + info.name + "'", true);
     bool shared = false;
     for (const Input& input : inputs_) shared |= overlap(destination, input.value);
     for (const auto& other : destinations_)
@@ -202,6 +236,7 @@ void GraphExecutor::Impl::bind_output(const NameOrIndex& which, const Tensor& de
     destinations_.erase(index);
   }
   const ValueId id = graph().outputs[index];
+  runner_->frame().write_on(id, side_of_output(index));
   if (runner_->graph().values[id].producer != kNone) runner_->frame().set_storage(id, {});
   outputs_current_ = false;
   running(false);
@@ -276,9 +311,9 @@ void GraphExecutor::Impl::run(RunContext context) {
   running(false);
   for (const auto& [index, destination] : destinations_) {
     const ValueId id = graph().outputs[index];
-    const Tensor& held = runner_->frame().boundary(id);
+    const Tensor& held = runner_->frame().held(id);
     const bool is_there =
-        held.raw_data() == destination.raw_data() && held.type() == destination.type();
+        held.address() == destination.address() && held.type() == destination.type();
     if (runner_->graph().values[id].producer != kNone && !is_there)
       runner_->frame().set_storage(id, destination);
   }
@@ -326,7 +361,7 @@ void GraphExecutor::Impl::reset_state() {
 std::vector<Tensor> GraphExecutor::Impl::next_inputs() const {
   std::vector<Tensor> inputs;
   inputs.reserve(inputs_.size());
-  for (const Input& input : inputs_) inputs.push_back(input.value);
+  for (const Input& input : inputs_) inputs.push_back(target_.on(kHost, input.value));
   for (std::size_t i = 0; has_next_state_ && i < state_.size(); ++i)
     inputs[state_[i].input] = next_state_[i];
   return inputs;
@@ -337,8 +372,8 @@ std::vector<Tensor> GraphExecutor::Impl::next_inputs() const {
 void GraphExecutor::Impl::deliver_outputs() {
   for (const auto& [index, destination] : destinations_) {
     const ValueId id = graph().outputs[index];
-    const Tensor& held = runner_->frame().boundary(id);
-    if (runner_->frame().is_fresh(id) && held.raw_data() == destination.raw_data() &&
+    const Tensor& held = runner_->frame().held(id);
+    if (runner_->frame().is_fresh(id) && held.address() == destination.address() &&
         held.type() == destination.type())
       continue;
     const Tensor result = runner_->frame().output(index);
@@ -346,8 +381,17 @@ void GraphExecutor::Impl::deliver_outputs() {
       throw invalid("output '{}': expected memory for {}, found {}", model_.outputs()[index].name,
                     result.type(), destination.type());
     }
-    std::memcpy(destination.raw_data(), result.raw_data(), result.byte_size());
+    target_.copy(result, destination);
   }
+}
+
+Tensor GraphExecutor::Impl::output_in_place(int index) {
+  const Side side = side_of_output(index);
+  const ValueId id = graph().outputs[index];
+  const Frame& frame = runner_->frame();
+  if (outputs_current_ && side == kDevice && frame.is_fresh(id))
+    return target_.on(side, frame.held(id));
+  return target_.on(side, output(index));
 }
 
 Tensor GraphExecutor::Impl::output(int index) {

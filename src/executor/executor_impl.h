@@ -29,12 +29,17 @@ class GraphExecutor::Impl {
   template <class Work>
   decltype(auto) call(Work&& work) const {
     const ThreadScope threads(target_.options().threads, target_.isa_cap());
-    return guarded(work);
+    return guarded([&]() -> decltype(auto) {
+      if (shares_device_memory_) target_.device()->follow(stream_);
+      return work();
+    });
   }
 
   void set_input(const NameOrIndex& which, const Tensor& value, bool copy);
   Tensor input(const NameOrIndex& which) const;
   void bind_output(const NameOrIndex& which, const Tensor& destination);
+  void keep_outputs_on_device(bool keep);
+  void set_stream(std::uintptr_t stream) { stream_ = stream; }
   void load_params(const TensorMap& params, bool copy);
 
   /// Sets the inputs that have no value from another executor's, whose names go through `rename`.
@@ -64,7 +69,7 @@ class GraphExecutor::Impl {
   void start_state();
   void reset_state();
 
-  /// What `advance` would run on. Undefined where not set.
+  /// What `advance` would run on, in host memory. Undefined where not set.
   std::vector<Tensor> next_inputs() const;
 
   /// See `CacheFill`.
@@ -79,8 +84,11 @@ class GraphExecutor::Impl {
     running(outputs_current_);
   }
 
-  /// In place, and up to date.
+  /// Up to date, and in host memory: in place, if it lies there.
   virtual Tensor output(int index);
+
+  /// The same on the side that the caller has chosen.
+  Tensor output_in_place(int index);
 
  protected:
   /// These inputs or weights have new values.
@@ -104,6 +112,8 @@ class GraphExecutor::Impl {
   void install(std::shared_ptr<const Program> program);
   Tensor as_computed(const Tensor& value) const;
   void store_input(int index, const Tensor& given, bool copy);
+  void admit(const Tensor& value, const std::string& what, bool in_place);
+  Side side_of_output(int index) const;
   void deliver_outputs();
   void take_up_state();
 
@@ -119,6 +129,9 @@ class GraphExecutor::Impl {
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Runner> retired_;  // Keeps unchanged weights packed until the next run has them.
   mutable std::set<std::string> unequal_dims_;  // Those that have had their warning.
+  std::uintptr_t stream_ = 0;
+  bool shares_device_memory_ = false;  // With the caller, whose stream must then come first.
+  bool outputs_on_device_ = false;
   bool inputs_checked_ = false;
   bool outputs_current_ = false;
 };

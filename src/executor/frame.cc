@@ -1,6 +1,6 @@
 #include "executor/frame.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "runtime/errors.h"
 
@@ -28,6 +28,7 @@ Frame::Frame(const Program& program, const Target& target)
       target_(target),
       boundary_(program.graph->values.size()),
       fresh_(program.graph->values.size()),
+      sides_(program.graph->values.size(), kHost),
       arena_(target) {}
 
 void Frame::set_input(ValueId id, Tensor value) {
@@ -40,9 +41,19 @@ void Frame::set_storage(ValueId id, Tensor storage) {
   boundary_[id] = std::move(storage);
 }
 
+std::vector<ValueId> Frame::on_device(const Stage& stage) const {
+  std::vector<ValueId> ids;
+  if (!target_.device()) return ids;
+  std::ranges::copy_if(stage.inputs, std::back_inserter(ids),
+                       [&](ValueId id) { return side_of(boundary_[id]) == kDevice; });
+  std::ranges::copy_if(stage.outputs, std::back_inserter(ids),
+                       [&](ValueId id) { return sides_[id] == kDevice; });
+  return ids;
+}
+
 Tensor Frame::output(int index) const {
   const ValueId id = program_.graph->outputs[index];
-  return program_.constants[id] ? program_.constants[id]->copy() : boundary_[id];
+  return program_.constants[id] ? program_.constants[id]->copy() : boundary(id);
 }
 
 void Frame::forget_results() {
@@ -51,17 +62,18 @@ void Frame::forget_results() {
   }
 }
 
-void Frame::provide(ValueId id, DType dtype, const Shape& shape) {
-  if (boundary_[id].defined() && boundary_[id].shape() == shape) return;
+void Frame::provide(ValueId id, DType dtype, const Shape& shape, Side side) {
+  const Tensor& old = boundary_[id];
+  if (old.defined() && old.shape() == shape && side_of(old) == side) return;
   set_storage(id, {});
-  set_storage(id, target_.allocate_tensor({dtype, shape}));
+  set_storage(id, target_.allocate_tensor({dtype, shape}, side));
 }
 
 void Frame::activate(const std::shared_ptr<const Plan>& plan) {
   deactivate();
   for (const auto& [id, constant] : plan->constant_outputs) {
-    provide(id, constant->dtype, constant->shape);
-    std::memcpy(boundary_[id].raw_data(), constant->dense().raw_data(), boundary_[id].byte_size());
+    provide(id, constant->dtype, constant->shape, sides_[id]);
+    target_.copy(constant->dense(), boundary_[id]);
     fresh_[id] = true;
   }
   const auto [entry, added] = bindings_.try_emplace(plan->id);
@@ -74,7 +86,8 @@ void Frame::activate(const std::shared_ptr<const Plan>& plan) {
     arena_.reserve(*plan);
     for (const int index : plan->boundaries) {
       const Slot& slot = plan->slots[index];
-      provide(plan->buffers[slot.buffer].value, slot.type.dtype, slot.type.shape);
+      const Buffer& buffer = plan->buffers[slot.buffer];
+ provide(buffer.value, slot.type.dtype, slot.type.shape, buffer.side);
     }
   } catch (const std::exception&) {
     throw current_error().within(greediest_step(*plan));
@@ -92,11 +105,14 @@ void Frame::bind_addresses(const Plan& plan, Binding& binding) {
   for (const Side side : {kDevice, kHost}) {
     note(arena_.tensors(side));
     note(arena_.scratch(side));
+    for (const int slot : plan.boundaries) {
+      if (plan.buffers[plan.slots[slot].buffer].side == side) note(address_in(plan, slot));
+    }
+    if (side == kDevice) binding.settled = !moved;
     if (side == kHost || !moved) continue;
     binding.recordings.clear();
     ++binding.moves;
   }
-  for (const int slot : plan.boundaries) note(address_in(plan, slot));
   if (!moved) return;
   binding.pointers.clear();
   for (const Step& step : plan.steps) {
@@ -109,7 +125,7 @@ void* Frame::address_in(const Plan& plan, int slot) const {
   if (slot == kNone || plan.slots[slot].buffer == kNone || plan.slots[slot].dynamic) return nullptr;
   const Buffer& buffer = plan.buffers[plan.slots[slot].buffer];
   const void* base = buffer.kind == Buffer::kArena ? arena_.tensors(buffer.side) + buffer.offset
-                     : buffer.kind == Buffer::kBoundary ? boundary_[buffer.value].raw_data()
+                     : buffer.kind == Buffer::kBoundary ? boundary_[buffer.value].address()
                                                         : buffer.data.get();
   return static_cast<std::byte*>(const_cast<void*>(base)) + plan.slots[slot].offset;
 }
@@ -130,6 +146,15 @@ Tensor Frame::read(int index) const {
   return slot.stored == slot.type.dtype ? view.copy() : view.dense().cast(slot.type.dtype);
 }
 
+std::optional<TensorStats> Frame::statistics_on_device(int index) const {
+  const Slot& slot = active_->slots[index];
+  if (active_->buffers[slot.buffer].side == kHost || slot.bytes() == 0 ||
+      !(is_half(slot.stored) || slot.stored == DType::kFloat32) ||
+      !is_compact(slot.type.shape, slot.strides))
+    return std::nullopt;
+  return target_.device()->statistics(address_of(index), slot.stored, slot.type);
+}
+
 void Frame::write(int index, const Tensor& given) {
   const Slot& slot = active_->slots[index];
   if (slot.dynamic) return set_input(slot.value, given.clone());
@@ -137,12 +162,15 @@ void Frame::write(int index, const Tensor& given) {
   void* destination = address_of(index);
   const StridedCopy copy(size_of(value.dtype()), value.shape(), row_major(value.shape()),
                          slot.strides);
-  if (active_->buffers[slot.buffer].side == kHost || value.size() == 0)
-    return copy(value.raw_data(), destination);
-  const Memory host = allocate(value.byte_size());
-  copy(value.raw_data(), host.get());
-  target_.device()->upload(destination, host.get(), value.byte_size());
-  target_.device()->synchronize();
+  const Buffer& buffer = active_->buffers[slot.buffer];
+  if (buffer.side == kHost || value.size() == 0) return copy(value.raw_data(), destination);
+  // The rest of its buffer may be other results.
+  const Tensor whole = Tensor::borrow_on_device(
+      target_.device()->index(), DType::kUInt8, {static_cast<int64_t>(buffer.bytes)},
+      static_cast<std::byte*>(destination) - slot.offset);
+  const Tensor host = target_.on(kHost, whole);
+  copy(value.raw_data(), static_cast<std::byte*>(host.raw_data()) + slot.offset);
+  target_.copy(host, whole);
 }
 
 }  // namespace opscope

@@ -30,6 +30,12 @@ void GraphExecutor::set_output_zero_copy(const NameOrIndex& output, const Tensor
   impl_->call([&] { impl_->bind_output(output, destination); });
 }
 
+void GraphExecutor::keep_outputs_on_device(bool keep) {
+  impl_->call([&] { impl_->keep_outputs_on_device(keep); });
+}
+
+void GraphExecutor::set_stream(std::uintptr_t stream) { impl_->set_stream(stream); }
+
 void GraphExecutor::load_params(const TensorMap& params) {
   impl_->call([&] { impl_->load_params(params, true); });
 }
@@ -71,11 +77,11 @@ void GraphExecutor::flush_checkpoints() {
 }
 
 Tensor GraphExecutor::get_output(const NameOrIndex& output) {
-  return guarded([&] { return get_output_zero_copy(output).clone(); });
+  return impl_->call([&] { return impl_->output(impl_->output_index(output)).clone(); });
 }
 
 Tensor GraphExecutor::get_output_zero_copy(const NameOrIndex& output) {
-  return impl_->call([&] { return impl_->output(impl_->output_index(output)); });
+  return impl_->call([&] { return impl_->output_in_place(impl_->output_index(output)); });
 }
 
 Tensor GraphExecutor::get_input(const NameOrIndex& input) const {

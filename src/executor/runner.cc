@@ -75,8 +75,8 @@ int Runner::run_on_device(int first, RunContext& context) {
   while (is_kernel(first) && end < std::ssize(steps) && is_kernel(end)) ++end;
   if (context.observer)
     return context.observer->run_stretch(*this, first, end, context) ? end : first;
-  if (!is_kernel(first)) {
-    run_step(first, context);
+  if (!is_kernel(first) || !frame_.binding().settled) {
+    for (int i = first; i < end; ++i) run_step(i, context);
     return end;
   }
   Recording& recording = frame_.binding().recordings[first];

@@ -45,8 +45,8 @@ const std::vector<int64_t>& StepHost::trips() const { return runner_.context().t
 Tensor StepHost::held_input(int index) const {
   const Frame& frame = runner_.frame();
   const Slot& slot = frame.plan()->slots[step_->inputs[index]];
-  const Tensor& held = frame.boundary(slot.value);
-  const bool is_it = held.raw_data() == frame.address_of(step_->inputs[index]);
+  const Tensor& held = frame.held(slot.value);
+  const bool is_it = held.address() == frame.address_of(step_->inputs[index]);
   return is_it && held.type() == slot.type ? held : Tensor();
 }
 

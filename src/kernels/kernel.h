@@ -123,6 +123,7 @@ struct CacheFill {
   int64_t capacity = 0;
   int64_t past = 0;   ///< Before the call in progress,
   int64_t total = 0;  ///< and after it.
+  const void* on_device = nullptr;  ///< Those two, where recorded kernels can read them.
 };
 
 /// A node, or several fused ones, with its inputs' shapes and current layouts.
@@ -135,6 +136,8 @@ struct KernelRequest : OpContext, Fused {
   int threads = 1;
   bool chosen = false;          ///< It was asked for by name, so it must not decline as being slow.
   bool mostly_widened = false;  ///< Most of its inputs' 16-bit floats now lie in float32.
+  bool leaves_stage = false;    ///< Output 0 is needed in its own dtype, as the graph's outputs are.
+  std::vector<DType> stored;    ///< On a device: the dtype in which each input now lies.
 
   /// bfloat16 if a product's factors are to be rounded to that. Constant ones then are, and the
   /// planner sees to the others unless the kernel `multiplies` in it.
@@ -147,6 +150,8 @@ struct KernelRequest : OpContext, Fused {
     return cache && cache->capacity == size ? cache : nullptr;
   }
 
+  DType lies_as(int input) const { return stored.empty() ? dtype(input) : stored[input]; }
+
   const Shape& output_shape() const { return outputs[0].shape; }
 };
 
@@ -158,13 +163,18 @@ struct Kernel {
     bool packed = false;           ///< The kernel keeps its own form of this constant.
     bool any_alignment = false;    ///< On the CPU, it is read as bytes; on a device, by elements.
     bool in_place = false;         ///< Output 0 may take its storage if the layouts are the same.
-    std::optional<DType> dtype{};  ///< float32, for an input of 16-bit floats.
+    std::optional<DType> dtype{};  ///< For floats of 16 or 32 bits: another of those.
   };
 
   std::function<void(const KernelArgs&)> run;
   std::vector<Input> inputs;
   std::optional<Strides> output_strides;  ///< Of output 0; they must be compact.
-  int widened_outputs = 0;  ///< Among the first so many, it writes 16-bit floats as float32.
+  std::vector<DType> writes;  ///< What it stores the first outputs as, if they are such floats.
+
+  /// On a device: where each output lies, if all are parts of one buffer, which output 0 starts.
+  std::vector<Layout> joint;
+  int64_t joint_elements = 0;
+
   bool appends = false;     ///< It leaves in its outputs what earlier calls wrote, as `cache` says.
   std::size_t scratch_bytes = 0;
   double flop_share = 1;               ///< How much of the nodes' arithmetic it really does.

@@ -24,7 +24,6 @@ Lines lay_out_softmax(const KernelRequest& request, Kernel& kernel) {
 }
 
 std::optional<std::string> not_plain_layer_norm(const KernelRequest& request) {
-  if (auto reason = not_plain_float(request)) return reason;
   if (request.outputs.size() > 1) return "gives no Mean or InvStdDev";
   const Shape row(request.shape(0).begin() + first_normalized_axis(request),
                   request.shape(0).end());

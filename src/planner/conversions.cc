@@ -40,7 +40,7 @@ void ask_for_float32(Kernel& kernel, const KernelRequest& request) {
   for (int i = 0; i < request.input_count(); ++i) {
     if (is_half(request.dtype(i))) kernel.input(i).dtype = DType::kFloat32;
   }
-  kernel.widened_outputs = static_cast<int>(request.outputs.size());
+  kernel.writes.assign(request.outputs.size(), DType::kFloat32);
 }
 
 void round_output(std::function<void(const KernelArgs&)>& run, int output, int64_t count,

@@ -82,6 +82,11 @@ bool can_overwrite(const Plan& plan, const Step& step, int buffer) {
   return true;
 }
 
+/// Whether it is a further part of joint results.
+bool shares_first_buffer(const Plan& plan, const Step& step, int output) {
+  return output != step.outputs[0] && plan.slots[output].buffer == plan.slots[step.outputs[0]].buffer;
+}
+
 std::size_t padded_size(const Buffer& buffer) {
   return round_up(static_cast<int64_t>(buffer.bytes),
                   buffer.side == kDevice ? kDeviceAlignment : kHostAlignment);
@@ -109,7 +114,7 @@ void plan_memory(Plan& plan) {
     plan.scratch_bytes[step.side] = std::max(plan.scratch_bytes[step.side], step.scratch_bytes);
     for (const int slot : step.outputs) {
       const int id = arena_buffer(plan, slot);
-      if (id == kNone) continue;
+      if (id == kNone || shares_first_buffer(plan, step, slot)) continue;
       int taken = kNone;
       for (const int input : step.may_overwrite) {
         const int old = arena_buffer(plan, step.inputs[input]);
@@ -145,7 +150,7 @@ void check_no_overlap(const Plan& plan) {
     const Step& step = plan.steps[i];
     for (const int slot : step.outputs) {
       const int id = arena_buffer(plan, slot);
-      if (id == kNone) continue;
+      if (id == kNone || shares_first_buffer(plan, step, slot)) continue;
       const Buffer& buffer = plan.buffers[id];
       const std::size_t end = buffer.offset + buffer.bytes;
       bool safe = end <= plan.arena_bytes[buffer.side];

@@ -24,13 +24,17 @@ Placement::Placement(Plan& plan, int splice, const BoundStage& stage, const Targ
       stage_(stage),
       target_(target) {}
 
+Side Placement::boundary_side(ValueId id) const {
+  return std::ranges::count(plan_.on_device, id) > 0 ? kDevice : kHost;
+}
+
 void Placement::import_inputs() {
   for (const ValueId id : stage_.stage().inputs) {
     const Operand* input = stage_.find(id);
     if (!input || input->constant) continue;
     const TensorType type{input->dtype, input->shape};
     const int buffer =
-        add_buffer({.kind = Buffer::kBoundary, .bytes = byte_count(type), .value = id});
+        add_buffer({.kind = Buffer::kBoundary, .side = boundary_side(id), .bytes = byte_count(type), .value = id});
     plan_.boundaries.push_back(add_slot({id, buffer, type, row_major(type.shape)}));
   }
 }
@@ -101,13 +105,18 @@ Strides Placement::strides_on(ValueId id, Side side) const {
   const Strides& strides = constant        ? constant->strides
                            : here == kNone ? home_of(id).strides
                                            : plan_.slots[here].strides;
-  // A conversion, like a transfer, works on one run of elements.
+  // A conversion on the host, like a transfer, works on one run of elements.
   const bool stays = constant ? side == kHost && constant->aligned() : here != kNone;
-  return stays && !is_half(value.dtype) ? strides : compacted(value.shape, strides);
+  return stays && (side == kDevice || !is_half(value.dtype)) ? strides : compacted(value.shape, strides);
+}
+
+DType Placement::dtype_on_device(ValueId id) const {
+  const int here = stage_[id].constant ? kNone : find(id, kDevice, {}, nullptr);
+  return here == kNone ? stage_[id].dtype : plan_.slots[here].stored;
 }
 
 bool Placement::is_widened(ValueId id) const {
-  return !stage_[id].constant && home_of(id).stored != stage_[id].dtype;
+  return !stage_[id].constant && is_half(stage_[id].dtype) && home_of(id).stored == DType::kFloat32;
 }
 
 int Placement::require(ValueId id, Side side, const Strides& strides, std::optional<DType> wanted,
@@ -121,11 +130,15 @@ int Placement::require(ValueId id, Side side, const Strides& strides, std::optio
   }
   if (const int here = find(id, side, dtype, nullptr); here != kNone)
     return copy(id, here, strides);
-  if (side == kHost && find(id, kDevice, dtype, nullptr) == kNone)
-    return convert(id, require(id, kHost, strides, home_of(id).stored), dtype);
-  // From the other side, in one piece. Any change of layout is the device's work.
-  const Strides sent = side == kHost ? strides : strides_on(id, side);
-  transfer(id, require(id, side == kHost ? kDevice : kHost, sent, dtype, true));
+  if (const int here = find(id, side, {}, nullptr); here != kNone) {
+    if (side == kDevice) return copy(id, here, strides, dtype);
+    return convert(id, require(id, kHost, strides, plan_.slots[here].stored), dtype);
+  }
+  // From the other side, in one piece and in the graph's dtype. Any change of layout is the
+  // device's work.
+  const Strides sent =
+      compacted(stage_[id].shape, side == kHost ? strides : strides_on(id, side));
+  transfer(id, require(id, side == kHost ? kDevice : kHost, sent, {}, true));
   return require(id, side, strides, dtype);
 }
 
@@ -156,6 +169,21 @@ int Placement::add_result(ValueId id, Side side, Strides strides, DType stored) 
   return add_slot(std::move(slot));
 }
 
+std::vector<int> Placement::add_joint_results(const std::vector<ValueId>& ids,
+                                              const Kernel& kernel) {
+  const DType stored = kernel.writes[0];
+  const int buffer = add_buffer({.side = kDevice,
+                                 .bytes = byte_count({stored, {kernel.joint_elements}}),
+                                 .producer = static_cast<int>(plan_.steps.size())});
+  std::vector<int> slots;
+  for (const auto& [shape, strides, offset] : kernel.joint) {
+    const ValueId id = ids[slots.size()];
+    slots.push_back(add_slot({id, buffer, {stage_[id].dtype, shape}, strides, stored, kNone,
+                              offset * static_cast<int64_t>(size_of(stored))}));
+  }
+  return slots;
+}
+
 int Placement::add_dynamic_result(ValueId id) {
   const int buffer = add_buffer(
       {.kind = Buffer::kBoundary, .value = id, .producer = static_cast<int>(plan_.steps.size())});
@@ -174,12 +202,13 @@ int Placement::insert(Step step, ValueId id, int from, Side to, const Strides& s
   return plan_.steps.back().outputs[0];
 }
 
-int Placement::copy(ValueId id, int from, const Strides& strides) {
+int Placement::copy(ValueId id, int from, const Strides& strides, std::optional<DType> dtype) {
   const Slot source = plan_.slots[from];
+  const DType stored = dtype.value_or(source.stored);
   KernelRequest request;
   request.op = fused::kCopy;
   request.inputs = {{true, source.stored, source.type.shape, source.strides, nullptr}};
-  request.outputs = {{source.stored, source.type.shape}};
+  request.outputs = {{stored, source.type.shape}};
   request.copy_strides = strides;
   KernelChoice choice = choose_kernel(std::move(request), side_of(from), target_);
   if (!choice.kernel)
@@ -187,7 +216,7 @@ int Placement::copy(ValueId id, int from, const Strides& strides) {
   Step step;
   step.run = std::move(choice.kernel->run);
   step.side = side_of(from);
-  step.op = "Copy";
+  step.op = stored == source.stored ? "Copy" : "Convert";
   step.kernel = std::move(choice.name);
   if (const auto view = rearranged_by_.find(from);
       view != rearranged_by_.end() && copied_views_.insert(view->second).second) {
@@ -196,7 +225,7 @@ int Placement::copy(ValueId id, int from, const Strides& strides) {
     step.name = stage_.graph().nodes[step.main].name;
     step.op = stage_.graph().nodes[step.main].op->name;
   }
-  return insert(std::move(step), id, from, side_of(from), strides, source.stored);
+  return insert(std::move(step), id, from, side_of(from), strides, stored);
 }
 
 int Placement::convert(ValueId id, int from, DType dtype) {
@@ -281,7 +310,7 @@ void Placement::export_value(ValueId id) {
     return;
   }
   const Strides strides = row_major(value->shape);
-  int slot = require(id, kHost, strides);
+  int slot = require(id, boundary_side(id), strides);
   const Buffer& shared = plan_.buffers[plan_.slots[slot].buffer];
   if (shared.kind != Buffer::kArena || shared.bytes != plan_.slots[slot].bytes()) {
     slot = copy(id, slot, strides);

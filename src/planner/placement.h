@@ -29,6 +29,9 @@ class Placement {
   /// The strides that a value has on `side`, or would have once brought there.
   Strides strides_on(ValueId id, Side side) const;
 
+  /// Likewise the dtype that it lies in on the device.
+  DType dtype_on_device(ValueId id) const;
+
   /// Whether it is of 16-bit floats, and was made in float32.
   bool is_widened(ValueId id) const;
 
@@ -45,6 +48,7 @@ class Placement {
   /// New storage for a result of the step that is added next.
   int add_result(ValueId id, Side side, Strides strides, DType stored);
   int add_dynamic_result(ValueId id);
+  std::vector<int> add_joint_results(const std::vector<ValueId>& ids, const Kernel& kernel);
 
   /// Makes a view node's outputs further slots on its input's storage.
   void add_view(NodeId id);
@@ -63,11 +67,12 @@ class Placement {
   int add_buffer(Buffer buffer);
   int add_constant(ValueId id, Side side, const Strides& strides, DType dtype, bool any_alignment);
   int insert(Step step, ValueId id, int from, Side to, const Strides& strides, DType stored);
-  int copy(ValueId id, int from, const Strides& strides);
+  int copy(ValueId id, int from, const Strides& strides, std::optional<DType> dtype = {});
   int convert(ValueId id, int from, DType dtype);
   int transfer(ValueId id, int from);
   int find(ValueId id, Side side, std::optional<DType> dtype, const Strides* strides) const;
   const Slot& home_of(ValueId id) const { return plan_.slots[scope_.home.at(id)]; }
+  Side boundary_side(ValueId id) const;
   Side side_of(int slot) const { return plan_.buffers[plan_.slots[slot].buffer].side; }
 
   Plan& plan_;

@@ -18,7 +18,7 @@ namespace opscope {
 struct Buffer {
   enum Kind : std::uint8_t {
     kArena,     ///< A range of the arena, which others use before and after it.
-    kBoundary,  ///< A stage's input or output: a row-major host tensor that the frame holds.
+    kBoundary,  ///< A stage's input or output: a row-major tensor that the frame holds.
     kConstant,
   };
 
@@ -37,7 +37,7 @@ struct Slot {
   int buffer = kNone;     ///< kNone for weights that a kernel has packed.
   TensorType type{};      ///< As the graph has it.
   Strides strides{};
-  DType stored = type.dtype;  ///< float32, for 16-bit floats that were left in it.
+  DType stored = type.dtype;  ///< Floats of 16 or 32 bits may lie as another of those.
   int splice = kNone;
   int64_t offset = 0;    ///< In bytes.
   bool dynamic = false;  ///< The kernel makes the tensor, so its shape is not known here.
@@ -102,6 +102,7 @@ struct Plan : Scope {
   std::uint64_t id = 0;  ///< Never reused within the process.
   int stage = 0;
   std::vector<Operand> key;  ///< The stage's inputs, with the values of those that decide shapes.
+  std::vector<ValueId> on_device;  ///< Its inputs and outputs that the frame holds there.
 
   std::vector<Buffer> buffers;
   std::vector<Slot> slots;
@@ -132,7 +133,7 @@ struct Plan : Scope {
 
 /// Binds a stage: shapes, fusion, kernels, layouts, then memory.
 Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
-               const Target& target);
+               const Target& target, std::vector<ValueId> on_device = {});
 
 /// For each buffer, the last step that uses it; kNone if it is empty or not in the arena.
 std::vector<int> last_uses(const Plan& plan);

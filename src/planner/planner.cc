@@ -102,12 +102,16 @@ KernelRequest Planner::request_for(const Group& group, Side side, const Group* w
   int64_t widened = 0;  // Less the elements that lie in 16 bits.
   for (int i = 0; i < request.input_count(); ++i) {
     const ValueId id = group.inputs[i];
+    if (side == kDevice) request.stored.push_back(request.dtype(i));
     if (!request.has(i) || (whole && std::ranges::count(whole->inputs, id) == 0)) continue;
+    if (side == kDevice) request.stored.back() = placement_.dtype_on_device(id);
     request.inputs[i].strides = placement_.strides_on(id, side);
     if (is_half(request.dtype(i)) && !request.inputs[i].constant)
       widened += element_count(request.shape(i)) * (placement_.is_widened(id) ? 1 : -1);
   }
   request.mostly_widened = widened > 0;
+  request.leaves_stage = side == kDevice && splice_ == kNone && !group.outputs.empty() &&
+                         std::ranges::count(stage_.readers(group.outputs[0]), kNone) > 0;
   for (const ValueId id : group.outputs) {
     const Operand* output = stage_.find(id);
     request.outputs.push_back({graph_.values[id].dtype, output ? output->shape : Shape{}});
@@ -186,6 +190,10 @@ void Planner::connect(Step& step, const Group& group, const KernelRequest& reque
       if (use.in_place) step.may_overwrite.push_back(i);
     }
   }
+  if (!kernel.joint.empty()) {
+    step.outputs = placement_.add_joint_results(group.outputs, kernel);
+    return;
+  }
   for (int i = 0; i < std::ssize(group.outputs); ++i) {
     const ValueId id = group.outputs[i];
     if (!stage_.find(id)) {
@@ -193,9 +201,11 @@ void Planner::connect(Step& step, const Group& group, const KernelRequest& reque
       continue;
     }
     const auto& [dtype, shape] = request.outputs[i];
+    const bool is_retyped =
+        i < std::ssize(kernel.writes) && (is_half(dtype) || dtype == DType::kFloat32);
     step.outputs.push_back(placement_.add_result(
         id, step.side, i == 0 && kernel.output_strides ? *kernel.output_strides : row_major(shape),
-        i < kernel.widened_outputs && is_half(dtype) ? DType::kFloat32 : dtype));
+        is_retyped ? kernel.writes[i] : dtype));
     round_result(step, i);
   }
 }
@@ -216,12 +226,13 @@ int64_t Planner::flops_of(NodeId id) const {
 }
 
 Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
-               const Target& target) {
+               const Target& target, std::vector<ValueId> on_device) {
   static std::atomic<std::uint64_t> plans_made = 0;
   Plan plan;
   plan.id = ++plans_made;
   plan.stage = stage;
   plan.key = std::move(inputs);
+  plan.on_device = std::move(on_device);
   plan.graph = program.graph;
   BoundStage bound(program, stage, plan.key);
   Planner(plan, kNone, bound, target).plan_stage();

@@ -1,6 +1,7 @@
 #include "planner/target.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "formats/tvm/graph.h"
 #include "kernels/checkpoints.h"
@@ -125,9 +126,29 @@ Memory Target::allocate(Side side, std::size_t bytes) const {
   return device() ? device()->allocate_pinned(bytes) : opscope::allocate(bytes);
 }
 
-Tensor Target::allocate_tensor(const TensorType& type) const {
-  const Memory memory = allocate(kHost, byte_count(type));
-  return Tensor::borrow(type.dtype, type.shape, memory.get(), memory);
+Tensor Target::allocate_tensor(const TensorType& type, Side side) const {
+  const Memory memory = allocate(side, byte_count(type));
+  return side == kHost ? Tensor::borrow(type.dtype, type.shape, memory.get(), memory)
+                       : Tensor::borrow_on_device(device()->index(), type.dtype, type.shape,
+                                                  memory.get(), memory);
+}
+
+void Target::copy(const Tensor& from, const Tensor& to) const {
+  if (from.size() == 0 || from.address() == to.address()) return;
+  if (!from.device() && !to.device()) {
+    std::memmove(to.address(), from.address(), from.byte_size());
+    return;
+  }
+  const auto queue = !from.device() ? &Device::upload : to.device() ? &Device::copy : &Device::download;
+  (device()->*queue)(to.address(), from.address(), from.byte_size());
+  device()->synchronize();
+}
+
+Tensor Target::on(Side side, const Tensor& tensor) const {
+  if (!tensor.defined() || side_of(tensor) == side) return tensor;
+  Tensor result = side == kHost ? uninitialized(tensor.type()) : allocate_tensor(tensor.type(), side);
+  copy(tensor, result);
+  return result;
 }
 
 }  // namespace opscope

@@ -13,6 +13,8 @@ namespace opscope {
 /// Whose memory, or whose turn to work.
 enum Side : std::uint8_t { kHost, kDevice };
 
+inline Side side_of(const Tensor& tensor) { return tensor.device() ? kDevice : kHost; }
+
 /// Where and how one executor runs: its options, and the accelerator that they or a node name.
 class Target {
  public:
@@ -43,7 +45,13 @@ class Target {
 
   /// The host's is pinned, if there is a device to copy it to.
   Memory allocate(Side side, std::size_t bytes) const;
-  Tensor allocate_tensor(const TensorType& type) const;
+  Tensor allocate_tensor(const TensorType& type, Side side = kHost) const;
+
+  /// Between tensors of one type, on either side. It has ended when this returns.
+  void copy(const Tensor& from, const Tensor& to) const;
+
+  /// The tensor itself if it is on that side, and otherwise a copy there.
+  Tensor on(Side side, const Tensor& tensor) const;
 
  private:
   ExecutorOptions options_;

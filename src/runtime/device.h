@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "opscope/numerics.h"
 #include "opscope/profile.h"
 #include "runtime/memory.h"
 
@@ -32,6 +33,9 @@ class Device {
   /// Such as "cuda:0".
   virtual std::string name() const = 0;
 
+  /// Its number among the cards.
+  virtual int index() const = 0;
+
   /// The card and its libraries' versions.
   virtual std::string description() const = 0;
 
@@ -48,8 +52,17 @@ class Device {
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;
 
+  /// Queued, from one place on the device to another.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+
+  /// Has later work wait for all that the host program has queued on a stream of its own.
+  virtual void follow(std::uintptr_t stream) = 0;
+
   /// Queued. Only its first launch loads its code.
   virtual void launch_foreign(const ForeignLaunch& launch) = 0;
+
+  /// `TensorStats::of` for floats of 16 or 32 bits that lie on the device as `stored`. It waits.
+  virtual TensorStats statistics(const void* data, DType stored, const TensorType& type) = 0;
 
   /// Waits for the queue, and throws if any of its work failed.
   virtual void synchronize() = 0;

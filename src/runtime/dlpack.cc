@@ -41,13 +41,16 @@ struct Exported {
 Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
   if (managed == nullptr) throw invalid("expected a DLPack tensor, found a null pointer");
   const DLTensor& source = managed->dl_tensor;
-  if (source.device.device_type != kDLCPU && source.device.device_type != kDLCUDAHost) {
-    throw unsupported("expected a DLPack tensor in host memory, found device type {}",
+  const bool on_device = source.device.device_type == kDLCUDA;
+  if (!on_device && source.device.device_type != kDLCPU && source.device.device_type != kDLCUDAHost) {
+    throw unsupported("expected a DLPack tensor in host or CUDA memory, found device type {}",
                       static_cast<int>(source.device.device_type));
   }
   const Shape shape(source.shape, source.shape + source.ndim);
-  Tensor tensor =
-      borrow(dtype_from(source.dtype), shape, static_cast<char*>(source.data) + source.byte_offset);
+  const DType dtype = dtype_from(source.dtype);
+  const void* data = static_cast<char*>(source.data) + source.byte_offset;
+  Tensor tensor = on_device ? borrow_on_device(source.device.device_id, dtype, shape, data)
+                            : borrow(dtype, shape, data);
   if (source.strides != nullptr) {
     const Strides strides(source.strides, source.strides + source.ndim);
     if (!is_row_major(shape, strides)) {
@@ -64,7 +67,7 @@ Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
 DLManagedTensor* Tensor::to_dlpack() const {
   if (!defined()) throw invalid("an undefined tensor cannot be exported");
   const DLTensor described{
-      data_, {kDLCPU, 0}, rank_of(shape()), dlpack_type(dtype()), nullptr, nullptr, 0};
+      data_, device_ < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device_}, rank_of(shape()), dlpack_type(dtype()), nullptr, nullptr, 0};
   auto* exported = new Exported{*this, shape(), row_major(shape()), {described, nullptr, nullptr}};
   exported->managed.dl_tensor.shape = exported->shape.data();
   exported->managed.dl_tensor.strides = exported->strides.data();

@@ -37,12 +37,24 @@ Tensor Tensor::borrow(DType dtype, Shape shape, const void* data,
   return tensor;
 }
 
+Tensor Tensor::borrow_on_device(int device, DType dtype, Shape shape, const void* data,
+                                std::shared_ptr<const void> owner) {
+  if (device < 0) throw invalid("expected the number of a CUDA device, found {}", device);
+  Tensor tensor = borrow(dtype, std::move(shape), data, std::move(owner));
+  tensor.device_ = device;
+  return tensor;
+}
+
+void Tensor::refuse_to_read() const {
+  throw invalid("expected a tensor in host memory, found {} on cuda:{}", type_, device_);
+}
+
 Tensor Tensor::clone() const { return cast(dtype()); }
 
 Tensor Tensor::cast(DType dtype) const {
   if (!defined()) return {};
   Tensor result = uninitialized({dtype, shape()});
-  convert_elements(type_.dtype, data_, dtype, result.data_, size_);
+  convert_elements(type_.dtype, raw_data(), dtype, result.data_, size_);
   return result;
 }
 

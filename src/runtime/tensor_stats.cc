@@ -5,18 +5,14 @@
 #include "runtime/errors.h"
 
 namespace opscope {
-namespace {
 
 double least_normal(DType dtype) {
   if (!is_float(dtype)) return 0;
   return dtype == DType::kFloat16 ? 0x1p-14 : dtype == DType::kFloat64 ? 0x1p-1022 : 0x1p-126;
 }
 
-}  // namespace
-
 TensorStats TensorStats::of(const Tensor& tensor) {
   if (!tensor.defined()) throw invalid("expected a tensor, found an undefined one");
-  constexpr double kRoundsToHalfInf = 65520;
   const double normal = least_normal(tensor.dtype());
   TensorStats stats{INFINITY, -INFINITY};
   double sum = 0;

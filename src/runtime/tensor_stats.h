@@ -16,6 +16,11 @@ inline constexpr double kMasked = -1e30;
 /// The same for a tensor that is, or may have been, float16.
 inline constexpr double kMaskedInHalf = -60'000;
 
+inline constexpr double kRoundsToHalfInf = 65520;
+
+/// 0 for integers.
+double least_normal(DType dtype);
+
 /// A stretch of a tensor's elements, as doubles.
 class Chunk {
  public:

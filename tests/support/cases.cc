@@ -57,6 +57,23 @@ std::vector<Case> load_cases() {
   return cases;
 }
 
+DeviceForm::DeviceForm(const std::string& device, const std::string& name)
+    : options{.device = device} {
+  const bool is_brain = name.starts_with("bf");
+  if (name.ends_with("float16")) {
+    cases = cases_of_dtype(is_brain ? DType::kBFloat16 : DType::kFloat16);
+  } else {
+    cases = load_cases();
+    if (name != "fp32") options.precision = is_brain ? Precision::kBf16 : Precision::kFp16;
+  }
+  // Their extreme values overflow float16. The same cases of that dtype have its own.
+  std::erase_if(cases, [&](const Case& test) {
+    return name == "fp16" && test.sketch.find("~special") != std::string::npos;
+  });
+  // Eight roundings to 16 bits, of the factors, the terms of an epilogue and the results.
+  if (name != "fp32") tolerance = is_brain ? 0x1p-5 : 0x1p-8;
+}
+
 bool needs_cases(const Op& op) {
   constexpr std::string_view kControlFlow =
       "If Loop Scan Optional ConcatFromSequence SplitToSequence";
@@ -94,7 +111,7 @@ TensorMap capture_all(DebugExecutor& executor) {
   return tensors;
 }
 
-std::string difference(const Tensor& found, const Tensor& expected, double tolerance) {
+std::string difference(const Tensor& found, const Tensor& expected, double tolerance, bool rounded_factors) {
   if (!found.defined() || found.type() != expected.type()) {
     return strf("expected {}, found {}", expected.type(), found.type());
   }
@@ -107,16 +124,17 @@ std::string difference(const Tensor& found, const Tensor& expected, double toler
     const double size = std::abs(at(expected, i));
     if (size > 1e-6 && size < 1e6) sizes.push_back(size);
   }
-  const double typical = median(sizes);
+  const double typical = rounded_factors ? std::ranges::max(sizes) : median(sizes);
+  const bool inexact = is_float(expected.dtype()) || (rounded_factors && (only(expected.dtype()) & kBytes));
   for (int64_t i = 0; i < expected.size(); ++i) {
     const double a = at(found, i);
     const double b = at(expected, i);
-    const bool close = is_float(expected.dtype()) && std::isfinite(b) &&
-                       std::abs(a - b) <= tolerance * (std::abs(b) + typical);
+    const bool close = inexact && std::isfinite(b) &&
+                       std::abs(a - b) <= tolerance * (is_float(expected.dtype()) ? std::abs(b) + typical : 256);
     if (a == b || close || (std::isnan(a) && std::isnan(b))) continue;
     return strf("element {}: expected {}, found {}", i, b, a);
   }
-  return is_float(expected.dtype()) ? "" : "integers differ past a double's precision";
+  return inexact ? "" : "integers differ past a double's precision";
 }
 
 std::string check_case(const Case& test, const ExecutorOptions& options, double tolerance) {
@@ -125,7 +143,7 @@ std::string check_case(const Case& test, const ExecutorOptions& options, double 
   DebugExecutor executor = sketch.executor(options);
   TensorMap found = capture_all(executor);
   for (const auto& [name, expected] : capture_all(reference)) {
-    const std::string problem = difference(found[name], expected, tolerance);
+    const std::string problem = difference(found[name], expected, tolerance, options.precision != Precision::kFp32);
     if (!problem.empty()) return strf("tensor '{}': {}", name, problem);
   }
 

@@ -46,16 +46,16 @@ struct HostBlock {
   void each(Index count, const Work& work) const {
     for (Index i = 0; i < count; ++i) work(backwards ? count - 1 - i : i);
   }
-  template <class Term>
-  float sum(int64_t count, const Term& term) const {
+  template <class Index, class Term>
+  float sum(Index count, const Term& term) const {
     double total = 0;
-    each(count, [&](int64_t i) { total += term(i); });
+    each(count, [&](Index i) { total += term(i); });
     return static_cast<float>(total);
   }
-  template <class Term>
-  float max(int64_t count, const Term& term) const {
+  template <class Index, class Term>
+  float max(Index count, const Term& term) const {
     float top = -INFINITY;
-    each(count, [&](int64_t i) { top = std::fmax(top, term(i)); });
+    each(count, [&](Index i) { top = std::fmax(top, term(i)); });
     return top;
   }
 };
@@ -139,6 +139,12 @@ void SimulatedGpu::download(void* host, const void* device, std::size_t bytes) {
   if (!is_device_memory(device) || is_device_memory(host))
     throw internal_error("a misdirected download");
   submit({"", kTransferNs, [=] { std::memcpy(host, device, bytes); }});
+}
+
+void SimulatedGpu::copy(void* to, const void* from, std::size_t bytes) {
+  outside_recording("copies");
+  if (!is_device_memory(to) || !is_device_memory(from)) throw internal_error("a misdirected copy");
+  submit({"", kTransferNs, [=] { std::memcpy(to, from, bytes); }});
 }
 
 void SimulatedGpu::submit(Work work) {
@@ -230,7 +236,7 @@ std::optional<cuda::LibraryCall> SimulatedGpu::library(
     return std::nullopt;
   const auto run = [=, this](const cuda::Operands& o) {
     for (const void* pointer :
-         std::initializer_list<const void*>{o.x, o.w, o.bias, o.residual, o.y, o.workspace}) {
+         std::initializer_list<const void*>{o.x, o.w, o.bias, o.residual, o.y, o.workspace, o.values, o.query_counts, o.key_counts}) {
       if (!pointer || (is_device_memory(pointer) &&
                        reinterpret_cast<std::uintptr_t>(pointer) % kLibraryAlignment == 0))
         continue;
@@ -245,17 +251,16 @@ std::optional<cuda::LibraryCall> SimulatedGpu::library(
 }
 
 std::optional<cuda::LibraryCall> SimulatedGpu::prepare(const cuda::BlasProblem& problem) {
-  return library("blas", problem.extras,
-                 [=, this](const cuda::Operands& o) { run_blas(problem, product_dtype(), o); });
+  if (problem.batch > 65535) throw device_error("too many matrices");
+  return library("blas", problem.extras, [=](const cuda::Operands& o) { run_blas(problem, o); });
 }
 
 std::optional<cuda::LibraryCall> SimulatedGpu::prepare(const cuda::ConvProblem& problem) {
-  return library("conv", problem.extras,
-                 [=, this](const cuda::Operands& o) { run_conv(problem, product_dtype(), o); });
+  return library("conv", problem.extras, [=](const cuda::Operands& o) { run_conv(problem, o); });
 }
 
-std::optional<cuda::LibraryCall> SimulatedGpu::prepare(const cuda::PoolProblem& problem) {
-  return library("pooling", {}, [=](const cuda::Operands& o) { run_pooling(problem, o); });
+std::optional<cuda::LibraryCall> SimulatedGpu::prepare(const cuda::AttentionProblem& problem) {
+  return library("sdpa", {}, [=](const cuda::Operands& o) { run_attention(problem, o); });
 }
 
 }  // namespace opscope::testing

@@ -38,9 +38,11 @@ class SimulatedGpu final : public cuda::Gpu {
   std::string failing_step;        ///< Its kernels fail as they run.
   std::function<std::function<void()>(const ForeignLaunch&)> foreign;  ///< Gives a launch's work.
   std::map<std::string, int> counts;
+  std::vector<std::uintptr_t> followed;
   std::vector<std::string> ranges;  ///< Every one that was pushed.
 
   std::string name() const override { return "sim:0"; }
+  int index() const override { return 0; }
   std::string description() const override { return "a simulated GPU"; }
   Ceiling ceiling() override { return {name(), 1e12, {{1 << 20, 1e11}}}; }
   void wait_for_all() override { ++counts["waits for all"]; }
@@ -48,6 +50,8 @@ class SimulatedGpu final : public cuda::Gpu {
   Memory allocate_pinned(std::size_t bytes) override;
   void upload(void* device, const void* host, std::size_t bytes) override;
   void download(void* host, const void* device, std::size_t bytes) override;
+  void copy(void* to, const void* from, std::size_t bytes) override;
+  void follow(std::uintptr_t stream) override { followed.push_back(stream); }
   void launch_foreign(const ForeignLaunch& launch) override {
     submit({launch.name, kKernelNs, foreign(launch)});
   }
@@ -63,7 +67,7 @@ class SimulatedGpu final : public cuda::Gpu {
   void launch(const cuda::Body& body) override;
   std::optional<cuda::LibraryCall> prepare(const cuda::BlasProblem& problem) override;
   std::optional<cuda::LibraryCall> prepare(const cuda::ConvProblem& problem) override;
-  std::optional<cuda::LibraryCall> prepare(const cuda::PoolProblem& problem) override;
+  std::optional<cuda::LibraryCall> prepare(const cuda::AttentionProblem& problem) override;
 
  private:
   struct Work {

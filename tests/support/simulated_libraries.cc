@@ -8,10 +8,10 @@
 namespace opscope::testing {
 namespace {
 
-double finish(double sum, const cuda::Extras& extras, const cuda::Operands& o, int64_t channel,
+double finish(double sum, const cuda::Extras& extras, const cuda::Operands& o, DType dtype, int64_t channel,
               int64_t at) {
-  if (extras.bias) sum += o.bias[channel];
-  if (extras.residual) sum += o.residual[at];
+  if (extras.bias) sum += load_element<double>(dtype, o.bias, channel);
+  if (extras.residual) sum += load_element<double>(dtype, o.residual, at);
   if (extras.activation == cuda::Extras::kRelu) return sum < 0 ? 0 : sum;
   if (extras.activation == cuda::Extras::kNone) return sum;
   return sum / 2 *
@@ -66,22 +66,23 @@ std::vector<double> widened(DType dtype, const void* data, int64_t count) {
 
 }  // namespace
 
-void run_blas(const cuda::BlasProblem& p, DType dtype, const cuda::Operands& o) {
+void run_blas(const cuda::BlasProblem& p, const cuda::Operands& o) {
   for (int64_t batch = 0, at = 0; batch < p.batch; ++batch) {
-    const std::vector<double> w = unpack(p.w, dtype, o.w, batch, p.m, p.k, true);
-    const std::vector<double> x = unpack(p.x, dtype, o.x, batch, p.k, p.n, false);
+    const std::vector<double> w = unpack(p.w, p.factors, o.w, batch, p.m, p.k, true);
+    const std::vector<double> x = unpack(p.x, p.factors, o.x, batch, p.k, p.n, false);
     for (int64_t column = 0; column < p.n; ++column) {
       for (int64_t row = 0; row < p.m; ++row, ++at) {
         double sum = 0;
         for (int64_t k = 0; k < p.k; ++k) sum += w[row * p.k + k] * x[column * p.k + k];
-        store_element(DType::kFloat32, o.y, at, finish(p.alpha * sum, p.extras, o, row, at));
+        store_element(p.result, o.y, at, finish(p.alpha * sum, p.extras, o, p.result, row, at));
       }
     }
   }
 }
 
-void run_conv(const cuda::ConvProblem& p, DType dtype, const cuda::Operands& o) {
+void run_conv(const cuda::ConvProblem& p, const cuda::Operands& o) {
   const cuda::Window3& window = p.window;
+  const DType dtype = p.dtype;
   const int64_t depth = window.channels / p.groups;
   const std::vector<double> x =
       widened(dtype, o.x, window.batch * window.input[1] * window.input[2] * window.channels);
@@ -96,30 +97,48 @@ void run_conv(const cuda::ConvProblem& p, DType dtype, const cuda::Operands& o) 
           sum += x[first + c] * w[(filter * std::ssize(taps) + tap) * depth + c];
       }
       const int64_t at = pixel * p.filters + filter;
-      store_element(dtype, o.y, at, finish(sum, p.extras, o, filter, at));
+      store_element(dtype, o.y, at, finish(sum, p.extras, o, dtype, filter, at));
     }
   });
 }
 
-void run_pooling(const cuda::PoolProblem& p, const cuda::Operands& o) {
-  const int64_t channels = p.window.channels;
-  for_each_pixel(p.window, [&](int64_t pixel, const std::vector<int64_t>& taps) {
-    const int64_t padding =
-        p.mode == cuda::Pool::kAverage ? std::count(taps.begin(), taps.end(), -1) : 0;
-    for (int64_t c = 0; c < channels; ++c) {
-      double top = -INFINITY;
-      double sum = 0;
-      for (const int64_t tap : taps) {
-        if (tap < 0) continue;
-        const double value = static_cast<const float*>(o.x)[tap * channels + c];
-        top = std::max(top, value);
-        sum += value;
-      }
-      store_element(
-          DType::kFloat32, o.y, pixel * channels + c,
-          p.mode == cuda::Pool::kMax ? top : sum / static_cast<double>(std::ssize(taps) - padding));
+void run_attention(const cuda::AttentionProblem& p, const cuda::Operands& o) {
+  using H = cuda::Heads;
+  const auto [batch, heads, queries, depth] = p.operands[H::kQ].sizes;
+  for (const int i : {H::kQ, H::kK, H::kV, H::kY}) {
+    const auto& strides = p.operands[i].strides;
+    if (strides[3] != 1 || (strides[0] | strides[1] | strides[2]) % 8 != 0)
+      throw internal_error("attention was given heads with gaps, or misaligned");
+  }
+  for (int64_t row = 0; row < batch * heads * queries; ++row) {
+    const int64_t b = row / queries / heads;
+    const int64_t query = row % queries;
+    const auto place = [&](int which, int64_t token, int64_t i) {
+      const auto& [sizes, strides] = p.operands[which];
+      return b % sizes[0] * strides[0] + row / queries % heads / (heads / sizes[1]) * strides[1] +
+             token % sizes[2] * strides[2] + i;
+    };
+    const auto read = [&](const void* data, int which, int64_t token, int64_t i) {
+      return load_element<double>(which == H::kMask ? p.mask.value_or(p.dtype) : p.dtype, data,
+                                  place(which, token, i));
+    };
+    std::vector<double> scores(p.is_prompt ? std::min<int64_t>(query + 1, o.key_counts[b])
+                                           : p.operands[H::kK].sizes[2]);
+    for (int64_t key = 0; double& score : scores) {
+      for (int64_t i = 0; i < depth; ++i)
+        score += p.scale * read(o.x, H::kQ, query, i) * read(o.w, H::kK, key, i);
+      score += p.mask ? read(o.bias, H::kMask, query, key) : 0;
+      ++key;
     }
-  });
+    const double top = std::ranges::max(scores);
+    double total = 0;
+    for (double& score : scores) total += score = top == -INFINITY ? 0 : std::exp(score - top);
+    for (int64_t i = 0; i < p.operands[H::kV].sizes[3]; ++i) {
+      double sum = 0;
+      for (int64_t key = 0; const double weight : scores) sum += weight * read(o.values, H::kV, key++, i);
+      store_element(p.dtype, o.y, place(H::kY, query, i), total == 0 ? 0 : sum / total);
+    }
+  }
 }
 
 }  // namespace opscope::testing

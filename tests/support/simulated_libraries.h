@@ -6,8 +6,8 @@
 
 namespace opscope::testing {
 
-void run_blas(const cuda::BlasProblem& problem, DType dtype, const cuda::Operands& operands);
-void run_conv(const cuda::ConvProblem& problem, DType dtype, const cuda::Operands& operands);
-void run_pooling(const cuda::PoolProblem& problem, const cuda::Operands& operands);
+void run_blas(const cuda::BlasProblem& problem, const cuda::Operands& operands);
+void run_conv(const cuda::ConvProblem& problem, const cuda::Operands& operands);
+void run_attention(const cuda::AttentionProblem& problem, const cuda::Operands& operands);
 
 }  // namespace opscope::testing

@@ -31,12 +31,12 @@ bool is_chosen(const ResolvedGraph& graph, ValueId id, const CaptureOptions& opt
 class Capturer final : public Observer {
  public:
   Capturer(DebugImpl& executor, const CaptureOptions& options, const Receiver& receive,
-           bool with_parts = false)
+           bool for_check = false)
       : runner_(executor.runner()),
         root_(runner_.graph()),
         options_(options),
         receive_(receive),
-        with_parts_(with_parts),
+        for_check_(for_check),
         positions_(root_.nodes.size()),
         owed_(owed_values(executor.hides_weights)),
         unused_(runner_, executor.partial_run(), owed_),
@@ -100,7 +100,7 @@ class Capturer final : public Observer {
     const Step* step = index == kNone ? nullptr : &plan.steps[index];
     if (step && step->opens != kNone && step->splice == kNone)
       stage.open = &plan.splices[step->opens];
-    if (stage.open && with_parts_) keep_parts(runner, plan, *step);
+    if (stage.open && for_check_) keep_parts(runner, plan, *step);
     for (const ValueId id : stage.born[index]) {
       const NodeId node = runner.graph().values[id].producer;
       const Step* maker = stage.open ? &plan.steps[stage.open->opener] : step;
@@ -110,6 +110,7 @@ class Capturer final : public Observer {
                           {nullptr, runner.frame().read(plan.home.at(id))},
                           false,
                           own ? maker : nullptr};
+      if (for_check_) seen.stats = runner.frame().statistics_on_device(plan.home.at(id));
       stage.open ? stage.held.push_back(std::move(seen)) : hand_over(std::move(seen));
     }
     if (stage.open && index + 1 == stage.open->end) hand_over_held();
@@ -208,7 +209,7 @@ class Capturer final : public Observer {
   const ResolvedGraph& root_;
   const CaptureOptions& options_;
   const Receiver& receive_;
-  bool with_parts_;
+  bool for_check_;
   std::vector<int> positions_;
   std::vector<bool> owed_;  // The root graph's values that are still to be handed over.
   std::vector<RunningStage> stages_;
@@ -278,10 +279,10 @@ void check_capture(const ResolvedGraph& graph, const CaptureOptions& options) {
 }
 
 void capture_tensors(DebugImpl& executor, const CaptureOptions& options, bool replay,
-                     const Receiver& receive, bool with_parts) {
+                     const Receiver& receive, bool for_check) {
   check_capture(executor.graph(), options);
   const NodeId until = options.until ? find_node(executor.graph(), *options.until) : kNone;
-  Capturer capturer(executor, options, receive, with_parts);
+  Capturer capturer(executor, options, receive, for_check);
   if (until == kNone) {
     executor.run({&capturer, replay});
   } else {

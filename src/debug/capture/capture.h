@@ -24,6 +24,8 @@ struct ObservedTensor {
   const Splice* splice = nullptr;
   TensorMap parts{};
 
+  std::optional<TensorStats> stats{};  ///< If a device has worked them out.
+
   const ResolvedGraph& graph() const { return runner.graph(); }
   const std::string& name() const { return graph().values[id].name; }
   NodeId node_id() const { return graph().values[id].producer; }
@@ -42,9 +44,10 @@ using Receiver = std::function<void(const ObservedTensor&)>;
 /// Throws for a pattern, an op or a node that the graph and its subgraphs lack.
 void check_capture(const ResolvedGraph& graph, const CaptureOptions& options);
 
-/// Runs the graph, or what `until` needs, and hands over the chosen tensors.
+/// Runs the graph, or what `until` needs, and hands over the chosen tensors. `for_check` adds
+/// their `parts` and `stats`.
 void capture_tensors(DebugImpl& executor, const CaptureOptions& options, bool replay,
-                     const Receiver& receive, bool with_parts = false);
+                     const Receiver& receive, bool for_check = false);
 
 /// Hands over a source's tensors in the order of the runner's graph, with no run. One that the
 /// source lacks is recomputed from its node's inputs, or is undefined if one of those is.

@@ -343,7 +343,7 @@ void PartialRun::restore(const std::map<ValueId, Tensor>& values) {
 std::optional<Shape> PartialRun::planned_shape(ValueId id) {
   catch_up();
   if (const Constant constant = known_value(runner(), nullptr, id)) return constant->shape;
-  if (runner().frame().is_fresh(id)) return runner().frame().boundary(id).shape();
+  if (runner().frame().is_fresh(id)) return runner().frame().held(id).shape();
   if (stage_of(id) < 0) return std::nullopt;
   const Plan& plan = bind(stage_of(id));
   const BoundStage stage(runner().program(), plan.stage, plan.key);

@@ -239,7 +239,7 @@ class Checker {
 
   void visit(const ObservedTensor& seen) {
     const Tensor value = seen.known.value();
-    TensorCheck row{seen.describe(), TensorStats::of(value)};
+    TensorCheck row{seen.describe(), seen.stats ? *seen.stats : TensorStats::of(value)};
     if (seen.runner.parent() || !seen.node().subgraphs.empty()) {
       for (const ValueId id : root_.nodes[seen.outer].inputs) {
         if (const Checked* given = live_.find(root_, id))
@@ -287,7 +287,7 @@ class Checker {
   static bool may_overflow_inside(const ObservedTensor& seen,
                                   const std::vector<Checked>& operands) {
     constexpr double kHuge = 1e15;
-    return seen.step && seen.step->kernel.starts_with("highway.rms_norm") &&
+    return seen.step && seen.step->kernel.find(".rms_norm") != std::string::npos &&
            seen.id == seen.node().outputs[0] &&
            std::ranges::any_of(operands, [](const Checked& each) {
              return std::max(-each.stats.min, each.stats.max) > kHuge;

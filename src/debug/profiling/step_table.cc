@@ -195,7 +195,7 @@ void StepTable::describe(const GraphExecutor::Impl& executor, ReportHeader& head
   for (const ValueId id : runner.graph().inputs) {
     if (!runner.frame().is_fresh(id)) continue;
     header.inputs.push_back(
-        {runner.graph().values[id].name, runner.frame().boundary(id).type(), "row-major"});
+        {runner.graph().values[id].name, runner.frame().held(id).type(), "row-major"});
     const CacheFill* fill = executor.target().cache();
     Shape& shape = header.inputs.back().type.shape;
     if (!fill) continue;

@@ -21,6 +21,14 @@ void copy_to_corner(const Strided& from, const Tensor& to) {
                                                                                     to.raw_data());
 }
 
+/// Some of a tensor's bytes, on the same side.
+Tensor part_of(const Tensor& whole, int64_t offset, const TensorType& type) {
+  const void* data = static_cast<const std::byte*>(whole.address()) + offset;
+  const std::optional<int> device = whole.device();
+  return device ? Tensor::borrow_on_device(*device, type.dtype, type.shape, data, whole.owner())
+                : Tensor::borrow(type.dtype, type.shape, data, whole.owner());
+}
+
 int call_count(const Calls::Options& options) {
   check_not_negative("calls", options.calls);
   check_not_negative("decode", options.decode);
@@ -137,9 +145,8 @@ void Calls::open(Phase& phase) {
 
 void Calls::open_in_place(Phase& phase) {
   const ExecutorOptions& options = source_.target().options();
-  if (source_.target().device() || options.kernels != Kernels::kFast ||
-      options.emulate != Precision::kFp32)
-    throw unsupported("only the CPU's fast kernels grow a cache in place");
+  if (options.kernels != Kernels::kFast || options.emulate != Precision::kFp32)
+    throw unsupported("only the fast kernels grow a cache in place");
   const int64_t tokens = feed_->tokens(index_);
   phase.growth = std::make_unique<Growth>(
       phase.model, feed_->decoder(), [&](int64_t past) { return shapes_after(phase.model, past); },
@@ -157,25 +164,28 @@ void Calls::open_in_place(Phase& phase) {
 
   phase.executor = make_executor(growth.model());
   phase.executor->grow_in_place(fill_);
+  fill_->past = feed_->past(index_);
+  const Target& target = phase.executor->target();
   phase.inputs.clear();
   const Shapes shapes = shapes_after(phase.model, fill_->capacity - tokens);
   // No kernel reads a past, which lies in its present already. So all share memory that stays
   // unused.
   std::size_t most = 0;
   for (const auto& entry : buffers_) most = std::max(most, entry.second.byte_size());
-  const Tensor unused = untouched_zeros(DType::kUInt8, {static_cast<int64_t>(most)});
+  const Shape length{static_cast<int64_t>(most)};
+  const Tensor unused = cache_side() == kDevice ? target.allocate_tensor({DType::kUInt8, length}, kDevice)
+                                                : untouched_zeros(DType::kUInt8, length);
   for (int input = 0; input < std::ssize(values_); ++input) {
     const DType dtype = model_.inputs()[input].dtype;
-    Tensor& own = phase.inputs.emplace_back(feed_->fills(input) ? Tensor(dtype, shapes[input])
-                                                                : values_[input]);
+    Tensor& own = phase.inputs.emplace_back(feed_->fills(input) ? target.allocate_tensor({dtype, shapes[input]}) : values_[input]);
     if (const StatePair* pair = growing(input)) {
-      own = Tensor::borrow(dtype, shapes[input], unused.raw_data(), unused.owner());
+      own = part_of(unused, 0, {dtype, shapes[input]});
       phase.executor->bind_output(pair->output, buffers_.at(input));
     }
   }
   if (shapes.size() > values_.size()) phase.inputs.push_back(last_token_input());
   for (const TensorType& type : growth.cut_types(fill_->capacity - tokens))
-    phase.inputs.emplace_back(type.dtype, type.shape);
+    phase.inputs.push_back(target.allocate_tensor(type));
   for (int input = 0; input < std::ssize(phase.inputs); ++input) {
     if (phase.inputs[input].defined()) phase.executor->set_input(input, phase.inputs[input], false);
   }
@@ -186,7 +196,7 @@ void Calls::open_in_place(Phase& phase) {
 void Calls::allocate_caches() {
   std::vector<std::pair<int, TensorType>> types;
   const auto padded = [](const TensorType& type) {
-    return round_up(static_cast<int64_t>(byte_count(type)), kHostAlignment);
+    return round_up(static_cast<int64_t>(byte_count(type)), kDeviceAlignment);
   };
   int64_t bytes = 0;
   for (const StatePair& pair : state_) {
@@ -195,22 +205,33 @@ void Calls::allocate_caches() {
     type.shape[pair.axis] = fill_->capacity;
     bytes += padded(type);
   }
-  const Memory memory = allocate(bytes);
-  for (std::byte* next = memory.get(); const auto& [input, type] : types)
-    buffers_[input] =
-        Tensor::borrow(type.dtype, type.shape, std::exchange(next, next + padded(type)), memory);
+  const Target& target = source_.target();
+  const Tensor memory = target.allocate_tensor({DType::kUInt8, {bytes}}, cache_side());
+  for (int64_t next = 0; const auto& [input, type] : types)
+    buffers_[input] = part_of(memory, std::exchange(next, next + padded(type)), type);
+  if (!target.device()) return;
+  fill_on_device_ = target.allocate(kDevice, 2 * sizeof(int64_t));
+  fill_->on_device = fill_on_device_.get();
 }
 
 void Calls::move_caches(bool into_buffers) {
   if (std::exchange(is_in_buffers_, into_buffers) == into_buffers) return;
-  for (const auto& [input, buffer] : buffers_) {
+  const Target& target = source_.target();
+  const bool has_past = feed_->past(index_) > 0;
+  for (const auto& [input, stored] : buffers_) {
+    const Tensor buffer = side_of(stored) == kHost      ? stored
+                          : has_past && !into_buffers ? target.on(kHost, stored)
+                                                        : uninitialized(stored.type());
     Strided filled = Strided::of(buffer);
     filled.shape[growing(input)->axis] = feed_->past(index_);
     if (into_buffers && values_[input].shape() != filled.shape) {
       throw invalid("state '{}' has the shape {}; expected {}", model_.inputs()[input].name,
                     values_[input].shape(), filled.shape);
     }
-    if (into_buffers) copy_to_corner(Strided::of(values_[input]), buffer);
+    if (into_buffers && has_past) {
+      copy_to_corner(Strided::of(values_[input]), buffer);
+      target.copy(buffer, stored);
+    }
     filled.shape[growing(input)->axis] = into_buffers ? 0 : feed_->past(index_);
     values_[input] = filled.copy();
   }
@@ -219,6 +240,8 @@ void Calls::move_caches(bool into_buffers) {
 void Calls::prepare_in_place(Phase& phase) {
   fill_->past = feed_->past(index_);
   fill_->total = feed_->past(index_ + 1);
+  if (Device* device = phase.executor->target().device())
+    device->upload(fill_on_device_.get(), &fill_->past, 2 * sizeof(int64_t));
   for (int input = 0; input < std::ssize(values_); ++input) {
     if (feed_->fills(input)) {
       feed_->write(input, index_, phase.inputs[input]);
@@ -269,7 +292,7 @@ Calls::Executor& Calls::prepare() {
 const Tensor& Calls::output(int index) {
   const Runner& runner = phase().executor->runner();
   const ValueId id = runner.graph().outputs[index];
-  if (!runner.program().constants[id]) return runner.frame().boundary(id);
+  if (!runner.program().constants[id]) return runner.frame().held(id);
   return phase().constant_output = runner.frame().output(index);
 }
 

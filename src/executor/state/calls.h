@@ -90,6 +90,9 @@ class Calls {
   void open(Phase& phase);
   void open_in_place(Phase& phase);
   Shapes shapes_after(const Model& model, int64_t past) const;
+  Side cache_side() const {
+ return DeviceName::parse(source_.target().options().device).is_cpu() ? kHost : kDevice;
+ }
   void allocate_caches();
   void move_caches(bool into_buffers);
   void prepare_in_place(Phase& phase);
@@ -107,6 +110,7 @@ class Calls {
   std::array<Phase, 2> phases_;
 
   std::shared_ptr<CacheFill> fill_;
+  Memory fill_on_device_;
   std::map<int, Tensor> buffers_;  // By input, each as long as the capacity.
   bool is_in_buffers_ = false;     // Rather than in `values_`.
   std::string why_replanned_;

@@ -325,7 +325,7 @@ void Growth::check(const Plan& plan, int64_t capacity) const {
     return slot != kNone && std::ranges::count(plan.slots[slot].type.shape, capacity) > 0;
   };
   const auto attends = [](const Step& step) {
-    return step.kernel.starts_with("highway.attention");
+    return step.kernel.find(".attention") != std::string::npos && step.opens == kNone;
   };
   std::size_t appended = 0;
   for (const Step& step : plan.steps) {
@@ -333,8 +333,9 @@ void Growth::check(const Plan& plan, int64_t capacity) const {
         std::ranges::any_of(step.inputs, is_full) || std::ranges::any_of(step.outputs, is_full);
     if (!is_long) continue;
     bool knows = attends(step) || step.appends || step.op == "Convert" ||
+                 (step.op == "Upload" && boundary(step.inputs[0]) != kNone) ||
                  (step.op == "ReduceSum" && decoder_.mask != kNone &&
-                  boundary(step.inputs[0]) == graph.inputs[decoder_.mask]);
+                  plan.value_of(plan.slots[step.inputs[0]]) == graph.inputs[decoder_.mask]);
     for (std::size_t i = 0; step.appends && i < step.outputs.size(); ++i) {
       if (!is_full(step.outputs[i])) continue;
       const auto past = pasts.find(boundary(step.outputs[i]));

@@ -154,6 +154,25 @@ Shapes gather_nd_shapes(const OpContext& op) {
   return {result};
 }
 
+Ints pad_sources(const OpContext& op, int axis, int64_t count) {
+  const Ints pads = pad_amounts(op);
+  const std::string mode = op.attrs().text("mode");
+  // Negative pads crop first, and what is left is then extended.
+  const int64_t first = std::max<int64_t>(-pads[axis], 0);
+  const int64_t size = op.shape(0)[axis] - first - std::max<int64_t>(-pads[axis + op.rank(0)], 0);
+  const auto source = [&](int64_t at) -> int64_t {
+    if (at >= 0 && at < size) return first + at;
+    if (mode == "edge") return first + std::clamp<int64_t>(at, 0, size - 1);
+    if (mode == "wrap") return first + (at % size + size) % size;
+    if (mode != "reflect") return -1;
+    const int64_t period = std::max<int64_t>(2 * (size - 1), 1);
+    return first + std::min(std::abs(at) % period, period - std::abs(at) % period);
+  };
+  Ints sources(count);
+  for (int64_t i = 0; i < count; ++i) sources[i] = source(i - pads[axis] - first);
+  return sources;
+}
+
 Ints pad_amounts(const OpContext& op) {
   const std::optional<Ints> given = op.ints("pads", 1);
   if (!given) throw invalid("expected 'pads' as an input or an attribute, found neither");

@@ -146,6 +146,10 @@ AxisSplit softmax_split(const OpContext& op);
 /// Pad's amounts: for every axis the one before, then for every axis the one after.
 Ints pad_amounts(const OpContext& op);
 
+/// For each of the `count` positions along one axis of its output: the input's that goes there, or
+/// -1 for the constant.
+Ints pad_sources(const OpContext& op, int axis, int64_t count);
+
 Shapes gather_elements_shapes(const OpContext& op);
 Shapes gather_nd_shapes(const OpContext& op);
 

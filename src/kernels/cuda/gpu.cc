@@ -4,31 +4,77 @@
 
 #include "kernels/cuda/planning.h"
 #include "kernels/indices.h"
+#include "runtime/tensor_stats.h"
 
 namespace opscope::cuda {
 
-DType Gpu::product_dtype() const {
+DType Gpu::product_dtype(DType own) const {
+  if (is_half(own)) return own;
   return precision_ == Precision::kFp16   ? DType::kFloat16
          : precision_ == Precision::kBf16 ? DType::kBFloat16
                                           : DType::kFloat32;
 }
 
-void Gpu::watch_indices(Gather& body, const ResolvedNode& node) {
+FaultSite Gpu::watch(const ResolvedNode& node, const std::string& variant,
+                     const std::function<void(const Fault&)>& raise) {
   if (!fault_) {
     fault_ = allocate_pinned(sizeof(Fault));
     new (fault_.get()) Fault();
   }
-  const auto index = std::find(sites_.begin(), sites_.end(), node.label()) - sites_.begin();
-  if (index == std::ssize(sites_)) sites_.push_back(node.label());
-  body.fault = reinterpret_cast<Fault*>(fault_.get());
-  body.site = static_cast<int>(index) + 1;
+  const auto [entry, added] = site_numbers_.emplace(node.label() + variant, sites_.size() + 1);
+  if (added) {
+    sites_.emplace_back([raise, label = node.label()](const Fault& fault) {
+      within(label, [&] { raise(fault); });
+    });
+  }
+  return {reinterpret_cast<Fault*>(fault_.get()), entry->second};
+}
+
+FaultSite Gpu::watch_indices(const ResolvedNode& node) {
+  return watch(node, "", [](const Fault& fault) { throw index_error(fault.value, fault.detail); });
+}
+
+TensorStats Gpu::statistics(const void* data, DType stored, const TensorType& type) {
+  constexpr int64_t kMostParts = 4096;
+  constexpr int64_t kLeastInAPart = 64;
+  if (!summary_) summary_ = allocate_pinned(kMostParts * sizeof(Summarize::Part));
+  const int64_t size = element_count(type.shape);
+  const std::span parts(reinterpret_cast<Summarize::Part*>(summary_.get()),
+                        std::min(ceil_div(size, kLeastInAPart), kMostParts));
+  launch(Summarize{std::ssize(parts), size, static_cast<float>(least_normal(type.dtype)),
+                   kRoundsToHalfInf, kMasked, {data, stored}, parts.data()});
+  synchronize();
+  TensorStats stats{INFINITY, -INFINITY};
+  int64_t finite = 0;
+  double sum = 0;
+  for (const Summarize::Part& part : parts) {
+    stats.min = std::min<double>(stats.min, part.min);
+    stats.max = std::max<double>(stats.max, part.max);
+    stats.nans += part.nans;
+    stats.zeros += part.zeros;
+    stats.subnormals += part.subnormals;
+    stats.float16_overflows += part.overflows;
+    finite += part.finite;
+    sum += part.mean * static_cast<double>(part.finite);
+  }
+  stats.infs = size - finite - stats.nans;
+  if (finite == 0) {
+    stats.min = stats.max = kNotMeasured;
+    return stats;
+  }
+  stats.mean = sum / static_cast<double>(finite);
+  double squares = 0;
+  for (const Summarize::Part& part : parts)
+    squares += part.squares + static_cast<double>(part.finite) * std::pow(part.mean - stats.mean, 2);
+  stats.deviation = std::sqrt(squares / static_cast<double>(finite));
+  return stats;
 }
 
 void Gpu::synchronize() {
   wait();
   if (!fault_) return;
   const Fault fault = std::exchange(*reinterpret_cast<Fault*>(fault_.get()), {});
-  if (fault.site != 0) throw index_error(fault.index, fault.size).within(sites_[fault.site - 1]);
+  if (fault.site != 0) sites_[fault.site - 1](fault);
 }
 
 double Gpu::fastest_us(const std::function<void()>& queue) {
@@ -57,7 +103,7 @@ double Gpu::mark_cost_us() {
     return fastest_us([&] {
       for (int i = 0; i < kKernels; ++i) {
         if (marked && i > 0) mark(2 + i);
-        launch(Finish{1, DType::kFloat32, floats, {}, floats + 1});
+        launch(Finish{1, false, 1, {floats}, {.y = {floats + 1}}});
       }
     });
   };
@@ -71,8 +117,15 @@ Backend make_backend(std::shared_ptr<Gpu> gpu) {
   add_elementwise_kernels(backend.kernels);
   add_data_kernels(backend.kernels);
   add_row_kernels(backend.kernels);
+  add_layer_kernels(backend.kernels);
   add_matmul_kernels(backend.kernels);
   add_window_kernels(backend.kernels);
+  add_norm_kernels(backend.kernels);
+  add_ranking_kernels(backend.kernels);
+  add_resize_kernels(backend.kernels);
+  add_block_kernels(backend.kernels);
+  add_attention_kernels(backend.kernels);
+  add_decoder_kernels(backend.kernels);
   return backend;
 }
 

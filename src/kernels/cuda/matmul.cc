@@ -1,5 +1,5 @@
 // MatMul and Gemm. BLAS is column-major, so a row-major a b is computed as its transpose, b' a'.
-#include "kernels/cuda/planning.h"
+#include "kernels/cuda/products.h"
 #include "kernels/matmul_batch.h"
 #include "kernels/weight_cache.h"
 
@@ -28,11 +28,11 @@ std::optional<BlasProblem> blas_problem(const KernelRequest& request,
     return std::nullopt;
   x->batch_stride = loop.row().strides[0];
   w->batch_stride = loop.row().strides[1];
-  return BlasProblem{g.n, g.m, g.k, loop.count(), *w, *x, g.alpha, {}};
+  return BlasProblem{g.n, g.m, g.k, loop.count(), *w, *x, g.alpha};
 }
 
 KernelOrReason prepare_blas(const KernelRequest& request) {
-  if (auto reason = not_plain_float(request)) return *reason;
+  if (auto reason = not_floats(request)) return *reason;
   if (!has_plain_bias(request)) return decline("needs C to be one row, with beta 1");
   std::array<Strides, 2> strides;
   std::optional<BlasProblem> problem;
@@ -49,22 +49,24 @@ KernelOrReason prepare_blas(const KernelRequest& request) {
   if (!problem) return decline("needs evenly spaced matrices");
 
   Gpu& gpu = gpu_of(request);
-  Kernel kernel;
-  for (const int i : {0, 1}) kernel.input(i).strides = strides[i];
-  LibraryProduct product{[&gpu, bare = *problem](const Extras& extras) {
-                           BlasProblem asked = bare;
-                           asked.extras = extras;
-                           return gpu.prepare(asked);
-                         },
-                         problem->m};
-  if (const Constant& weights = request.inputs[1].constant) {
-    product.weights = weights_as(weights, strides[1], &gpu, gpu.product_dtype());
+  problem->factors = gpu.product_dtype(request.dtype(0));
+  problem->result = narrowest(request);
+  const Constant& weights = request.inputs[1].constant;
+  if (weights && request.rank(1) == 2 && is_half(problem->factors)) {
+    const WeightLayout layout(problem->m, problem->k, problem->factors);
+    problem->w = layout.matrix;
+    strides[1] = layout.strides;
+    if (!request.attrs().is_set("transB")) std::swap(strides[1][0], strides[1][1]);
   }
+  Kernel kernel;
+  for (const int i : {0, 1}) kernel.input(i) = {.strides = strides[i], .dtype = problem->factors};
+  LibraryProduct product{blas_call(gpu, *problem), problem->m, problem->result};
+  if (weights) product.weights = weights_as(weights, strides[1], &gpu, problem->factors);
   return finish_product(kernel, request, product);
 }
 
 KernelOrReason prepare_direct(const KernelRequest& request) {
-  if (auto reason = not_plain_float(request)) return *reason;
+  if (auto reason = not_floats(request)) return *reason;
   const MatMulGeometry g = matmul_geometry(request);
   Kernel kernel;
   Strides a = g.matrix_strides(request, 0, read_as_is(kernel, request, 0, request.shape(0)));
@@ -81,16 +83,15 @@ KernelOrReason prepare_direct(const KernelRequest& request) {
   const bool adds = request.has(fused::kBias) && g.beta != 0;
   const Strides c = adds ? read_as_is(kernel, request, fused::kBias, shape) : Strides{};
   if (!fill_walk(body.walk, shape, {a, b, c})) return kTooManyAxes;
-  EpiloguePlan rest(request, g.n);
-  rest.bias = false;
-  return launching(kernel, request, body,
-                   [adds, rest](DirectMatMul& product, const KernelArgs& args) {
-                     product.a = args.in(0);
-                     product.b = args.in(1);
-                     product.c = adds ? args.in(fused::kBias) : nullptr;
-                     product.epilogue = rest.with(args);
-                     product.y = args.out();
-                   });
+  const std::array ports{input_port(kernel, request, 0), input_port(kernel, request, 1),
+                         input_port(kernel, request, adds ? fused::kBias : kNone)};
+  const EpiloguePlan rest(kernel, request, narrowest(request), {.bias = kNone});
+  return launching(kernel, request, body, [=](DirectMatMul& product, const KernelArgs& args) {
+    product.a = ports[0].of(args);
+    product.b = ports[1].of(args);
+    product.c = ports[2].of(args);
+    product.epilogue = rest.with(args);
+  });
 }
 
 }  // namespace

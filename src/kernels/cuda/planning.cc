@@ -1,77 +1,96 @@
 #include "kernels/cuda/planning.h"
 
+#include "kernels/weight_cache.h"
+
 namespace opscope::cuda {
 namespace {
 
-/// What to ask of the library, from the most to the least. An activation must come last of all.
-std::vector<Extras> offers(const EpiloguePlan& plan, DType result) {
-  if (result != DType::kFloat32) return {Extras{}};
-  const Unary& f = plan.epilogue.activation;
-  const bool relu = f.kind == Unary::kClip && f.alpha == 0 && f.beta == INFINITY;
-  std::vector<Extras> list;
-  if (relu || f.kind == Unary::kGeluTanh) {
-    list.push_back({plan.bias, plan.residual, relu ? Extras::kRelu : Extras::kGeluTanh});
-  }
-  if (plan.bias || plan.residual) list.push_back({plan.bias, plan.residual});
-  list.emplace_back();
-  return list;
+bool fits_float16(const Strided& constant) {
+  const Tensor values = constant.dense();
+  return std::ranges::none_of(values.data<float>(),
+                              [](float x) { return std::isfinite(x) && std::abs(x) > 65504; });
 }
 
 }  // namespace
+
+std::optional<std::string> not_floats(const KernelRequest& request) {
+  DTypeSet found = only(request.dtype(0));
+  bool empty = element_count(request.output_shape()) == 0;
+  for (const Operand& input : request.inputs) {
+    if (input.present && is_float(input.dtype)) found |= only(input.dtype);
+    empty |= element_count(input.shape) == 0;
+  }
+  if (found & ~kDeviceFloats) {
+    return strf("needs {}, got {}", describe_dtypes(kDeviceFloats),
+                describe_dtypes(found & ~kDeviceFloats));
+  }
+  if (empty) return "a tensor is empty";
+  return std::nullopt;
+}
+
+DType narrowest(const KernelRequest& request) {
+  const DType own = request.outputs[0].dtype;
+  return own == DType::kFloat32 && !request.leaves_stage ? gpu_of(request).product_dtype() : own;
+}
+
+DType promoted(const KernelRequest& request) {
+  const DType own = request.outputs[0].dtype;
+  const DType narrow = narrowest(request);
+  bool any = false;
+  for (int i = 0; i < request.input_count() && narrow != own; ++i) {
+    if (!request.has(i) || request.dtype(i) != DType::kFloat32) continue;
+    const Constant& constant = request.inputs[i].constant;
+    if (constant ? narrow == DType::kFloat16 && !fits_float16(*constant)
+                 : request.lies_as(i) != narrow)
+      return own;
+    any |= !constant;
+  }
+  return any ? narrow : own;
+}
+
+Port input_port(Kernel& kernel, const KernelRequest& request, int input,
+                std::optional<DType> dtype) {
+  if (input == kNone || !request.has(input)) return {};
+  const DType wanted = dtype.value_or(request.lies_as(input));
+  kernel.input(input).dtype = wanted;
+  return {input, wanted};
+}
+
+Port output_port(Kernel& kernel, const KernelRequest& request, DType dtype, int output) {
+  while (std::ssize(kernel.writes) <= output)
+    kernel.writes.push_back(request.outputs[kernel.writes.size()].dtype);
+  kernel.writes[output] = dtype;
+  return {output, dtype, true};
+}
+
+std::size_t add_scratch(Kernel& kernel, int64_t bytes) {
+  const int64_t start = round_up(static_cast<int64_t>(kernel.scratch_bytes), kDeviceAlignment);
+  kernel.scratch_bytes = start + bytes;
+  return start;
+}
+
+std::shared_ptr<const void> table_on(Gpu& gpu, const Tensor& table) {
+  const SharingByValue sharing;
+  return weights_as(make_constant(table), row_major(table.shape()), &gpu);
+}
+
+void launch_chain(Gpu& gpu, Chain chain) {
+  Walk<kMaxChainInputs>& walk = chain.walk;
+  chain.packs = walk.sizes[0] % kLanes == 0;
+  for (int k = 0; k < kMaxChainInputs; ++k)
+    chain.packs &= walk.strides[0][k] == 0 || has_runs(walk, k, chain.inputs[k].data, kLanes);
+  if (chain.packs) {
+    chain.count /= kLanes;
+    walk.sizes[0] /= kLanes;
+    for (int64_t& stride : walk.strides[0]) stride *= kLanes;
+  }
+  gpu.launch(chain);
+}
 
 Strides read_as_is(Kernel& kernel, const KernelRequest& request, int input, const Shape& shape) {
   kernel.input(input).strides = request.strides(input);
   kernel.input(input).any_alignment = true;
   return broadcast_strides(request.shape(input), request.strides(input), shape);
-}
-
-KernelOrReason finish_product(Kernel kernel, const KernelRequest& request,
-                              const LibraryProduct& product) {
-  Gpu& gpu = gpu_of(request);
-  const EpiloguePlan whole(request, product.channels);
-  std::optional<LibraryCall> found;
-  Extras taken;
-  for (const Extras& offer : offers(whole, product.result)) {
-    taken = offer;
-    found = product.prepare(offer);
-    if (found) break;
-  }
-  if (!found) return decline("the library has no kernel for it");
-  EpiloguePlan rest = whole;
-  rest.bias &= !taken.bias;
-  rest.residual &= !taken.residual;
-  if (taken.activation != Extras::kNone) rest.epilogue.activation = {};
-  const bool finishes = rest.bias || rest.residual || product.result != DType::kFloat32 ||
-                        rest.epilogue.activation.kind != Unary::kIdentity;
-
-  // Scratch holds the workspace, then whichever of x, w and y pass through 16 bits.
-  const DType narrow = gpu.product_dtype();
-  const std::array<int64_t, 3> counts{
-      narrow == DType::kFloat32 ? 0 : element_count(request.shape(0)),
-      narrow == DType::kFloat32 || product.weights ? 0 : element_count(request.shape(1)),
-      product.result == DType::kFloat32 ? 0 : element_count(request.output_shape())};
-  std::array<int64_t, 3> offsets{};
-  auto end = static_cast<int64_t>(found->workspace_bytes);
-  for (std::size_t i = 0; i < counts.size(); ++i) {
-    offsets[i] = round_up(end, kDeviceAlignment);
-    end = offsets[i] + 2 * counts[i];
-  }
-  kernel.scratch_bytes = end;
-  kernel.input(1).packed = kernel.input(fused::kScale).packed = product.weights != nullptr;
-  kernel.run = [=, &gpu, call = *found, weights = product.weights, result = product.result,
-                count = element_count(request.output_shape())](const KernelArgs& args) {
-    const auto operand = [&](int input) -> const void* {
-      if (counts[input] == 0) return args.inputs[input];
-      gpu.launch(Narrow{counts[input], args.in(input), narrow, args.scratch + offsets[input]});
-      return args.scratch + offsets[input];
-    };
-    const Epilogue all = whole.with(args);
-    void* y = counts[2] == 0 ? args.outputs[0] : args.scratch + offsets[2];
-    call.run({operand(0), weights ? weights.get() : operand(1), taken.bias ? all.bias : nullptr,
-              taken.residual ? all.residual : nullptr, y, args.scratch});
-    if (finishes) gpu.launch(Finish{count, result, y, rest.with(args), args.out()});
-  };
-  return kernel;
 }
 
 }  // namespace opscope::cuda

@@ -1,93 +1,100 @@
-// Softmax, layer normalisation, reductions and attention.
-#include "kernels/attention.h"
+// Softmax, reductions and running sums.
 #include "kernels/cuda/planning.h"
 #include "kernels/row_layouts.h"
 
 namespace opscope::cuda {
 namespace {
 
-constexpr auto kBindRow = [](auto& body, const KernelArgs& args) {
-  body.x = args.in(0);
-  body.y = args.out();
-};
-
 KernelOrReason prepare_softmax(const KernelRequest& request) {
-  if (auto reason = not_plain_float(request)) return *reason;
+  if (auto reason = not_floats(request)) return *reason;
   Kernel kernel;
   const Lines lines = lay_out_softmax(request, kernel);
   return launching(kernel, request, Softmax{{lines.outer, lines.size}, request.op == "LogSoftmax"},
-                   kBindRow);
+                   promoted(request));
 }
 
-KernelOrReason prepare_layer_norm(const KernelRequest& request) {
-  if (auto reason = not_plain_layer_norm(request)) return *reason;
-  Kernel kernel;
-  const Lines lines = lay_out_layer_norm(request, kernel);
-  return launching(kernel, request,
-                   LayerNorm{{lines.outer, lines.size}, nullptr, nullptr, lines.epsilon},
-                   [has_bias = request.has(2)](LayerNorm& body, const KernelArgs& args) {
-                     kBindRow(body, args);
-                     body.scale = args.in(1);
-                     body.bias = has_bias ? args.in(2) : nullptr;
-                   });
+/// Each pass shortens the columns by a run's length, in `partial` between passes.
+template <class Data>
+Kernel in_passes(Kernel kernel, const KernelRequest& request, const AxisSplit& split,
+                 ReduceColumns<Data> whole, DType partial, DType result) {
+  using Pass = ReduceColumns<Data>;
+  std::vector<std::pair<Pass, std::size_t>> passes;
+  for (int64_t size = split.size; passes.empty() || size > 1;) {
+    Pass pass = whole;
+    pass.size = std::exchange(size, ceil_div(size, Pass::kRun));
+    pass.count = split.outer * size * split.inner;
+    if (size > 1) pass.divisor = 1;
+    const auto bytes = static_cast<int64_t>(size > 1 ? size_of(partial) : 0);
+    passes.emplace_back(pass, add_scratch(kernel, pass.count * bytes));
+  }
+  const Port x = input_port(kernel, request, 0);
+  const Port y = output_port(kernel, request, result);
+  kernel.run = [=, &gpu = gpu_of(request)](const KernelArgs& args) {
+    Data from = x.of<Data>(args);
+    for (std::size_t i = 0; i < passes.size(); ++i) {
+      Pass pass = passes[i].first;
+      pass.y = i + 1 == passes.size() ? y.of<Data>(args)
+                                      : Data{args.scratch + passes[i].second, partial};
+      pass.x = std::exchange(from, pass.y);
+      gpu.launch(pass);
+    }
+  };
+  return kernel;
+}
+
+bool has_integers(const KernelRequest& request) {
+  return (only(request.dtype(0)) & kDeviceIntegers) && element_count(request.shape(0)) > 0;
 }
 
 KernelOrReason prepare_reduction(const KernelRequest& request) {
-  if (auto reason = not_plain_float(request)) return *reason;
+  const bool averages = request.op == "ReduceMean" || request.op == "GlobalAveragePool";
+  const bool integers = has_integers(request) && !averages;
+  if (auto reason = integers ? std::nullopt : not_floats(request)) return *reason;
   Kernel kernel;
   const AxisSplit split = lay_out_reduction(request, kernel);
   if (request.has(1)) kernel.input(1).packed = true;
-  const bool averages = request.op == "ReduceMean" || request.op == "GlobalAveragePool";
   const Binary function = averages || request.op == "ReduceSum" ? Binary::kAdd
                           : request.op == "ReduceMin"           ? Binary::kMin
                                                                 : Binary::kMax;
+  const DType result = request.op == "ReduceSum" ? request.outputs[0].dtype : promoted(request);
+  if (integers) {
+    return in_passes<Integers>(kernel, request, split, {.inner = split.inner, .function = function},
+                               DType::kInt64, result);
+  }
   const float divisor = averages ? static_cast<float>(split.size) : 1;
   constexpr int64_t kShortestForABlock = 32;
-  if (function == Binary::kAdd && split.inner == 1 && split.size >= kShortestForABlock) {
-    return launching(kernel, request, SumRows{{split.outer, split.size}, divisor}, kBindRow);
-  }
-  return launching(
-      kernel, request,
-      ReduceColumns{split.outer * split.inner, split.size, split.inner, function, divisor},
-      kBindRow);
+  if (function == Binary::kAdd && split.inner == 1 && split.size >= kShortestForABlock)
+    return launching(kernel, request, SumRows{{split.outer, split.size}, divisor}, result);
+  return in_passes<Floats>(kernel, request, split,
+                           {.inner = split.inner, .function = function, .divisor = divisor},
+                           DType::kFloat32, result);
 }
 
-KernelOrReason prepare_attention(const KernelRequest& request) {
-  if (auto reason = not_plain_float(request)) return *reason;
+KernelOrReason prepare_running_sum(const KernelRequest& request) {
+  const bool integers = has_integers(request);
+  if (auto reason = integers ? std::nullopt : not_floats(request)) return *reason;
+  if (!request.inputs[1].constant) return decline("needs a constant axis");
+  const AxisSplit line =
+      split_at(request.shape(0), normalize_axis(request.ints(1)[0], request.rank(0)));
   Kernel kernel;
-  const AttentionLayout layout = lay_out_attention(request, kernel);
-  if (std::max(layout.depth, layout.value_depth) > Attention::kMaxDepth ||
-      std::max(layout.queries, layout.keys) > INT32_MAX / 2) {
-    return decline("needs heads of at most {} elements", Attention::kMaxDepth);
-  }
-  Attention body;
-  body.blocks = element_count(layout.heads) * ceil_div(layout.queries, Attention::kQueries);
-  if (!fill_walk(body.heads, layout.heads, layout.strides)) return kTooManyAxes;
-  for (int operand = 0; operand < Attention::kOperands; ++operand) {
-    body.row_strides[operand] = layout.row_stride(operand);
-    body.column_strides[operand] = layout.column_stride(operand);
-  }
-  body.queries = static_cast<int>(layout.queries);
-  body.keys = static_cast<int>(layout.keys);
-  body.depth = static_cast<int>(layout.depth);
-  body.value_depth = static_cast<int>(layout.value_depth);
-  body.scale = request.attention.scale;
-  body.zero_nan_rows = request.attention.zero_nan_rows;
-  return launching(kernel, request, body, [](Attention& attention, const KernelArgs& args) {
-    for (int i = 0; i < Attention::kY; ++i) attention.inputs[i] = args.in(i);
-    attention.y = args.out();
-  });
+  kernel.input(1).packed = true;
+  const auto summing = [&]<class Data>(Data) {
+    return launching(
+        kernel, request,
+        RunningSum<Data>{line.outer * line.inner, line.size, line.inner,
+                         request.attrs().flag("exclusive"), request.attrs().flag("reverse")},
+        request.outputs[0].dtype);
+  };
+  return integers ? summing(Integers{}) : summing(Floats{});
 }
 
 }  // namespace
 
 void add_row_kernels(KernelRegistry& registry) {
   registry.add("Softmax LogSoftmax", "cuda.softmax", prepare_softmax);
-  registry.add(strf("LayerNormalization {}", fused::kLayerNorm), "cuda.layer_norm",
-               prepare_layer_norm);
   registry.add("ReduceSum ReduceMean ReduceMax ReduceMin GlobalAveragePool GlobalMaxPool",
                "cuda.reduce", prepare_reduction);
-  registry.add(fused::kAttention, "cuda.attention", prepare_attention);
+  registry.add("CumSum", "cuda.running_sum", prepare_running_sum);
 }
 
 }  // namespace opscope::cuda

@@ -1,7 +1,7 @@
 // Convolution and pooling, channels-last.
 #include "graph/ops/definitions.h"
 #include "kernels/batch_norm.h"
-#include "kernels/cuda/planning.h"
+#include "kernels/cuda/products.h"
 #include "kernels/weight_cache.h"
 
 namespace opscope::cuda {
@@ -13,7 +13,7 @@ struct Setup {
   Window3 window;
   std::optional<std::string> refusal;
 
-  Setup(const KernelRequest& request, const Window& w) : refusal(not_plain_float(request)) {
+  Setup(const KernelRequest& request, const Window& w) : refusal(not_floats(request)) {
     if (w.rank() > 3) refusal = "needs at most 3 spatial axes";
     if (request.outputs.size() > 1) refusal = "gives no indices";
     for (const Shape* shape : {&request.shape(0), &request.output_shape()}) {
@@ -55,64 +55,119 @@ int groups_of(const KernelRequest& request) {
   return static_cast<int>(request.attrs().integer("group"));
 }
 
-/// Has the kernel take its filters with these strides, already scaled and rounded if constant.
-KernelOrReason finish_conv(Kernel kernel, const KernelRequest& request, LibraryProduct product,
-                           const Strides& strides) {
+/// Constant filters on the device: scaled, arranged by `arrange` and rounded to `dtype`.
+template <class Arrange>
+std::shared_ptr<const void> stored_filters(const KernelRequest& request, const std::string& form,
+                                           DType dtype, const Arrange& arrange) {
   Gpu& gpu = gpu_of(request);
-  kernel.input(1).strides = strides;
-  if (request.inputs[1].constant) {
-    const auto stored = cached_weights(
-        strf("{} filters {} on {}", gpu.product_dtype(), strides, gpu.name()),
-        filter_sources(request), [&] {
-          return store_as(Strided::of(scaled_filters(request)), strides, &gpu, gpu.product_dtype());
-        });
-    product.weights = {stored, stored->get()};
-  }
-  return finish_product(std::move(kernel), request, product);
+  const auto stored = cached_weights(
+      strf("{} filters {} on {}", dtype, form, gpu.name()), filter_sources(request), [&] {
+        KernelRequest wide = request;
+        wide.inputs[1].dtype = DType::kFloat32;
+        const auto [filters, strides] = arrange(scaled_filters(wide));
+        return store_as(Strided::of(filters), strides, &gpu, dtype);
+      });
+  return {stored, stored->get()};
 }
 
-/// [tap, channel in its group, filter].
-Strides filters_last(const Shape& shape) {
+std::shared_ptr<const void> filters_with(const KernelRequest& request, const Strides& strides,
+                                         DType dtype) {
+  return stored_filters(request, to_string(strides), dtype,
+                        [&](const Tensor& filters) { return std::pair(filters, strides); });
+}
+
+/// The taps, and then the first two axes in this order.
+Strides taps_first(const Shape& shape, int outer, int inner) {
   std::vector<int> order;
   for (int axis = 2; axis < rank_of(shape); ++axis) order.push_back(axis);
-  order.insert(order.end(), {1, 0});
+  order.insert(order.end(), {outer, inner});
   return strides_in_order(shape, order);
 }
 
+constexpr int64_t kMostUnfolded = 64 << 20;
+
 // Without tensor cores, cuDNN transposes channels-last tensors and filters on every call, and never
-// splits a long sum among blocks. cuBLASLt on unfolded windows does better.
+// splits a long sum among blocks. With them, it pads an image's three channels on every call.
+// cuBLASLt on unfolded windows does better at both.
 KernelOrReason prepare_product_conv(const KernelRequest& request) {
-  constexpr int64_t kMostUnfolded = 64 << 20;
-  Gpu& gpu = gpu_of(request);
-  if (gpu.precision() != Precision::kFp32 || groups_of(request) != 1) return kNotItsKind;
-  const Setup setup(request, conv_window(request));
+  if (groups_of(request) != 1 || !request.inputs[1].constant) return kNotItsKind;
+  Setup setup(request, conv_window(request));
   if (setup.refusal) return *setup.refusal;
   if (request.rank(0) > 4) return decline("needs at most 2 spatial axes");
+  Gpu& gpu = gpu_of(request);
+  const DType factors = gpu.product_dtype(request.dtype(0));
   const Window3& w = setup.window;
-  const int64_t filters = request.shape(1)[0];
+  const Shape& shape = request.shape(1);
+  const int64_t filters = shape[0];
   const int64_t pixels = element_count(request.output_shape()) / filters;
-  const int64_t depth = element_count(request.shape(1)) / filters;
+  const int64_t depth = element_count(shape) / filters;
   bool as_it_lies = depth == w.channels;
-  for (const int axis : {1, 2}) {
+  for (const int axis : {1, 2})
     as_it_lies &= w.strides[axis] == 1 && w.pads_begin[axis] == 0 && w.pads_end[axis] == 0;
-  }
-  const Unfold unfold{as_it_lies ? 0 : pixels * depth, w};
-  if (unfold.count > kMostUnfolded) return decline("would need over 256 MiB for the windows");
-  const auto prepare = [&gpu, unfold, filters, pixels, depth](const Extras& extras) {
-    std::optional<LibraryCall> call = gpu.prepare(
-        BlasProblem{filters, pixels, depth, 1, {false, filters}, {false, depth}, 1, extras});
-    if (!call || unfold.count == 0) return call;
-    const int64_t offset = round_up(static_cast<int64_t>(call->workspace_bytes), kDeviceAlignment);
-    call->workspace_bytes = offset + unfold.count * sizeof(float);
-    call->run = [&gpu, unfold, offset, multiply = call->run](Operands operands) {
-      auto* rows = reinterpret_cast<float*>(static_cast<std::byte*>(operands.workspace) + offset);
-      gpu.launch(Unfold{unfold.count, unfold.window, static_cast<const float*>(operands.x), rows});
-      operands.x = rows;
-      multiply(operands);
+  const bool by_planes = !as_it_lies && w.channels % kLanes != 0;
+  const bool on_tensor_cores = is_half(factors) || gpu.precision() == Precision::kTf32;
+  if (on_tensor_cores && !as_it_lies && w.channels >= kLanes && !request.chosen && !getenv("X_UNFOLD")) return kNotItsKind;
+  if (getenv("X_CUDNN")) return kNotItsKind;
+  const int64_t width = as_it_lies ? depth : round_up(depth, kLanes);
+  if (!as_it_lies && pixels * width * static_cast<int64_t>(size_of(factors)) > 4 * kMostUnfolded)
+    return decline("would need over 256 MiB for the windows");
+
+  const WeightLayout layout(filters, width, factors);
+  const DType result = narrowest(request);
+  LibraryProduct product{
+      blas_call(gpu, {filters, pixels, width, 1, layout.matrix, {false, width}, 1, factors, result}),
+      filters, result};
+  product.weights =
+      stored_filters(request, strf("as rows {} {}", width, by_planes), factors, [&](const Tensor& from) {
+        const Tensor rows(DType::kFloat32, {filters, width});
+        Strides to = by_planes ? row_major(shape) : channels_last(shape);
+        to[0] = width;
+        StridedCopy(sizeof(float), shape, row_major(shape), to)(from.raw_data(), rows.raw_data());
+        return std::pair(rows, layout.strides);
+      });
+  Kernel& kernel = setup.kernel;
+  const Port x = input_port(kernel, request, 0, as_it_lies ? std::optional(factors) : std::nullopt);
+  if (!as_it_lies) {
+    const Shape& input = request.shape(0);
+    if (by_planes)
+      kernel.input(0).strides = strides_in_order(input, memory_order(input, request.strides(0)));
+    Strides strides = kernel.input(0).strides.value_or(Strides{});
+    if (strides.size() == 3) strides.insert(strides.begin() + 2, 0);
+    Unfold unfold{pixels * width / kLanes, w, static_cast<int>(width), by_planes};
+    std::copy(strides.begin(), strides.end(), unfold.strides);
+    const std::size_t rows =
+        add_scratch(kernel, pixels * width * static_cast<int64_t>(size_of(factors)));
+    product.before = [=, &gpu](const KernelArgs& args, Operands& operands) {
+      Unfold bound = unfold;
+      bound.x = x.of(args);
+      bound.y = {operands.x = args.scratch + rows, factors};
+      gpu.launch(bound);
     };
-    return call;
-  };
-  return finish_conv(setup.kernel, request, {prepare, filters}, filters_last(request.shape(1)));
+  }
+  return finish_product(kernel, request, product);
+}
+
+KernelOrReason prepare_depthwise(const KernelRequest& request) {
+  const int64_t channels = request.shape(0)[1];
+  if (groups_of(request) != channels || request.shape(1)[0] != channels || channels == 1)
+    return kNotItsKind;
+  Setup setup(request, conv_window(request));
+  if (setup.refusal) return *setup.refusal;
+  if (request.rank(0) > 4 || channels % kLanes != 0 || !request.inputs[1].constant)
+    return decline("needs constant filters, at most 2 spatial axes and a multiple of 8 channels");
+  Kernel& kernel = setup.kernel;
+  const DType factors = gpu_of(request).product_dtype(request.dtype(0));
+  const Port x = input_port(kernel, request, 0, factors);
+  const auto weights = filters_with(request, taps_first(request.shape(1), 1, 0), factors);
+  kernel.input(1).packed = kernel.input(fused::kScale).packed = true;
+  const EpiloguePlan epilogue(kernel, request, narrowest(request), {});
+  return launching(kernel, request,
+                   Depthwise{element_count(request.output_shape()) / kLanes, setup.window},
+                   [=](Depthwise& conv, const KernelArgs& args) {
+                     conv.x = x.of(args);
+                     conv.weights = weights.get();
+                     conv.epilogue = epilogue.with(args);
+                   });
 }
 
 KernelOrReason prepare_library_conv(const KernelRequest& request) {
@@ -122,77 +177,94 @@ KernelOrReason prepare_library_conv(const KernelRequest& request) {
   if (request.shape(1)[1] == 1 && groups_of(request) > 1)
     return decline("leaves depthwise filters to the direct kernel");
   Gpu& gpu = gpu_of(request);
-  const ConvProblem bare{
-      setup.window, static_cast<int>(request.shape(1)[0]), groups_of(request), {}};
-  const LibraryProduct product{
-      [&gpu, bare](const Extras& extras) {
-        return gpu.prepare(ConvProblem{bare.window, bare.filters, bare.groups, extras});
-      },
-      bare.filters, gpu.product_dtype()};
-  return finish_conv(setup.kernel, request, product, channels_last(request.shape(1)));
+  const ConvProblem bare{setup.window, static_cast<int>(request.shape(1)[0]), groups_of(request),
+                         gpu.product_dtype(request.dtype(0))};
+  LibraryProduct product{[&gpu, bare](const Extras& extras) {
+                           ConvProblem asked = bare;
+                           asked.extras = extras;
+                           return gpu.prepare(asked);
+                         },
+                         bare.filters, bare.dtype};
+  const Strides strides = channels_last(request.shape(1));
+  setup.kernel.input(0).dtype = bare.dtype;
+  setup.kernel.input(1) = {.strides = strides, .dtype = bare.dtype};
+  if (request.inputs[1].constant) product.weights = filters_with(request, strides, bare.dtype);
+  return finish_product(setup.kernel, request, product);
+}
+
+/// A product gives each input pixel's part in every tap, and those are then summed.
+KernelOrReason prepare_product_transposed(const KernelRequest& request) {
+  Setup setup(request, transposed_window(request));
+  if (setup.refusal) return *setup.refusal;
+  if (groups_of(request) != 1) return decline("needs one group");
+  const Shape& shape = request.shape(1);
+  const int64_t pixels = element_count(request.shape(0)) / shape[0];
+  const int64_t width = element_count(shape) / shape[0];
+  if (pixels * width > kMostUnfolded) return decline("would need over 256 MiB for the windows");
+  Gpu& gpu = gpu_of(request);
+  const DType factors = gpu.product_dtype(request.dtype(0));
+  const std::optional<LibraryCall> call = gpu.prepare(
+      BlasProblem{width, pixels, shape[0], 1, {false, width}, {false, shape[0]}, 1, factors});
+  if (!call) return kNotInLibrary;
+  Kernel& kernel = setup.kernel;
+  kernel.input(0).dtype = factors;
+  kernel.input(1) = {.strides = channels_last(shape), .dtype = factors};
+  const std::size_t workspace = add_scratch(kernel, static_cast<int64_t>(call->workspace_bytes));
+  const std::size_t columns = add_scratch(kernel, 4 * pixels * width);
+  const EpiloguePlan epilogue(kernel, request, narrowest(request), {});
+  return launching(
+      kernel, request,
+      Fold{element_count(request.output_shape()), setup.window, static_cast<int>(shape[1])},
+      [=, multiply = call->run](Fold& fold, const KernelArgs& args) {
+        multiply({args.inputs[0], args.inputs[1], nullptr, nullptr, args.scratch + columns,
+                  args.scratch + workspace});
+        fold.columns = reinterpret_cast<const float*>(args.scratch + columns);
+        fold.epilogue = epilogue.with(args);
+      });
 }
 
 KernelOrReason prepare_direct_conv(const KernelRequest& request) {
-  Setup setup(request, conv_window(request));
+  const bool transposed = request.op == "ConvTranspose";
+  Setup setup(request, transposed ? transposed_window(request) : conv_window(request));
   if (setup.refusal) return *setup.refusal;
-  setup.kernel.input(1).strides = filters_last(request.shape(1));
-  DirectConv body;
-  body.count = element_count(request.output_shape());
-  body.window = setup.window;
-  body.filters = static_cast<int>(request.shape(1)[0]);
-  body.groups = groups_of(request);
-  return launching(setup.kernel, request, body,
-                   [rest = EpiloguePlan(request, body.filters),
-                    scaled = request.has(fused::kScale)](DirectConv& conv, const KernelArgs& args) {
-                     conv.x = args.in(0);
-                     conv.weights = args.in(1);
-                     conv.scale = scaled ? args.in(fused::kScale) : nullptr;
-                     conv.epilogue = rest.with(args);
-                     conv.y = args.out();
+  Kernel& kernel = setup.kernel;
+  kernel.input(1).strides = taps_first(request.shape(1), transposed ? 0 : 1, transposed ? 1 : 0);
+  const std::array ports{input_port(kernel, request, 0), input_port(kernel, request, 1),
+                         input_port(kernel, request, fused::kScale)};
+  const EpiloguePlan epilogue(kernel, request, narrowest(request), {});
+  const Shape& shape = request.output_shape();
+  return launching(kernel, request,
+                   DirectConv{element_count(shape), setup.window, static_cast<int>(shape[1]),
+                              groups_of(request), transposed},
+                   [=](DirectConv& conv, const KernelArgs& args) {
+                     conv.x = ports[0].of(args);
+                     conv.weights = ports[1].of(args);
+                     conv.scale = ports[2].of(args);
+                     conv.epilogue = epilogue.with(args);
                    });
 }
 
-Pool::Mode mode_of(const KernelRequest& request) {
-  if (request.op == "MaxPool") return Pool::kMax;
-  return request.attrs().flag("count_include_pad") ? Pool::kAverageWithPadding : Pool::kAverage;
-}
-
-KernelOrReason prepare_library_pool(const KernelRequest& request) {
-  Setup setup(request, pool_window(request));
-  setup.expect_suits_cudnn(request);
-  if (setup.refusal) return *setup.refusal;
-  const Window3& w = setup.window;
-  if (w.dilations[1] != 1 || w.dilations[2] != 1 || w.pads_begin[1] >= w.kernel[1] ||
-      w.pads_begin[2] >= w.kernel[2]) {
-    return decline("needs no dilation, and padding narrower than the window");
-  }
-  const std::optional<LibraryCall> call = gpu_of(request).prepare(PoolProblem{w, mode_of(request)});
-  if (!call) return decline("the library has no kernel for it");
-  setup.kernel.run = [run = call->run](const KernelArgs& args) {
-    run({.x = args.inputs[0], .y = args.outputs[0]});
-  };
-  return setup.kernel;
-}
-
-KernelOrReason prepare_direct_pool(const KernelRequest& request) {
+KernelOrReason prepare_pool(const KernelRequest& request) {
   const Setup setup(request, pool_window(request));
   if (setup.refusal) return *setup.refusal;
-  return launching(setup.kernel, request,
-                   Pool{element_count(request.output_shape()), setup.window, mode_of(request)},
-                   [](Pool& pool, const KernelArgs& args) {
-                     pool.x = args.in(0);
-                     pool.y = args.out();
-                   });
+  const Pool::Mode mode = request.op == "MaxPool"                     ? Pool::kMax
+                          : request.attrs().flag("count_include_pad") ? Pool::kAverageWithPadding
+                                                                      : Pool::kAverage;
+  const bool packs = setup.window.channels % kLanes == 0;
+  const int64_t count = element_count(request.output_shape()) / (packs ? kLanes : 1);
+  return launching(setup.kernel, request, Pool{count, packs, setup.window, mode},
+                   promoted(request));
 }
 
 }  // namespace
 
 void add_window_kernels(KernelRegistry& registry) {
   registry.add(kConvOps, "cublaslt.conv", prepare_product_conv);
+  registry.add(kConvOps, "cuda.depthwise", prepare_depthwise);
   registry.add(kConvOps, "cudnn.conv", prepare_library_conv);
-  registry.add(kConvOps, "cuda.conv", prepare_direct_conv);
-  registry.add("MaxPool AveragePool", "cudnn.pool", prepare_library_pool);
-  registry.add("MaxPool AveragePool", "cuda.pool", prepare_direct_pool);
+  registry.add("ConvTranspose", "cublaslt.conv", prepare_product_transposed);
+  registry.add(strf("{} ConvTranspose", kConvOps), "cuda.conv", prepare_direct_conv);
+  registry.add("MaxPool AveragePool", "cuda.pool", prepare_pool);
 }
 
 }  // namespace opscope::cuda

@@ -103,25 +103,13 @@ void run_tile(const ReferenceCall& call) {
 }
 
 void run_pad(const ReferenceCall& call) {
-  const Ints pads = pad_amounts(call.op);
-  const std::string mode = call.attrs().text("mode");
   const Tensor fill = call.op.has(2)
                           ? call.in(2).borrowed()
                           : Tensor::from({}, {call.attrs().real("value")}).cast(call.op.dtype(0));
-  const auto source = [&](const Ints& position, int axis, int64_t) -> int64_t {
-    // Negative pads crop first, and what is left is then extended.
-    const int64_t first = std::max<int64_t>(-pads[axis], 0);
-    const int64_t size =
-        call.op.shape(0)[axis] - first - std::max<int64_t>(-pads[axis + call.op.rank(0)], 0);
-    const int64_t at = position[axis] - pads[axis] - first;
-    if (at >= 0 && at < size) return first + at;
-    if (mode == "edge") return first + std::clamp<int64_t>(at, 0, size - 1);
-    if (mode == "wrap") return first + (at % size + size) % size;
-    if (mode != "reflect") return -1;
-    const int64_t period = std::max<int64_t>(2 * (size - 1), 1);
-    return first + std::min(std::abs(at) % period, period - std::abs(at) % period);
-  };
-  pick(call, source, fill);
+  std::vector<Ints> sources;
+  for (int axis = 0; axis < call.op.rank(0) && call.out().count() > 0; ++axis)
+    sources.push_back(pad_sources(call.op, axis, call.out().shape[axis]));
+  pick(call, [&](const Ints& position, int axis, int64_t) { return sources[axis][position[axis]]; }, fill);
 }
 
 void run_trilu(const ReferenceCall& call) {

@@ -63,7 +63,7 @@ SplitActivation find_swish(const Matcher& m, ValueId x, NodeId start) {
 void match_activated_norm(Matcher& m, NodeId id) {
   const Chain norm = m.extend({}, id);
   const NodeId next = m.sole_reader(norm.value);
-  if (next == kNone || m.on_device() || !batch_norm_affine(m.stage().context(id), nullptr)) return;
+  if (next == kNone || !batch_norm_affine(m.stage().context(id), nullptr)) return;
   const std::optional<Unary> function = unary_of(m.node(next).op->name, m.stage().context(next));
   if (!function) return;
   m.offer({{*function}, {}, id, fused::kBatchNorm, m.node(id).inputs}, m.extend(norm, next));

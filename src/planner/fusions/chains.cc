@@ -9,7 +9,8 @@ namespace {
 bool append(const Matcher& m, Group& group, NodeId id, ValueId value) {
   if (!m.is_free(id) || group.chain.size() == kMaxChainLinks) return false;
   const ResolvedNode& node = m.node(id);
-  if (node.inputs.empty() || m.stage()[value].dtype != DType::kFloat32 ||
+  const DType dtype = m.stage()[value].dtype;
+  if (node.inputs.empty() || !is_float(dtype) || dtype == DType::kFloat64 || is_small(dtype) ||
       m.stage()[node.outputs[0]].shape != m.stage()[value].shape) {
     return false;
   }

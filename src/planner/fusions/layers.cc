@@ -28,8 +28,8 @@ bool has_float_weights(const Matcher& m, const Group& layer) {
 /// Those that read what this one reads, itself included, and have weights of the same kind.
 std::vector<Group> layers_beside(const Matcher& m, NodeId id) {
   constexpr std::size_t kMostReaders = 8;
-  const std::optional<Group> own = m.on_device() ? std::nullopt : layer_at(m, id);
-  if (!own || (has_float_weights(m, *own) && m.rounds_factors())) return {};
+  const std::optional<Group> own = layer_at(m, id);
+  if (!own || (has_float_weights(m, *own) ? m.rounds_factors() : m.on_device())) return {};
   const std::vector<NodeId>& readers = m.stage().readers(own->inputs[0]);
   std::vector<Group> layers;
   for (auto reader = readers.rbegin(); readers.size() <= kMostReaders && reader != readers.rend();
@@ -100,14 +100,14 @@ void match_gated(Matcher& m, NodeId id) {
   m.offer(std::move(whole), chain);
 }
 
-/// Layers on one input, such as Q, K and V. With float weights only a few rows gain by that, and
+/// Layers on one input, such as Q, K and V. With float weights on the CPU only a few rows gain by that, and
 /// more are better seen apart.
 void match_siblings(Matcher& m, NodeId id) {
   constexpr int64_t kMostFloatRows = 8;
   std::vector<Group> layers = layers_beside(m, id);
   if (layers.size() < 2 || layers[0].main != id) return;
   const Shape& shape = m.stage()[layers[0].inputs[0]].shape;
-  if (has_float_weights(m, layers[0]) && product(shape, 0, rank_of(shape) - 1) > kMostFloatRows)
+  if (!m.on_device() && has_float_weights(m, layers[0]) && product(shape, 0, rank_of(shape) - 1) > kMostFloatRows)
     return;
   Chain chain{layers[0].outputs[0]};
   Group whole = joined(fused::kSiblings, std::move(layers), chain);

@@ -45,7 +45,7 @@ KernelOrReason prepare_attention(const KernelRequest& request) {
   if (is_half(stored) && problem.reads_in_place() && l.keys > 0 &&
       request.factors == DType::kFloat32) {
     kernel.input(kQ).dtype = kernel.input(kMask).dtype = DType::kFloat32;
-    kernel.widened_outputs = 1;
+    kernel.writes = {DType::kFloat32};
   } else if (auto reason = not_plain_float(request)) {
     return *reason;
   }

@@ -173,7 +173,7 @@ KernelOrReason prepare_grouped_attention(const KernelRequest& request) {
   for (const int input : {A::kQuery, A::kKey, A::kValue, A::kCos, A::kSin, A::kBias, A::kSinks})
     kernel.input(input).dtype = DType::kFloat32;
   kernel.input(A::kTotal).packed = true;
-  kernel.widened_outputs = 1;
+  kernel.writes = {DType::kFloat32};
   kernel.appends = request.cache_of(request.outputs[1].shape[2]) != nullptr;
   const GroupQueryAttention attention(request);
   kernel.scratch_bytes = attention.scratch_bytes();

@@ -94,6 +94,7 @@ KernelOrReason prepare_rms_norm(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_layer_norm(const KernelRequest& request) {
+  if (auto reason = not_plain_float(request)) return *reason;
   if (auto reason = not_plain_layer_norm(request)) return *reason;
   Kernel kernel;
   kernel.variant = simd_target();

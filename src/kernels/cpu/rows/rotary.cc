@@ -4,6 +4,7 @@
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/indices.h"
+#include "kernels/rotary.h"
 #include "runtime/threads.h"
 
 namespace opscope {
@@ -11,23 +12,16 @@ namespace {
 
 KernelOrReason prepare_rotary(const KernelRequest& request) {
   if (auto reason = not_plain_float(request)) return *reason;
-  const bool is_onnx = request.op == "RotaryEmbedding";
-  const int places = is_onnx ? 3 : 1;
-  const int cos = is_onnx ? 1 : 2;
+  const std::optional<RotaryForm> form = rotary_form(request);
+  if (!form) return kNotEachPosition;
+  const int places = form->positions;
+  const int cos = form->cos;
+  const int64_t size = form->size;
   const Shape& shape = request.shape(0);
   const int64_t tokens = shape[shape.size() - 2];
-  if (!request.has(places) || request.shape(places) != Shape{shape[0], tokens} ||
-      request.rank(cos) != 2 || request.shape(cos) != request.shape(cos + 1))
-    return decline("needs a position for each token");
-  const int64_t stated = request.attrs().integer_or("num_heads", 0);
-  const int64_t size = request.rank(0) == 4 ? shape[3]
-                       : stated > 0         ? shape[2] / stated
-                                            : 2 * request.shape(cos)[1];
-  const int64_t turned = request.attrs().integer("rotary_embedding_dim");
-  const int64_t pairs = turned > 0 ? turned / 2 : request.shape(cos)[1];
   Kernel kernel;
   kernel.variant = simd_target();
-  kernel.run = [=, rotation = Rotation{size, pairs, request.attrs().flag("interleaved")},
+  kernel.run = [=, rotation = Rotation{size, form->pairs, request.attrs().flag("interleaved")},
                 table = request.shape(cos), heads = element_count(shape) / size / shape[0] / tokens,
                 batch = shape[0], by_head = request.rank(0) == 4](const KernelArgs& args) {
     const auto* positions = args.in<int64_t>(places);

@@ -1,37 +1,75 @@
 // Element-wise bodies. Each writes a compact output in its order in memory.
 #pragma once
 
-#include "kernels/cuda/bodies/common.h"
+#include "kernels/cuda/bodies/functions.h"
 
 namespace opscope::cuda {
 
-/// Several float32 ops in a row, each rounded as if it ran alone.
+/// Several float ops in a row, in float32. With none, it only changes the layout and the dtype.
 struct Chain {
   static constexpr const char* kName = "chain";
   int64_t count = 0;
   Walk<kMaxChainInputs> walk;
-  const float* inputs[kMaxChainInputs] = {};
-  float* y = nullptr;
+  bool packs = false;  ///< Each index is kLanes elements, and so is a step along the first axis.
+  Floats inputs[kMaxChainInputs] = {};
+  Floats y;
   int length = 0;
   Link links[kMaxChainLinks] = {};
 
-  OPSCOPE_BODY void operator()(int64_t i) const {
-    const auto offsets = walk(i);
-    float value = inputs[0][offsets.at[0]];
+  OPSCOPE_BODY void operator()(int64_t i) const { packs ? run<kLanes>(i) : run<1>(i); }
+
+ private:
+  template <int N>
+  OPSCOPE_BODY void run(int64_t i) const {
+    const auto read = [&](int input) {
+      const int64_t at = walk.offset(input, i);
+      return N > 1 && walk.strides[0][input] == 0 ? pack_of<N>(inputs[input][at])
+                                                  : inputs[input].load<N>(at);
+    };
+    Pack<N> value = read(0);
     for (int n = 0; n < length; ++n) {
       const Link& link = links[n];
       if (link.operand < 0) {
-        value = apply(link.unary, value);
+        apply(link.unary, value);
         continue;
       }
-      const float other = inputs[link.operand][offsets.at[link.operand]];
+      const Pack<N> other = read(link.operand);
       value = link.swapped ? apply(link.binary, other, value) : apply(link.binary, value, other);
     }
-    y[i] = value;
+    y.store(i * N, value);
   }
 };
 
-/// Casts, comparisons, Where and integer arithmetic, on bool, int32, int64 and float32.
+/// A tensor of Floats or of Integers.
+struct Numbers {
+  const void* data = nullptr;
+  DType dtype = DType::kFloat32;
+
+  OPSCOPE_BODY bool are_floats() const {
+    return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16;
+  }
+
+  OPSCOPE_BODY float real(int64_t i) const {
+    return are_floats() ? Floats{data, dtype}[i] : static_cast<float>(whole(i));
+  }
+  OPSCOPE_BODY int64_t whole(int64_t i) const { return Integers{data, dtype}[i]; }
+
+  OPSCOPE_BODY void set(int64_t i, int64_t value) const {
+    are_floats() ? Floats{data, dtype}.set(i, static_cast<float>(value))
+                 : Integers{data, dtype}.set(i, value);
+  }
+
+  // As the reference kernels convert: NaN to 0, and saturating at 64 bits.
+  OPSCOPE_BODY void set(int64_t i, float x) const {
+    if (are_floats()) return Floats{data, dtype}.set(i, x);
+    Integers{data, dtype}.set(i, dtype == DType::kBool ? x != 0
+                                 : is_nan(x)           ? 0
+                                 : x >= 0x1p63F        ? INT64_MAX
+                                                       : static_cast<int64_t>(fmaxf(x, -0x1p63F)));
+  }
+};
+
+/// Casts, comparisons, Where, powers and integer arithmetic.
 struct Mixed {
   static constexpr const char* kName = "mixed";
   enum Op {
@@ -46,103 +84,112 @@ struct Mixed {
     kLessOrEqual,
     kGreater,
     kGreaterOrEqual,
-    kAdd,
-    kSub,
-    kMul,
-    kMax,
-    kMin,
+    kAbs,
+    kNeg,
+    kPow,
+    kBinary,
     kWhere
   };
 
   int64_t count = 0;
   Walk<3> walk;
   Op op = kCast;
-  DType from = DType::kFloat32;  ///< Of a and b.
-  DType to = DType::kFloat32;
-  const void* a = nullptr;
-  const void* b = nullptr;
+  Binary binary = Binary::kAdd;
+  Numbers a;
+  Numbers b;
   const std::uint8_t* condition = nullptr;
-  void* y = nullptr;
+  Numbers y;
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     const auto offsets = walk(i);
-    if (from == DType::kFloat32) {
-      finish(i, offsets.at[2], widen(from, a, offsets.at[0]),
-             b ? widen(from, b, offsets.at[1]) : 0);
+    if (a.are_floats()) {
+      finish(i, offsets.at[2], a.real(offsets.at[0]), b.data ? b.real(offsets.at[1]) : 0);
     } else {
-      finish(i, offsets.at[2], integer(a, offsets.at[0]), b ? integer(b, offsets.at[1]) : 0);
+      finish(i, offsets.at[2], a.whole(offsets.at[0]), b.data ? b.whole(offsets.at[1]) : 0);
     }
   }
 
  private:
-  OPSCOPE_BODY int64_t integer(const void* data, int64_t at) const {
-    if (from == DType::kBool) return static_cast<const std::uint8_t*>(data)[at] != 0;
-    if (from == DType::kInt32) return static_cast<const std::int32_t*>(data)[at];
-    return static_cast<const int64_t*>(data)[at];
-  }
-
-  // As the reference kernels convert: NaN to 0, and saturating at 64 bits.
-  OPSCOPE_BODY static int64_t whole(int64_t x) { return x; }
-  OPSCOPE_BODY static int64_t whole(float x) {
-    return is_nan(x) ? 0 : x >= 0x1p63F ? INT64_MAX : static_cast<int64_t>(fmaxf(x, -0x1p63F));
-  }
-
-  template <class T>
-  OPSCOPE_BODY void put(int64_t i, T value) const {
-    if (to == DType::kBool) static_cast<std::uint8_t*>(y)[i] = value != 0;
-    if (to == DType::kInt32)
-      static_cast<std::int32_t*>(y)[i] = static_cast<std::int32_t>(whole(value));
-    if (to == DType::kInt64) static_cast<int64_t*>(y)[i] = whole(value);
-    if (to == DType::kFloat32) static_cast<float*>(y)[i] = static_cast<float>(value);
-  }
-
   template <class T>
   OPSCOPE_BODY void finish(int64_t i, int64_t condition_at, T p, T q) const {
-    const auto left = static_cast<std::uint64_t>(whole(p));  // Integer arithmetic wraps.
-    const auto right = static_cast<std::uint64_t>(whole(q));
+    bool truth = false;
     switch (op) {
-      case kCast: return put(i, p);
-      case kNot: return put<int64_t>(i, p == 0);
-      case kIsNaN: return put<int64_t>(i, is_nan(static_cast<float>(p)));
-      case kAnd: return put<int64_t>(i, p != 0 && q != 0);
-      case kOr: return put<int64_t>(i, p != 0 || q != 0);
-      case kXor: return put<int64_t>(i, p != q);
-      case kEqual: return put<int64_t>(i, p == q);
-      case kLess: return put<int64_t>(i, p < q);
-      case kLessOrEqual: return put<int64_t>(i, p <= q);
-      case kGreater: return put<int64_t>(i, p > q);
-      case kGreaterOrEqual: return put<int64_t>(i, p >= q);
-      case kAdd: return put(i, static_cast<int64_t>(left + right));
-      case kSub: return put(i, static_cast<int64_t>(left - right));
-      case kMul: return put(i, static_cast<int64_t>(left * right));
-      case kMax: return put(i, q > p ? q : p);
-      case kMin: return put(i, q < p ? q : p);
-      case kWhere: return put(i, condition[condition_at] ? p : q);
+      case kNot: truth = p == 0; break;
+      case kIsNaN: truth = is_nan(static_cast<float>(p)); break;
+      case kAnd: truth = p != 0 && q != 0; break;
+      case kOr: truth = p != 0 || q != 0; break;
+      case kXor: truth = p != q; break;
+      case kEqual: truth = p == q; break;
+      case kLess: truth = p < q; break;
+      case kLessOrEqual: truth = p <= q; break;
+      case kGreater: truth = p > q; break;
+      case kGreaterOrEqual: truth = p >= q; break;
+      default: return y.set(i, number(condition_at, p, q));
+    }
+    Integers{y.data, DType::kBool}.set(i, truth);
+  }
+
+  template <class T>
+  OPSCOPE_BODY T number(int64_t condition_at, T p, T q) const {
+    switch (op) {
+      case kAbs: return p < 0 ? apply(Binary::kSub, T{0}, p) : p;
+      case kNeg: return apply(Binary::kSub, T{0}, p);
+      case kPow: return static_cast<T>(powf(static_cast<float>(p), static_cast<float>(q)));
+      case kBinary: return apply(binary, p, q);
+      case kWhere: return condition[condition_at] ? p : q;
+      default: return p;
     }
   }
 };
 
-/// float32 to a 16-bit float, for a product in that precision.
-struct Narrow {
-  static constexpr const char* kName = "narrow";
-  int64_t count = 0;
-  const float* x = nullptr;
-  DType to = DType::kFloat16;
-  void* y = nullptr;
-
-  OPSCOPE_BODY void operator()(int64_t i) const { narrow(to, y, i, x[i]); }
-};
-
-/// The part of an epilogue that a library did not take on. `x` may be `y`.
+/// The part of an epilogue that a library did not take on. `x` may be its `y`.
 struct Finish {
   static constexpr const char* kName = "finish";
   int64_t count = 0;
-  DType from = DType::kFloat32;
-  const void* x = nullptr;
+  bool packs = false;
+  int64_t channels = 1;
+  Floats x;
   Epilogue epilogue;
-  float* y = nullptr;
 
-  OPSCOPE_BODY void operator()(int64_t i) const { y[i] = epilogue(widen(from, x, i), i); }
+  OPSCOPE_BODY void operator()(int64_t i) const { packs ? run<kLanes>(i * kLanes) : run<1>(i); }
+
+ private:
+  template <int N>
+  OPSCOPE_BODY void run(int64_t i) const {
+    epilogue(x.load<N>(i), i, epilogue.bias ? Digits{i}.next(channels) : 0);
+  }
+};
+
+/// QuantizeLinear or DequantizeLinear, of a tensor seen as `QuantizedAxis` has it.
+struct Quantize {
+  static constexpr const char* kName = "quantize";
+  int64_t count = 0;
+  int64_t size = 1;
+  int64_t inner = 1;
+  int64_t block = 0;
+  bool reverses = false;
+  DType quotient = DType::kFloat32;
+  float low = 0;
+  float high = 0;
+  Floats floats;
+  Integers levels;
+  Floats scales;
+  Integers zeros;
+
+  OPSCOPE_BODY void operator()(int64_t i) const {
+    int64_t which = 0;
+    if (size > 1 || block > 0) {
+      Digits digits{i};
+      const int64_t within = digits.next(inner);
+      which = digits.next(size);
+      if (block > 0)
+        which = (digits.rest * ((size + block - 1) / block) + which / block) * inner + within;
+    }
+    const int64_t zero = zeros ? zeros[which] : 0;
+    if (reverses) return floats.set(i, static_cast<float>(levels[i] - zero) * scales[which]);
+    const float level = rintf(rounded_to(quotient, floats[i] / scales[which]));
+    levels.set(i, static_cast<int64_t>(fminf(fmaxf(level + static_cast<float>(zero), low), high)));
+  }
 };
 
 }  // namespace opscope::cuda

@@ -1,129 +1,9 @@
-// A thread to an output element: depthwise convolution, and whatever the libraries decline.
+// Matrix products that the library declines, and those whose weights stay in blocks.
 #pragma once
 
-#include "kernels/cuda/bodies/common.h"
+#include "kernels/cuda/bodies/functions.h"
 
 namespace opscope::cuda {
-
-/// A window over three spatial axes of a channels-last tensor. Unused leading axes have size 1.
-struct Window3 {
-  int batch = 1;
-  int channels = 1;
-  int input[3] = {1, 1, 1};
-  int output[3] = {1, 1, 1};
-  int kernel[3] = {1, 1, 1};
-  int strides[3] = {1, 1, 1};
-  int dilations[3] = {1, 1, 1};
-  int pads_begin[3] = {};
-  int pads_end[3] = {};
-
-  /// Calls `visit(tap, offset)` for each tap at an output pixel that lies within the input, with
-  /// the offset of its first channel. Returns how many lie within the input or its padding.
-  template <class Visit>
-  OPSCOPE_BODY int for_each_tap(int pixel, const Visit& visit) const {
-    int first[3];
-    for (int axis = 2; axis >= 0; pixel /= output[axis--]) {
-      first[axis] = pixel % output[axis] * strides[axis] - pads_begin[axis];
-    }
-    int tap = 0;
-    int padded = 0;
-    for (int i = 0; i < kernel[0]; ++i) {
-      for (int j = 0; j < kernel[1]; ++j) {
-        for (int k = 0; k < kernel[2]; ++k, ++tap) {
-          const int at[3] = {first[0] + i * dilations[0], first[1] + j * dilations[1],
-                             first[2] + k * dilations[2]};
-          bool inside = true;
-          bool counted = true;
-          int64_t offset = pixel;  // By now, the image's number.
-          for (int axis = 0; axis < 3; ++axis) {
-            inside &= at[axis] >= 0 && at[axis] < input[axis];
-            counted &= at[axis] < input[axis] + pads_end[axis];
-            offset = offset * input[axis] + at[axis];
-          }
-          if (inside) visit(tap, offset * channels);
-          padded += counted ? 1 : 0;
-        }
-      }
-    }
-    return padded;
-  }
-};
-
-struct DirectConv {
-  static constexpr const char* kName = "direct_conv";
-  int64_t count = 0;
-  Window3 window;
-  int filters = 1;
-  int groups = 1;
-  const float* x = nullptr;
-  const float* weights = nullptr;  ///< [tap, channel in its group, filter].
-  const float* scale = nullptr;
-  Epilogue epilogue;
-  float* y = nullptr;
-
-  OPSCOPE_BODY void operator()(int64_t i) const {
-    const int depth = window.channels / groups;
-    const int filter = static_cast<int>(i) % filters;
-    const float* group = x + filter / (filters / groups) * depth;
-    float sum = 0;
-    window.for_each_tap(static_cast<int>(i) / filters, [&](int tap, int64_t offset) {
-      const float* w = weights + int64_t{tap} * depth * filters + filter;
-      for (int c = 0; c < depth; ++c) sum = fmaf(group[offset + c], w[c * filters], sum);
-    });
-    y[i] = epilogue(scale ? sum * scale[filter] : sum, i);
-  }
-};
-
-/// Lays out each output pixel's window as a row, [tap, channel], so that a matrix product can do a
-/// convolution. In two dimensions.
-struct Unfold {
-  static constexpr const char* kName = "unfold";
-  int64_t count = 0;
-  Window3 window;
-  const float* x = nullptr;
-  float* y = nullptr;
-
-  OPSCOPE_BODY void operator()(int64_t i) const {
-    const Window3& w = window;
-    auto next = [rest = static_cast<unsigned>(i)](int size) mutable {
-      const unsigned digit = rest % size;
-      rest /= size;
-      return static_cast<int>(digit);
-    };
-    const int channel = next(w.channels);
-    int column = next(w.kernel[2]) * w.dilations[2] - w.pads_begin[2];
-    int row = next(w.kernel[1]) * w.dilations[1] - w.pads_begin[1];
-    column += next(w.output[2]) * w.strides[2];
-    row += next(w.output[1]) * w.strides[1];
-    const int image = next(w.batch);
-    const bool inside = row >= 0 && row < w.input[1] && column >= 0 && column < w.input[2];
-    y[i] =
-        inside ? x[((image * w.input[1] + row) * w.input[2] + column) * w.channels + channel] : 0;
-  }
-};
-
-struct Pool {
-  static constexpr const char* kName = "pool";
-  enum Mode { kMax, kAverage, kAverageWithPadding };
-
-  int64_t count = 0;
-  Window3 window;
-  Mode mode = kMax;
-  const float* x = nullptr;
-  float* y = nullptr;
-
-  OPSCOPE_BODY void operator()(int64_t i) const {
-    const float* channel = x + static_cast<int>(i) % window.channels;
-    float value = mode == kMax ? -INFINITY : 0;
-    int inside = 0;
-    const int padded =
-        window.for_each_tap(static_cast<int>(i) / window.channels, [&](int, int64_t offset) {
-          value = apply(mode == kMax ? Binary::kMax : Binary::kAdd, value, channel[offset]);
-          ++inside;
-        });
-    y[i] = mode == kMax ? value : value / static_cast<float>(mode == kAverage ? inside : padded);
-  }
-};
 
 /// The walk gives the start of an element's row of a, of its column of b, and its place in c.
 struct DirectMatMul {
@@ -135,19 +15,145 @@ struct DirectMatMul {
   int64_t b_step = 0;
   float alpha = 1;
   float beta = 1;
-  const float* a = nullptr;
-  const float* b = nullptr;
-  const float* c = nullptr;
-  Epilogue epilogue;
-  float* y = nullptr;
+  Floats a;
+  Floats b;
+  Floats c;
+  Epilogue epilogue;  ///< With no bias.
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     const auto offsets = walk(i);
     float sum = 0;
-    for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t k = 0; k < depth; ++k)
       sum = fmaf(a[offsets.at[0] + k * a_step], b[offsets.at[1] + k * b_step], sum);
+    epilogue(Pack<1>{alpha * sum + (c ? beta * c[offsets.at[2]] : 0)}, i, 0);
+  }
+};
+
+/// Rows of levels of 2, 4 or 8 bits, with a scale and a zero point for each block of them.
+struct Blocks {
+  Integers levels;  ///< Bytes, with the earliest level in the lowest bits.
+  int bits = 8;
+  int block_shift = 0;  ///< A block's size is this power of two.
+  int64_t width = 0;    ///< The levels in a row.
+  int64_t blocks = 0;
+  Floats scales;
+  Integers zeros;  ///< Like the levels, with whole bytes for each row.
+  Floats float_zeros;
+  float usual_zero = 0;
+
+  OPSCOPE_BODY float at(int64_t row, int64_t k) const {
+    return (level(levels, row * width + k) - zero(row, k)) * scale(row, k);
+  }
+
+  /// From `k` on, which like the width is a multiple of kLanes, without the scale. For uint8.
+  OPSCOPE_BODY Pack<kLanes> steps(int64_t row, int64_t k) const {
+    const int64_t index = (row * width + k) / kLanes;
+    const float offset = zero(row, k);
+    Pack<kLanes> pack;
+    const auto unpack = [&](auto word, int each) {
+      pack.fill([&](int i) {
+        return static_cast<float>(static_cast<int>(word >> (i * each)) & ((1 << each) - 1)) - offset;
+      });
+    };
+    if (bits == 4) {
+      unpack(static_cast<const std::uint32_t*>(levels.data)[index], 4);
+    } else if (bits == 8) {
+      unpack(static_cast<const std::uint64_t*>(levels.data)[index], 8);
+    } else {
+      unpack(static_cast<const std::uint16_t*>(levels.data)[index], 2);
     }
-    y[i] = epilogue(alpha * sum + (c ? beta * c[offsets.at[2]] : 0), i);
+    return pack;
+  }
+
+  OPSCOPE_BODY float scale(int64_t row, int64_t k) const {
+    return scales[row * blocks + (k >> block_shift)];
+  }
+
+ private:
+  OPSCOPE_BODY float level(const Integers& bytes, int64_t index) const {
+    const int64_t byte = bytes[index * bits >> 3];
+    return static_cast<float>(bits == 8 ? byte : byte >> (index * bits & 7) & ((1 << bits) - 1));
+  }
+
+  OPSCOPE_BODY float zero(int64_t row, int64_t k) const {
+    if (float_zeros) return float_zeros[row * blocks + (k >> block_shift)];
+    if (!zeros) return usual_zero;
+    const int64_t spare = (bits == 8 ? 1 : bits == 4 ? 2 : 4) - 1;
+    return level(zeros, row * ((blocks + spare) & ~spare) + (k >> block_shift));
+  }
+};
+
+/// A few rows times such weights, with a warp to an output. The depth is a multiple of kLanes.
+struct BlockDot {
+  static constexpr const char* kName = "block_dot";
+  int64_t blocks = 0;
+  int rows = 1;
+  int depth = 0;
+  int64_t columns = 0;
+  Floats x;
+  Blocks weights;
+  Epilogue epilogue;
+
+  static int shared_floats() { return 0; }
+  static bool by_warps() { return true; }
+
+  template <class Block>
+  OPSCOPE_BODY void operator()(Block& block, int64_t index) const {
+    Digits digits{index};
+    const int64_t row = digits.next(rows);
+    const int64_t column = digits.rest;
+    const auto dot = [&](const Floats& a, const Blocks& w) {
+      return block.sum(depth / kLanes, [&](int i) {
+        const int k = i * kLanes;
+        return a.load<kLanes>(row * depth + k).dot(w.steps(column, k)) * w.scale(column, k);
+      });
+    };
+    float sum = 0;
+    if (weights.bits == 4 && !weights.zeros && !weights.float_zeros &&
+        weights.scales.dtype == x.dtype) {
+      // The usual form, with all that would be a branch made a constant.
+      with_constant(x.dtype, [&](auto dtype) {
+        sum = dot({x.data, dtype.value},
+                  {weights.levels, 4, weights.block_shift, weights.width, weights.blocks,
+                   Floats{weights.scales.data, dtype.value}, {}, {}, weights.usual_zero});
+      });
+    } else {
+      sum = dot(x, weights);
+    }
+    block.each(1, [&](int) { epilogue(Pack<1>{sum}, row * columns + column, column); });
+  }
+};
+
+/// All of such weights as floats, for a library's product with many rows.
+struct Unblock {
+  static constexpr const char* kName = "unblock";
+  int64_t count = 0;  ///< Of packs.
+  Blocks weights;
+  Floats y;
+
+  OPSCOPE_BODY void operator()(int64_t i) const {
+    Digits digits{i * kLanes};
+    const int64_t k = digits.next(weights.width);
+    const Pack<kLanes> scale = pack_of<kLanes>(weights.scale(digits.rest, k));
+    y.store(i * kLanes, apply(Binary::kMul, weights.steps(digits.rest, k), scale));
+  }
+};
+
+/// GatherBlockQuantized of whole rows. An index out of range gives zeros.
+struct GatherBlocks {
+  static constexpr const char* kName = "gather_blocks";
+  int64_t count = 0;
+  int64_t rows = 0;
+  Blocks table;
+  Integers indices;
+  Floats y;
+
+  OPSCOPE_BODY void operator()(int64_t i) const {
+    Digits digits{i};
+    const int64_t k = digits.next(table.width);
+    const int64_t given = indices[digits.rest];
+    const int64_t row = given < 0 ? given + rows : given;
+    y.set(i, row >= 0 && row < rows ? table.at(row, k) : 0);
   }
 };
 

@@ -15,6 +15,10 @@ void check_blas(cublasStatus_t status) {
 using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 using Description = std::shared_ptr<cublasLtMatmulDescOpaque_t>;
 
+cudaDataType blas_type(DType dtype) {
+  return dtype == DType::kFloat16 ? CUDA_R_16F : dtype == DType::kBFloat16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
 /// `rows` and `columns` are those after any transposition; cuBLASLt wants the stored ones.
 Layout make_layout(cudaDataType type, int64_t rows, int64_t columns,
                    const BlasProblem::Matrix& matrix, int64_t batch) {
@@ -39,8 +43,9 @@ void set(const Description& description, cublasLtMatmulDescAttributes_t attribut
 Description make_description(const BlasProblem& problem, Precision precision) {
   // Plain CUBLAS_COMPUTE_32F never uses TF32. With 16-bit inputs it means summing in float32.
   cublasLtMatmulDesc_t made = nullptr;
+  const bool tf32 = precision == Precision::kTf32 && problem.factors == DType::kFloat32;
   check_blas(cublasLtMatmulDescCreate(
-      &made, precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+      &made, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
       CUDA_R_32F));
   Description description(made, cublasLtMatmulDescDestroy);
   set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_TRANSA,
@@ -67,6 +72,10 @@ std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> make_preference() {
   const std::uint64_t workspace = kWorkspaceLimit;
   check_blas(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                   &workspace, sizeof(workspace)));
+  // A sum that is split among blocks is joined in float32, and in a fixed order.
+  const std::uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  check_blas(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                                  &reductions, sizeof(reductions)));
   const std::uint32_t alignment = kLibraryAlignment;  // The default would promise 256 bytes.
   for (const auto operand :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -85,13 +94,11 @@ Blas::Blas(cudaStream_t stream) : stream_(stream) {
 }
 
 std::optional<LibraryCall> Blas::prepare(const BlasProblem& p, Precision precision) const {
-  const cudaDataType type = precision == Precision::kFp16   ? CUDA_R_16F
-                            : precision == Precision::kBf16 ? CUDA_R_16BF
-                                                            : CUDA_R_32F;
+  const cudaDataType type = blas_type(p.factors);
   const Description description = make_description(p, precision);
   const Layout w = make_layout(type, p.m, p.k, p.w, p.batch);
   const Layout x = make_layout(type, p.k, p.n, p.x, p.batch);
-  const Layout y = make_layout(CUDA_R_32F, p.m, p.n, {false, p.m, p.m * p.n}, p.batch);
+  const Layout y = make_layout(blas_type(p.result), p.m, p.n, {false, p.m, p.m * p.n}, p.batch);
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   const cublasStatus_t status =

@@ -1,10 +1,12 @@
 // Kernel names and times from CUPTI, which is loaded only when they are asked for.
+#include <cublasLt.h>
 #include <cupti.h>
 #include <cxxabi.h>
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <mutex>
 
 #include "kernels/cuda/nvidia/libraries.h"
@@ -13,9 +15,24 @@
 namespace opscope::cuda {
 namespace {
 
+/// Where the loader looks; else beside the cuBLASLt in use, as NVIDIA's wheels and packages have it;
+/// else in the `extras` of that one's toolkit, which its installer leaves off the loader's path.
+void* open_cupti() {
+  const std::string name = strf("libcupti.so.{}", CUDART_VERSION / 1000);
+  Dl_info blas{};
+  dladdr(reinterpret_cast<void*>(&cublasLtCreate), &blas);
+  const std::filesystem::path beside = std::filesystem::canonical(blas.dli_fname).parent_path();
+  for (const std::filesystem::path& folder :
+       {std::filesystem::path(), beside, beside / "../extras/CUPTI/lib64",
+        beside / "../../../extras/CUPTI/lib64",
+        std::filesystem::path("/usr/local/cuda/extras/CUPTI/lib64")}) {
+    if (void* library = dlopen((folder / name).c_str(), RTLD_NOW)) return library;
+  }
+  return nullptr;
+}
+
 void* symbol(const char* name) {
-  static void* const library =
-      dlopen(strf("libcupti.so.{}", CUDART_VERSION / 1000).c_str(), RTLD_NOW);
+  static void* const library = open_cupti();
   void* found = library ? dlsym(library, name) : nullptr;
   if (!found) {
     throw Error(

@@ -2,7 +2,10 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <mutex>
+#include <shared_mutex>
 
+#include "kernels/cuda/nvidia/current.h"
 #include "kernels/cuda/nvidia/launch.h"
 #include "kernels/cuda/nvidia/libraries.h"
 #include "runtime/errors.h"
@@ -18,29 +21,19 @@ void check(cudaError_t status, std::string_view action) {
 
 namespace {
 
-/// Makes a device the calling thread's, and gives the host program its own back.
-class Current {
- public:
-  explicit Current(int device) : device_(device) {
-    if (cudaGetDevice(&outer_) != cudaSuccess || outer_ != device) cudaSetDevice(device);
-  }
-  Current(const Current&) = delete;
-  Current& operator=(const Current&) = delete;
-  ~Current() {
-    if (outer_ >= 0 && outer_ != device_) cudaSetDevice(outer_);
-  }
-
- private:
-  int device_;
-  int outer_ = -1;
-};
+/// Waiting for a whole device while any of its streams is being captured is an error, and spoils
+/// that capture. So captures share this, and such a wait has it alone.
+std::shared_mutex& captures() {
+  static std::shared_mutex mutex;
+  return mutex;
+}
 
 std::shared_ptr<CUstream_st> make_stream(int index) {
   const Current current(index);
   cudaStream_t stream = nullptr;
   // Non-blocking, so that the host program's work on the default stream cannot break a capture.
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return {stream, cudaStreamDestroy};
+  return owned(index, stream, cudaStreamDestroy);
 }
 
 class NvidiaGpu final : public Gpu {
@@ -48,7 +41,15 @@ class NvidiaGpu final : public Gpu {
   NvidiaGpu(int index, Precision precision)
       : Gpu(precision), index_(index), stream_(make_stream(index)) {}
 
+  ~NvidiaGpu() override {
+    const Current current(index_);
+    foreign_.clear();
+    dnn_.reset();
+    blas_.reset();
+  }
+
   std::string name() const override { return strf("cuda:{}", index_); }
+  int index() const override { return index_; }
 
   std::string description() const override {
     cudaDeviceProp card{};
@@ -66,7 +67,7 @@ class NvidiaGpu final : public Gpu {
     check(cudaMemsetAsync(memory.get(), 0, 4 * kMatrixBytes, stream()), "clear memory");
     Ceiling result{name()};
     const BlasProblem::Matrix square{false, kSide};
-    if (const auto call = prepare(BlasProblem{kSide, kSide, kSide, 1, square, square, 1, {}})) {
+    if (const auto call = prepare(BlasProblem{kSide, kSide, kSide, 1, square, square, 1, product_dtype(), product_dtype()})) {
       const Operands operands{.x = memory.get(),
                               .w = memory.get() + kMatrixBytes,
                               .y = memory.get() + 2 * kMatrixBytes,
@@ -90,6 +91,7 @@ class NvidiaGpu final : public Gpu {
 
   void wait_for_all() override {
     const Current current(index_);
+    const std::lock_guard alone(captures());
     check(cudaDeviceSynchronize(), "finish its work");
   }
 
@@ -97,7 +99,7 @@ class NvidiaGpu final : public Gpu {
     const Current current(index_);
     void* data = nullptr;
     check(cudaMalloc(&data, std::max<std::size_t>(bytes, 1)), strf("allocate {} bytes", bytes));
-    return {static_cast<std::byte*>(data), cudaFree};
+    return owned(index_, static_cast<std::byte*>(data), cudaFree);
   }
 
   // With unified addressing, which every 64-bit platform has, kernels reach it by the same pointer.
@@ -106,7 +108,7 @@ class NvidiaGpu final : public Gpu {
     void* data = nullptr;
     check(cudaHostAlloc(&data, std::max<std::size_t>(bytes, 1), cudaHostAllocMapped),
           strf("pin {} bytes", bytes));
-    return {static_cast<std::byte*>(data), cudaFreeHost};
+    return owned(index_, static_cast<std::byte*>(data), cudaFreeHost);
   }
 
   void upload(void* device, const void* host, std::size_t bytes) override {
@@ -119,6 +121,20 @@ class NvidiaGpu final : public Gpu {
     const Current current(index_);
     check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream()),
           "copy from the device");
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    const Current current(index_);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "copy memory");
+  }
+
+  void follow(std::uintptr_t other) override {
+    const Current current(index_);
+    if (!followed_) followed_ = make_event(cudaEventDisableTiming);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give a stream as a number.
+    check(cudaEventRecord(followed_.get(), reinterpret_cast<cudaStream_t>(other)),
+          "use the caller's stream");
+    check(cudaStreamWaitEvent(stream(), followed_.get()), "wait for the caller's stream");
   }
 
   void launch(const Body& body) override {
@@ -164,12 +180,13 @@ class NvidiaGpu final : public Gpu {
   std::optional<LibraryCall> prepare(const ConvProblem& problem) override {
     return from_dnn(problem);
   }
-  std::optional<LibraryCall> prepare(const PoolProblem& problem) override {
+  std::optional<LibraryCall> prepare(const AttentionProblem& problem) override {
     return from_dnn(problem);
   }
 
   Recording record(const std::function<void()>& queue) override {
     const Current current(index_);
+    const std::shared_lock among_others(captures());
     // Thread-local, so that other executors may allocate and wait in the meantime.
     check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "begin a capture");
     capturing_ = true;
@@ -189,7 +206,7 @@ class NvidiaGpu final : public Gpu {
 
     cudaGraphExec_t made = nullptr;
     check(cudaGraphInstantiate(&made, graph.get(), 0), "instantiate a graph");
-    const std::shared_ptr<CUgraphExec_st> executable(made, cudaGraphExecDestroy);
+    const std::shared_ptr<CUgraphExec_st> executable = owned(index_, made, cudaGraphExecDestroy);
     check(cudaGraphUpload(made, stream()), "upload a graph");
     return [this, executable] {
       const Current replaying(index_);
@@ -199,11 +216,7 @@ class NvidiaGpu final : public Gpu {
 
   void reserve_events(int count) override {
     const Current current(index_);
-    while (std::ssize(events_) < count) {
-      cudaEvent_t event = nullptr;
-      check(cudaEventCreate(&event), "create an event");
-      events_.emplace_back(event, cudaEventDestroy);
-    }
+    while (std::ssize(events_) < count) events_.push_back(make_event(cudaEventDefault));
   }
 
   // In a capture, only an external event becomes a node that takes the time.
@@ -215,6 +228,7 @@ class NvidiaGpu final : public Gpu {
   }
 
   double elapsed_us(int from, int to) override {
+    const Current current(index_);
     float ms = 0;
     check(cudaEventElapsedTime(&ms, events_[from].get(), events_[to].get()), "read an event");
     return 1000.0 * ms;
@@ -249,7 +263,16 @@ class NvidiaGpu final : public Gpu {
 
   cudaStream_t stream() const { return stream_.get(); }
 
-  void wait() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
+  void wait() override {
+    const Current current(index_);
+    check(cudaStreamSynchronize(stream()), "finish its work");
+  }
+
+  std::shared_ptr<CUevent_st> make_event(unsigned flags) const {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, flags), "create an event");
+    return owned(index_, event, cudaEventDestroy);
+  }
 
   template <class Problem>
   std::optional<LibraryCall> from_dnn(const Problem& problem) {
@@ -272,6 +295,7 @@ class NvidiaGpu final : public Gpu {
   std::unique_ptr<Blas> blas_;
   std::unique_ptr<Dnn> dnn_;
   std::vector<std::shared_ptr<CUevent_st>> events_;
+  std::shared_ptr<CUevent_st> followed_;
   std::map<const char*, Foreign> foreign_;
   Memory sweep_;
   bool capturing_ = false;

@@ -1,4 +1,4 @@
-// cuDNN's descriptor API, which versions 8 and 9 both have.
+// Convolution, through cuDNN's descriptor API.
 #include <cudnn.h>
 
 #include <algorithm>
@@ -38,8 +38,8 @@ struct Convolution {
   Convolution(std::shared_ptr<cudnnContext> context, const ConvProblem& problem,
               Precision precision)
       : handle(std::move(context)), extras(problem.extras) {
-    const cudnnDataType_t type = precision == Precision::kFp16   ? CUDNN_DATA_HALF
-                                 : precision == Precision::kBf16 ? CUDNN_DATA_BFLOAT16
+    const cudnnDataType_t type = problem.dtype == DType::kFloat16   ? CUDNN_DATA_HALF
+                                 : problem.dtype == DType::kBFloat16 ? CUDNN_DATA_BFLOAT16
                                                                  : CUDNN_DATA_FLOAT;
     const Window3& w = problem.window;
     x = nhwc(type, w.batch, w.channels, w.input);
@@ -52,8 +52,9 @@ struct Convolution {
         w.dilations[1], w.dilations[2], CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
     check_dnn(cudnnSetConvolutionGroupCount(geometry.get(), problem.groups));
     // The default math type allows TF32; only CUDNN_FMA_MATH rules it out.
+    const bool is_exact = problem.dtype == DType::kFloat32 && precision == Precision::kFp32;
     check_dnn(cudnnSetConvolutionMathType(
-        geometry.get(), precision == Precision::kFp32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH));
+        geometry.get(), is_exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH));
     check_dnn(cudnnSetActivationDescriptor(
         activation.get(),
         extras.activation == Extras::kRelu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY,
@@ -172,26 +173,6 @@ std::optional<LibraryCall> Dnn::prepare(const ConvProblem& problem) const {
     }
   }
   return std::nullopt;
-}
-
-std::optional<LibraryCall> Dnn::prepare(const PoolProblem& problem) const {
-  const Window3& w = problem.window;
-  const auto pooling = create(cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor);
-  const cudnnPoolingMode_t mode = problem.mode == Pool::kMax ? CUDNN_POOLING_MAX
-                                  : problem.mode == Pool::kAverage
-                                      ? CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING
-                                      : CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING;
-  check_dnn(cudnnSetPooling2dDescriptor(pooling.get(), mode, CUDNN_PROPAGATE_NAN, w.kernel[1],
-                                        w.kernel[2], w.pads_begin[1], w.pads_begin[2], w.strides[1],
-                                        w.strides[2]));
-  const auto run = [pooling, handle = handle_,
-                    x = nhwc(CUDNN_DATA_FLOAT, w.batch, w.channels, w.input),
-                    y = nhwc(CUDNN_DATA_FLOAT, w.batch, w.channels, w.output)](const Operands& o) {
-    return cudnnPoolingForward(handle.get(), pooling.get(), &kOne, x.get(), o.x, &kZero, y.get(),
-                               o.y);
-  };
-  if (!works(gpu_, stream_, largest_operand(w, w.channels), 0, run)) return std::nullopt;
-  return LibraryCall{[run](const Operands& operands) { check_dnn(run(operands)); }};
 }
 
 }  // namespace opscope::cuda

@@ -33,12 +33,13 @@ class Dnn {
  public:
   Dnn(Gpu& gpu, cudaStream_t stream);
   std::optional<LibraryCall> prepare(const ConvProblem& problem) const;
-  std::optional<LibraryCall> prepare(const PoolProblem& problem) const;
+  std::optional<LibraryCall> prepare(const AttentionProblem& problem);
 
  private:
   Gpu& gpu_;
   cudaStream_t stream_;
   std::shared_ptr<cudnnContext> handle_;
+  std::map<AttentionProblem, std::optional<LibraryCall>> attentions_;  // Each takes a compilation.
 };
 
 /// The kernels that run on `stream` during `work`, which must wait for them.
