@@ -23,8 +23,9 @@ struct StepTensor {
   std::string name{};
   TensorType type{};
   std::string layout{};  ///< "row-major", "channels-last", "packed" or "strides[...]".
+  std::string stored{};  ///< The dtype that it lies in, if that is not its own.
 
-  OPSCOPE_FIELDS(name, type, layout)
+  OPSCOPE_FIELDS(name, type, layout, (stored))
 };
 
 /// One kernel launch.

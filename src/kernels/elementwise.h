@@ -17,6 +17,9 @@ std::optional<Binary> binary_of(const std::string& op);
 /// The order in memory that suits an element-wise op's output: that of its first full-size input.
 std::vector<int> elementwise_order(const KernelRequest& request);
 
+/// Gives ONNX Runtime's FusedConv and FusedGemm the registry's kernels for our own fusions.
+void add_fused_op_kernels(KernelRegistry& registry);
+
 // The ops that `unary_of` and `binary_of` may know.
 std::string unary_ops();
 inline constexpr std::string_view kBinaryOps = "Add Sum Sub Mul Div Max Min PRelu";

@@ -178,7 +178,7 @@ struct Kernel {
   bool appends = false;     ///< It leaves in its outputs what earlier calls wrote, as `cache` says.
   std::size_t scratch_bytes = 0;
   double flop_share = 1;               ///< How much of the nodes' arithmetic it really does.
-  DType multiplies = DType::kFloat32;  ///< Or bfloat16, or int8: whose ceiling applies.
+  DType multiplies = DType::kFloat32;  ///< Or a 16-bit float, or int8: whose ceiling applies.
   std::string variant;                 ///< Shown after the kernel's name.
 
   Input& input(int index) {

@@ -16,6 +16,7 @@ void fields(Io& io, StepTensor& it) {
   io("shape", shape);
   if constexpr (std::is_same_v<Io, JsonReader>) it.type.shape = shape.value_or(Shape{});
   FIELD(layout);
+  if_any(io, "stored", it.stored);
 }
 
 namespace {

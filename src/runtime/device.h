@@ -42,6 +42,9 @@ class Device {
   /// Measures it, which takes a moment.
   virtual Ceiling ceiling() = 0;
 
+  /// Likewise its FLOP/s in a product of this dtype.
+  virtual double peak_in(DType dtype) = 0;
+
   /// It may outlive this object, because executors share weights.
   virtual Memory allocate(std::size_t bytes) = 0;
 

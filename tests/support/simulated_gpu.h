@@ -45,6 +45,7 @@ class SimulatedGpu final : public cuda::Gpu {
   int index() const override { return 0; }
   std::string description() const override { return "a simulated GPU"; }
   Ceiling ceiling() override { return {name(), 1e12, {{1 << 20, 1e11}}}; }
+  double peak_in(DType /*dtype*/) override { return 8e12; }
   void wait_for_all() override { ++counts["waits for all"]; }
   Memory allocate(std::size_t bytes) override;
   Memory allocate_pinned(std::size_t bytes) override;

@@ -159,9 +159,11 @@ void add_ceilings(Profile& profile, Device* device, bool has_cache) {
     const bool reads_cache = has_cache && step.op.ends_with("Attention");
     const int64_t fresh = reads_cache ? 0 : step.bytes - step.weight_bytes;
     double peak = ceiling->flops_per_s;
-    if (step.precision == "int8" || step.precision == "bf16") {
+    if (step.precision == "int8" || step.precision == "bf16" || step.precision == "fp16") {
       const auto [known, added] = ceiling->flops_per_s_in.try_emplace(step.precision);
-      if (added) known->second = cpu_peak_in(step.precision);
+      const DType narrow = step.precision == "fp16" ? DType::kFloat16 : DType::kBFloat16;
+      if (added)
+        known->second = step.device == "cpu" ? cpu_peak_in(step.precision) : device->peak_in(narrow);
       peak = known->second;
     }
     const double compute_s = static_cast<double>(step.kernel_flops) / peak;

@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu_kernels.h"
 
+#include "kernels/elementwise.h"
 namespace opscope {
 
 const KernelRegistry& cpu_kernels() {

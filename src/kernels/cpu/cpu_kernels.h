@@ -35,7 +35,6 @@ void add_recurrent_kernels(KernelRegistry& registry);
 void add_transposed_conv_kernels(KernelRegistry& registry);
 
 /// Lends the kernels for convolutions and products, so it comes after them.
-void add_fused_op_kernels(KernelRegistry& registry);
 
 /// A Gather of rows from a large constant matrix, which a product may hold packed. Otherwise empty.
 std::optional<Kernel> gather_from_table(const KernelRequest& request);

@@ -80,7 +80,7 @@ KernelOrReason prepare_library_attention(const KernelRequest& given) {
   }
   const std::optional<LibraryCall> call = gpu.prepare(problem);
   if (!call) return kNotInLibrary;
-  output_port(kernel, request, dtype);
+  output_port(kernel, request, kernel.multiplies = dtype);
   kernel.scratch_bytes = call->workspace_bytes;
   kernel.run = [run = call->run, masked = problem.mask.has_value()](const KernelArgs& args) {
     run({.x = args.inputs[Heads::kQ],

@@ -74,7 +74,7 @@ KernelOrReason prepare_block_matmul(const KernelRequest& request) {
       add_scratch(kernel, w.n * width * static_cast<int64_t>(size_of(factors)));
   LibraryProduct product{
       blas_call(gpu, {w.n, rows, w.k, 1, {true, width}, {false, w.k}, 1, factors, result}), w.n,
-      result, inputs};
+      factors, result, inputs};
   product.before = [=, &gpu](const KernelArgs& args, Operands& operands) {
     operands.w = args.scratch + floats;
     gpu.launch(Unblock{w.n * width / kLanes, weights.with(args), {operands.w, factors}});

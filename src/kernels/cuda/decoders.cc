@@ -148,7 +148,7 @@ KernelOrReason prepare_library_prompt(const KernelRequest& request) {
   if (!call) return kNotInLibrary;
   Kernel kernel;
   kernel.scratch_bytes = call->workspace_bytes;
-  output_port(kernel, request, dtype);
+  output_port(kernel, request, kernel.multiplies = dtype);
   const CacheUpdate update(kernel, request, a, dtype, true);
   kernel.run = [update, run = call->run](const KernelArgs& args) {
     const AddTokens added = update(args);

@@ -31,9 +31,11 @@ KernelOrReason prepare_chain(const KernelRequest& request) {
   if (const std::optional<Binary> binary = binary_of(request.op)) {
     if (inputs > kMaxChainInputs) return decline("takes at most {} inputs", kMaxChainInputs);
     for (int i = 1; i < inputs; ++i) links.push_back({.binary = *binary, .operand = i});
+  } else if (request.op == "Clip" && request.has(1) && request.has(2) && !unary_of(request)) {
+    links = {{.binary = Binary::kMax, .operand = 1}, {.binary = Binary::kMin, .operand = 2}};
   } else if (request.op != fused::kChain) {
     const std::optional<Unary> unary = unary_of(request);
-    if (!unary) return request.op == "Pow" ? kNotItsKind : "needs constant bounds";
+    if (!unary) return request.op == "Pow" ? kNotItsKind : "needs both bounds, or constant ones";
     links.push_back({.unary = *unary});
     inputs = 1;
   }
@@ -90,7 +92,9 @@ KernelOrReason prepare_batch_norm(const KernelRequest& request) {
 }
 
 const std::map<std::string, Mixed::Op>& mixed_ops() {
-  static const std::map<std::string, Mixed::Op> ops{{"Cast", Mixed::kCast},
+#define OPSCOPE_ENTRY(op, function) {#op, Mixed::k##op},
+  static const std::map<std::string, Mixed::Op> ops{{"Cast", Mixed::kCast}, {"CastLike", Mixed::kCast},
+{"BitwiseAnd", Mixed::kBitwiseAnd},{"BitwiseOr", Mixed::kBitwiseOr},{"BitwiseXor", Mixed::kBitwiseXor},{"BitwiseNot", Mixed::kBitwiseNot},
                                                     {"Not", Mixed::kNot},
                                                     {"IsNaN", Mixed::kIsNaN},
                                                     {"And", Mixed::kAnd},
@@ -109,7 +113,9 @@ const std::map<std::string, Mixed::Op>& mixed_ops() {
                                                     {"Abs", Mixed::kAbs},
 {"Neg", Mixed::kNeg},
 {"Pow", Mixed::kPow},
-{"Where", Mixed::kWhere}};
+{"Where", Mixed::kWhere},
+OPSCOPE_RARE_FUNCTIONS(OPSCOPE_ENTRY)};
+#undef OPSCOPE_ENTRY
   return ops;
 }
 
@@ -131,13 +137,14 @@ KernelOrReason prepare_mixed(const KernelRequest& request) {
   const std::vector<int> order = elementwise_order(request);
   Kernel kernel = writing_in(request, order);
   std::array<Strides, 3> strides;  // Of a, b and the condition.
-  for (int i = 0; i < request.input_count(); ++i)
+  const int inputs = body.op == Mixed::kCast ? 1 : request.input_count();
+  for (int i = 0; i < inputs; ++i)
     strides[(i + 3 - first) % 3] = read_as_is(kernel, request, i, shape);
   body.count = element_count(shape);
   if (!fill_walk(body.walk, shape, strides, order)) return kTooManyAxes;
   const Port a = input_port(kernel, request, first);
-  const Port b = input_port(kernel, request, first + 1);
-  const Port y = output_port(kernel, request, body.op == Mixed::kPow ? to : promoted(request));
+  const Port b = input_port(kernel, request, inputs > 1 ? first + 1 : kNone);
+  const Port y = output_port(kernel, request, body.op == Mixed::kWhere ? promoted(request) : to);
   return launching(kernel, request, body, [=](Mixed& mixed, const KernelArgs& args) {
     mixed.a = a.of<Numbers>(args);
     mixed.b = b.of<Numbers>(args);

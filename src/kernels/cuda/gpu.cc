@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/planning.h"
+#include "kernels/elementwise.h"
 #include "kernels/indices.h"
 #include "runtime/tensor_stats.h"
 
@@ -126,6 +127,7 @@ Backend make_backend(std::shared_ptr<Gpu> gpu) {
   add_block_kernels(backend.kernels);
   add_attention_kernels(backend.kernels);
   add_decoder_kernels(backend.kernels);
+  add_fused_op_kernels(backend.kernels);
   return backend;
 }
 

@@ -56,7 +56,7 @@ class JoinedLayers {
   std::function<void(const KernelArgs&, void* y)> attach(Kernel& kernel,
                                                          const KernelRequest& request) const {
     if (!call_.has_value()) return nullptr;
-    kernel.input(0).dtype = factors_;
+    kernel.input(0).dtype = kernel.multiplies = factors_;
     for (int i = 1; i < request.input_count(); ++i) kernel.input(i).packed = true;
     return [run = call_->run, weights = weights_, bias = bias_,
             workspace = add_scratch(kernel, static_cast<int64_t>(call_->workspace_bytes))](

@@ -60,7 +60,7 @@ KernelOrReason prepare_blas(const KernelRequest& request) {
   }
   Kernel kernel;
   for (const int i : {0, 1}) kernel.input(i) = {.strides = strides[i], .dtype = problem->factors};
-  LibraryProduct product{blas_call(gpu, *problem), problem->m, problem->result};
+  LibraryProduct product{blas_call(gpu, *problem), problem->m, problem->factors, problem->result};
   if (weights) product.weights = weights_as(weights, strides[1], &gpu, problem->factors);
   return finish_product(kernel, request, product);
 }

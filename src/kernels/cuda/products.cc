@@ -83,6 +83,7 @@ KernelOrReason finish_product(Kernel kernel, const KernelRequest& request,
   const bool packs = product.channels % kLanes == 0;
   const int64_t count = element_count(request.output_shape()) / (packs ? kLanes : 1);
 
+  kernel.multiplies = product.factors;
   const std::size_t workspace = add_scratch(kernel, static_cast<int64_t>(found->workspace_bytes));
   if (product.weights) kernel.input(1).packed = kernel.input(fused::kScale).packed = true;
   kernel.run = [=, &gpu = gpu_of(request), call = found->run, weights = product.weights,

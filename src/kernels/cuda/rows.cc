@@ -23,7 +23,9 @@ Kernel in_passes(Kernel kernel, const KernelRequest& request, const AxisSplit& s
     Pass pass = whole;
     pass.size = std::exchange(size, ceil_div(size, Pass::kRun));
     pass.count = split.outer * size * split.inner;
+    if (!passes.empty()) pass.term = {};
     if (size > 1) pass.divisor = 1;
+    if (size > 1) pass.ending = {};
     const auto bytes = static_cast<int64_t>(size > 1 ? size_of(partial) : 0);
     passes.emplace_back(pass, add_scratch(kernel, pass.count * bytes));
   }
@@ -46,27 +48,48 @@ bool has_integers(const KernelRequest& request) {
   return (only(request.dtype(0)) & kDeviceIntegers) && element_count(request.shape(0)) > 0;
 }
 
+struct Reducer {
+  Binary function = Binary::kAdd;
+  bool averages = false;
+  Unary term{};
+  Unary ending{};
+};
+
+const std::map<std::string, Reducer>& reducers() {
+  static const std::map<std::string, Reducer> all{
+      {"ReduceSum", {}},
+      {"ReduceMean", {.averages = true}},
+      {"GlobalAveragePool", {.averages = true}},
+      {"ReduceMax", {Binary::kMax}},
+      {"GlobalMaxPool", {Binary::kMax}},
+      {"ReduceMin", {Binary::kMin}},
+      {"ReduceProd", {Binary::kMul}},
+      {"ReduceL1", {.term = {Unary::kAbs}}},
+      {"ReduceSumSquare", {.term = {Unary::kSquare}}},
+      {"ReduceL2", {.term = {Unary::kSquare}, .ending = {Unary::kSqrt}}},
+      {"ReduceLogSum", {.ending = {Unary::kLog}}}};
+  return all;
+}
+
 KernelOrReason prepare_reduction(const KernelRequest& request) {
-  const bool averages = request.op == "ReduceMean" || request.op == "GlobalAveragePool";
-  const bool integers = has_integers(request) && !averages;
+  const auto [function, averages, term, ending] = reducers().at(request.op);
+  const bool is_plain = term.kind == Unary::kIdentity && ending.kind == Unary::kIdentity;
+  const bool integers = has_integers(request) && is_plain && !averages;
   if (auto reason = integers ? std::nullopt : not_floats(request)) return *reason;
   Kernel kernel;
   const AxisSplit split = lay_out_reduction(request, kernel);
   if (request.has(1)) kernel.input(1).packed = true;
-  const Binary function = averages || request.op == "ReduceSum" ? Binary::kAdd
-                          : request.op == "ReduceMin"           ? Binary::kMin
-                                                                : Binary::kMax;
-  const DType result = request.op == "ReduceSum" ? request.outputs[0].dtype : promoted(request);
+  const bool stays_in_range = averages || function == Binary::kMax || function == Binary::kMin;
+  const DType result = stays_in_range ? promoted(request) : request.outputs[0].dtype;
   if (integers) {
     return in_passes<Integers>(kernel, request, split, {.inner = split.inner, .function = function},
                                DType::kInt64, result);
   }
   const float divisor = averages ? static_cast<float>(split.size) : 1;
   constexpr int64_t kShortestForABlock = 32;
-  if (function == Binary::kAdd && split.inner == 1 && split.size >= kShortestForABlock)
+  if (function == Binary::kAdd && is_plain && split.inner == 1 && split.size >= kShortestForABlock)
     return launching(kernel, request, SumRows{{split.outer, split.size}, divisor}, result);
-  return in_passes<Floats>(kernel, request, split,
-                           {.inner = split.inner, .function = function, .divisor = divisor},
+  return in_passes<Floats>(kernel, request, split, {0, 0, split.inner, function, divisor, term, ending},
                            DType::kFloat32, result);
 }
 
@@ -92,7 +115,7 @@ KernelOrReason prepare_running_sum(const KernelRequest& request) {
 
 void add_row_kernels(KernelRegistry& registry) {
   registry.add("Softmax LogSoftmax", "cuda.softmax", prepare_softmax);
-  registry.add("ReduceSum ReduceMean ReduceMax ReduceMin GlobalAveragePool GlobalMaxPool",
+  registry.add(join(keys_of(reducers()), " "),
                "cuda.reduce", prepare_reduction);
   registry.add("CumSum", "cuda.running_sum", prepare_running_sum);
 }

@@ -116,7 +116,7 @@ KernelOrReason prepare_product_conv(const KernelRequest& request) {
   const DType result = narrowest(request);
   LibraryProduct product{
       blas_call(gpu, {filters, pixels, width, 1, layout.matrix, {false, width}, 1, factors, result}),
-      filters, result};
+      filters, factors, result};
   product.weights =
       stored_filters(request, strf("as rows {} {}", width, by_planes), factors, [&](const Tensor& from) {
         const Tensor rows(DType::kFloat32, {filters, width});
@@ -184,7 +184,7 @@ KernelOrReason prepare_library_conv(const KernelRequest& request) {
                            asked.extras = extras;
                            return gpu.prepare(asked);
                          },
-                         bare.filters, bare.dtype};
+                         bare.filters, bare.dtype, bare.dtype};
   const Strides strides = channels_last(request.shape(1));
   setup.kernel.input(0).dtype = bare.dtype;
   setup.kernel.input(1) = {.strides = strides, .dtype = bare.dtype};
@@ -207,7 +207,7 @@ KernelOrReason prepare_product_transposed(const KernelRequest& request) {
       BlasProblem{width, pixels, shape[0], 1, {false, width}, {false, shape[0]}, 1, factors});
   if (!call) return kNotInLibrary;
   Kernel& kernel = setup.kernel;
-  kernel.input(0).dtype = factors;
+  kernel.input(0).dtype = kernel.multiplies = factors;
   kernel.input(1) = {.strides = channels_last(shape), .dtype = factors};
   const std::size_t workspace = add_scratch(kernel, static_cast<int64_t>(call->workspace_bytes));
   const std::size_t columns = add_scratch(kernel, 4 * pixels * width);

@@ -69,10 +69,18 @@ struct Numbers {
   }
 };
 
-/// Casts, comparisons, Where, powers and integer arithmetic.
+// The float functions that only `Mixed` has, as ROW(op, function).
+#define OPSCOPE_RARE_FUNCTIONS(ROW) \
+  ROW(Tan, tanf) ROW(Sinh, sinhf) ROW(Cosh, coshf) ROW(Asin, asinf) ROW(Acos, acosf) \
+  ROW(Atan, atanf) ROW(Asinh, asinhf) ROW(Acosh, acoshf) ROW(Atanh, atanhf) ROW(Log1p, log1pf)
+
+/// Casts, comparisons, Where, those functions, powers and integer arithmetic.
 struct Mixed {
   static constexpr const char* kName = "mixed";
   enum Op {
+#define OPSCOPE_KIND(op, function) k##op,
+    OPSCOPE_RARE_FUNCTIONS(OPSCOPE_KIND)
+#undef OPSCOPE_KIND
     kCast,
     kNot,
     kIsNaN,
@@ -88,6 +96,10 @@ struct Mixed {
     kNeg,
     kPow,
     kBinary,
+    kBitwiseAnd,
+    kBitwiseOr,
+    kBitwiseXor,
+    kBitwiseNot,
     kWhere
   };
 
@@ -131,10 +143,21 @@ struct Mixed {
 
   template <class T>
   OPSCOPE_BODY T number(int64_t condition_at, T p, T q) const {
+    if constexpr (std::is_same_v<T, float>) {
+#define OPSCOPE_CASE(name, function) \
+  if (op == k##name) return function(p);
+      OPSCOPE_RARE_FUNCTIONS(OPSCOPE_CASE)
+#undef OPSCOPE_CASE
+      if (op == kPow) return powf(p, q);
+    } else {
+      if (op == kBitwiseAnd) return p & q;
+      if (op == kBitwiseOr) return p | q;
+      if (op == kBitwiseXor) return p ^ q;
+      if (op == kBitwiseNot) return ~p;
+    }
     switch (op) {
       case kAbs: return p < 0 ? apply(Binary::kSub, T{0}, p) : p;
       case kNeg: return apply(Binary::kSub, T{0}, p);
-      case kPow: return static_cast<T>(powf(static_cast<float>(p), static_cast<float>(q)));
       case kBinary: return apply(binary, p, q);
       case kWhere: return condition[condition_at] ? p : q;
       default: return p;

@@ -120,6 +120,8 @@ struct ReduceColumns {
   int64_t inner = 1;
   Binary function = Binary::kAdd;
   float divisor = 1;
+  Unary term{};    ///< Of floats: what each element goes through first,
+  Unary ending{};  ///< and the result last.
   Data x{};
   Data y{};
 
@@ -137,6 +139,11 @@ struct ReduceColumns {
     };
     if constexpr (std::is_same_v<Data, Floats>) {
       if (function != Binary::kAdd) return y.set(i, reduce(x, function));
+      if (term.kind != Unary::kIdentity || ending.kind != Unary::kIdentity) {
+        float sum = 0;
+        for (int n = 0; n < length; ++n) sum += apply(term, x[first + n * inner]);
+        return y.set(i, apply(ending, sum));
+      }
       with_constant(x.dtype, [&](auto dtype) {
         y.set(i, reduce({x.data, dtype.value}, Binary::kAdd) / divisor);
       });

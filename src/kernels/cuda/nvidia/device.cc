@@ -58,23 +58,27 @@ class NvidiaGpu final : public Gpu {
                 CUDART_VERSION % 1000 / 10, dnn_version());
   }
 
-  // A large matrix product in this precision, and copies that fit the cache and that do not.
-  Ceiling ceiling() override {
-    constexpr int64_t kSide = 4096;
-    constexpr int64_t kMatrixBytes = kSide * kSide * sizeof(float);
+  double peak_in(DType dtype) override {
     const Current current(index_);
     const Memory memory = allocate(4 * kMatrixBytes);
     check(cudaMemsetAsync(memory.get(), 0, 4 * kMatrixBytes, stream()), "clear memory");
-    Ceiling result{name()};
     const BlasProblem::Matrix square{false, kSide};
-    if (const auto call = prepare(BlasProblem{kSide, kSide, kSide, 1, square, square, 1, product_dtype(), product_dtype()})) {
-      const Operands operands{.x = memory.get(),
-                              .w = memory.get() + kMatrixBytes,
-                              .y = memory.get() + 2 * kMatrixBytes,
-                              .workspace = memory.get() + 3 * kMatrixBytes};
-      call->run(operands);
-      result.flops_per_s = 2e6 * kSide * kSide * kSide / fastest_us([&] { call->run(operands); });
-    }
+    const auto call = prepare(BlasProblem{kSide, kSide, kSide, 1, square, square, 1, dtype, dtype});
+    if (!call) return kNotMeasured;
+    const Operands operands{.x = memory.get(),
+                            .w = memory.get() + kMatrixBytes,
+                            .y = memory.get() + 2 * kMatrixBytes,
+                            .workspace = memory.get() + 3 * kMatrixBytes};
+    call->run(operands);
+    return 2e6 * kSide * kSide * kSide / fastest_us([&] { call->run(operands); });
+  }
+
+  // With copies that fit the cache and that do not.
+  Ceiling ceiling() override {
+    Ceiling result{name(), peak_in(DType::kFloat32)};
+    const Current current(index_);
+    const Memory memory = allocate(4 * kMatrixBytes);
+    check(cudaMemsetAsync(memory.get(), 0, 4 * kMatrixBytes, stream()), "clear memory");
     for (const int64_t bytes : {kMatrixBytes / 4, 4 * kMatrixBytes}) {
       constexpr int kCopies = 8;
       const double us = fastest_us([&] {
@@ -255,6 +259,10 @@ class NvidiaGpu final : public Gpu {
   }
 
  private:
+  // Of the matrices that ceilings are measured on.
+  static constexpr int64_t kSide = 4096;
+  static constexpr int64_t kMatrixBytes = kSide * kSide * sizeof(float);
+
   struct Foreign {
     std::string code;
     std::shared_ptr<CUlib_st> library;

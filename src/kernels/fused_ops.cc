@@ -1,7 +1,6 @@
 // FusedConv and FusedGemm are our own fusions under other names, and their inputs come in the same
 // order. They run on the same kernels, and so keep channels-last from one step to the next.
 #include "graph/ops/microsoft.h"
-#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/elementwise.h"
 
 namespace opscope {
