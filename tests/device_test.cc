@@ -75,10 +75,11 @@ TEST_F(OnDevice, TensorsStayInSixteenBitsBetweenProducts) {
 }
 
 TEST_F(OnDevice, SquaresSumsAndMasksDoNotOverflowUnderFp16) {
-  // Each product is 1,000. Its square, the sum of a row and the mask are all beyond 65,504.
+  // Each product is 1,000. Its square, the sum of a row and the masks are all beyond 65,504.
   for (const auto& [rest, expected] :
        {std::pair{"p = Pow(m, 2.0); r = ReduceMean(p); Sqrt(r)", 1000.0F},
         {"r = ReduceSum(m); Softmax(r)", 1.0F},
+        {"d = DequantizeLinear(i8[1,128]~-100:-100, 1000.0); a = Add(m, d); Softmax(a)", 1.0F / 128},
         {"a = Add(m, -3.4028234e38); Softmax(a)", 1.0F / 128}}) {
     DebugExecutor executor =
         Sketch(std::string("m = MatMul(f32[1,1]~10:10, w:f32[1,128]~100:100); ") + rest)

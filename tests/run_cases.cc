@@ -57,6 +57,10 @@ class Pair {
     for (int run = 0; run < 3; ++run) device_.run();
     for (const TensorInfo& output : model_.outputs())
       compare(device_.get_output(output.name), cpu_.get_output(output.name));
+    if (const DiffReport report = device_.diff(cpu_); report.first_divergence)
+      return "diff names " + report.first_divergence->node;
+    // One flipped level may move a quantized model's output far, so diff alone judges that.
+    for (const NodeInfo& node : model_.nodes()) least_db_ *= node.op == "QuantizeLinear" ? 0 : 1;
     const std::set<std::string> ops = ops_on_the_cpu(device_);
     return verdict(ops.empty() ? "" : "on the CPU: " + join({ops.begin(), ops.end()}, ", "));
   }

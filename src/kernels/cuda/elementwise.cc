@@ -153,6 +153,15 @@ KernelOrReason prepare_mixed(const KernelRequest& request) {
   });
 }
 
+/// Whether no level can stand for more than float16 holds, as those of a quantized mask do.
+bool has_small_scales(const KernelRequest& request) {
+  const Constant& scales = request.inputs[1].constant;
+  if (!scales) return false;
+  const auto [low, high] = integer_range(request.dtype(0));
+  const TensorStats stats = TensorStats::of(scales->dense());
+  return std::max(-stats.min, stats.max) * (high - low) <= 65504;
+}
+
 KernelOrReason prepare_quantize(const KernelRequest& request) {
   Quantize body;
   body.reverses = request.op.ends_with("DequantizeLinear");
@@ -181,7 +190,7 @@ KernelOrReason prepare_quantize(const KernelRequest& request) {
   }
   const std::array ports{input_port(kernel, request, 0), input_port(kernel, request, 1),
                          input_port(kernel, request, 2),
-                         output_port(kernel, request, narrowest(request))};
+                         output_port(kernel, request, body.reverses && has_small_scales(request) ? narrowest(request) : result)};
   return launching(kernel, request, body, [ports](Quantize& bound, const KernelArgs& args) {
     bound.floats = ports[bound.reverses ? 3 : 0].of(args);
     bound.levels = ports[bound.reverses ? 0 : 3].of<Integers>(args);
