@@ -57,10 +57,13 @@ class Pair {
     for (int run = 0; run < 3; ++run) device_.run();
     for (const TensorInfo& output : model_.outputs())
       compare(device_.get_output(output.name), cpu_.get_output(output.name));
-    if (const DiffReport report = device_.diff(cpu_); report.first_divergence)
-      return "diff names " + report.first_divergence->node;
-    // One flipped level may move a quantized model's output far, so diff alone judges that.
-    for (const NodeInfo& node : model_.nodes()) least_db_ *= node.op == "QuantizeLinear" ? 0 : 1;
+    for (const TensorDiff& row : device_.diff(cpu_).tensors) {
+      if (row.verdict == "differs") return strf("'{}' differs on the CPU's own inputs", row.node);
+    }
+    // One value that rounds the other way may move these models' outputs far.
+    for (const NodeInfo& node : model_.nodes()) {
+      if (node.op == "QuantizeLinear" || node.op == "NonZero") least_db_ = -INFINITY;
+    }
     const std::set<std::string> ops = ops_on_the_cpu(device_);
     return verdict(ops.empty() ? "" : "on the CPU: " + join({ops.begin(), ops.end()}, ", "));
   }
@@ -99,7 +102,7 @@ class Pair {
     const double db = ours.shape() == theirs.shape()
                           ? measure_error(ours, theirs, 0, true).error.sqnr_db
                           : -INFINITY;
-    if (!(db >= worst_db_) && !std::isnan(worst_db_)) worst_db_ = db;
+    worst_db_ = std::min(worst_db_, std::isnan(db) ? -INFINITY : db);
   }
 
   std::string verdict(const std::string& problem) const {

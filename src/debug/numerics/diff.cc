@@ -335,6 +335,7 @@ class Differ {
     }
     facts_.push_back({seen.position, seen.runner.parent() ? kNone : seen.id, row.node});
     const bool same_shape = ours.shape() == theirs.shape();
+    other_shapes_ |= !same_shape;
     const Outcome outcome = same_shape ? compare(seen, decoded(ours, pair), theirs, next, pair, row)
                                        : compare_shapes(ours, theirs, next, row);
     if (!seen.is_unused() && next.excuse.empty()) facts_.back().input_sqnr_db = next.sqnr_db;
@@ -452,8 +453,9 @@ class Differ {
       outcome.is_close |= underflowed;
     }
     std::optional<Measured> own;
-    if (seen.runner.parent() || inputs.is_blind) {
-      // A body's inputs have no stand-ins, so what it inherits cannot be told apart.
+    if (seen.runner.parent() || inputs.is_blind || (seen.node().op->value && other_shapes_)) {
+      // A body's inputs have no stand-ins, and nor have the shapes that a Shape reads. So what it
+      // inherits cannot be told apart.
     } else if (inputs.is_ours) {
       own = whole;
       row.inherited = 0;
@@ -535,6 +537,7 @@ class Differ {
   std::map<ValueId, double> input_sizes_;
   std::unordered_set<std::string> matched_;
   bool diverged_ = false;
+  bool other_shapes_ = false;  // Some tensor has had a shape that the reference's has not.
   DiffReport report_;
   std::vector<RowFacts> facts_;  // For each row.
   std::set<ValueId> gaps_;
