@@ -123,7 +123,9 @@ def check_export(folder: Path, name: str, exporter: str, scratch: Path) -> list[
         results += [check(model, path, output, tensors, scratch) for model in (original, converted)]
     results.append(is_quiet(original, path, tensors, scratch))
     print(f"{original.name:24} on a simulated GPU: ", end="", flush=True)
-    simulated = subprocess.run([COMMAND.with_name("opscope-run-cases"), "sim", "fp32", original, path])
+    simulated = subprocess.run(
+        [COMMAND.with_name("opscope-run-cases"), "sim", "fp32", original, path]
+    )
     return [*results, simulated.returncode == 0]
 
 

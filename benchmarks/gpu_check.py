@@ -112,7 +112,13 @@ class Checks:
                 jobs[f"{name}, {form}: against the CPU"] = [RUN_CASES, self.device, form, *case]
         for form in ("float16", "int4") if self.on_gpu else []:
             case = self.folder / f"decoder_{form}.onnx", self.folder / "prompt.npz"
-            jobs[f"decoder, {form}: against the CPU"] = [RUN_CASES, self.device, "float16", *case, 6]
+            jobs[f"decoder, {form}: against the CPU"] = [
+                RUN_CASES,
+                self.device,
+                "float16",
+                *case,
+                6,
+            ]
         for stem in ("resnet18", "minilm", "resnet18_half", "minilm_half"):
             case = gpu_model_path(self.folder, stem), inputs_path(self.folder, stem)
             program = COMMAND.with_name("opscope-same-bits")
@@ -161,7 +167,9 @@ class Checks:
             mean = statistics.geometric_mean(each) if len(each) == len(MODELS) and all(each) else 0
             target = TARGETS[size] if self.precision == "fp16" and self.on_gpu else 0
             verdict = "passed" if mean > target else "failed"
-            self.report.add(f"speed at batch {size}", verdict, f"{mean:.2f} x; the target is {target}")
+            self.report.add(
+                f"speed at batch {size}", verdict, f"{mean:.2f} x; the target is {target}"
+            )
 
     def judge_decoder(self, result: dict[str, Any], log_text: str) -> None:
         lines = [log_text, f"the prompt's logits are {result['sqnr_db']:.1f} dB from transformers'"]

@@ -57,7 +57,9 @@ class Writer:
         name = f"{op}_{len(self.nodes)}"
         is_microsoft = op.startswith(("Skip", "Group", "MatMulN"))
         domain = "com.microsoft" if is_microsoft else ""
-        self.nodes.append(helper.make_node(op, inputs, outputs or [name], name, None, domain, **attrs))
+        self.nodes.append(
+            helper.make_node(op, inputs, outputs or [name], name, None, domain, **attrs)
+        )
         return self.nodes[-1].output[0]
 
     def linear(self, x: str, *layers: Any, outputs: list[str] | None = None) -> str:
@@ -69,7 +71,9 @@ class Writer:
         levels = (np.rint(blocks / scales) + 8).astype(np.uint8)
         packed = self.weight(levels[..., ::2] | levels[..., 1::2] << 4, np.uint8)
         sizes: Any = {"K": rows.shape[1], "N": len(rows), "block_size": BLOCK}
-        return self.add("MatMulNBits", x, packed, self.weight(scales[..., 0]), outputs=outputs, **sizes)
+        return self.add(
+            "MatMulNBits", x, packed, self.weight(scales[..., 0]), outputs=outputs, **sizes
+        )
 
     def norm(self, x: str, skip: str, module: Any) -> tuple[str, str]:
         """The normalised sum, and the sum."""
@@ -137,7 +141,9 @@ def export(folder: Path, layers: int) -> None:
 def bench(folder: Path, layers: int, device: str) -> None:
     torch.set_grad_enabled(False)
     model = seeded_decoder(layers).to(device, torch.float16)
-    given = {key: torch.from_numpy(x).to(device) for key, x in np.load(folder / "prompt.npz").items()}
+    given = {
+        key: torch.from_numpy(x).to(device) for key, x in np.load(folder / "prompt.npz").items()
+    }
     options = ["-i", folder / "prompt.npz", "--device", device]
     state = ["--state", "past_key_values.*=present.*"]
     opscope("run", folder / "decoder_float16.onnx", *options, *state, "-o", folder / "logits.npz")

@@ -12,7 +12,8 @@
 
 int main(int argc, char** argv) try {
   using opscope::Precision;
-  if (argc != 5) throw std::invalid_argument("usage: opscope-gpu-turns MODEL INPUTS DEVICE PRECISION");
+  if (argc != 5)
+    throw std::invalid_argument("usage: opscope-gpu-turns MODEL INPUTS DEVICE PRECISION");
   const std::map<std::string, Precision> precisions{{"fp32", Precision::kFp32},
                                                     {"tf32", Precision::kTf32},
                                                     {"fp16", Precision::kFp16},
@@ -29,7 +30,8 @@ int main(int argc, char** argv) try {
     for (int run = -2; run < runs; ++run) {
       const auto start = std::chrono::steady_clock::now();
       executor.run();
-      const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+      const std::chrono::duration<double, std::milli> took =
+          std::chrono::steady_clock::now() - start;
       if (run >= 0) times.push_back(took.count());
     }
     std::cout << opscope::median(times) << '\n' << std::flush;

@@ -38,7 +38,9 @@ def timed(run: Callable[[], object]) -> Turn:
     return turn
 
 
-def interleave(turns: list[Turn], rounds: int, seconds: float = TURN_SECONDS, settle: float = SETTLE_SECONDS) -> list[list[float]]:
+def interleave(
+    turns: list[Turn], rounds: int, seconds: float = TURN_SECONDS, settle: float = SETTLE_SECONDS
+) -> list[list[float]]:
     """Each runtime's time in each round. They take turns at going first."""
     runs = max(3, round(1000 * seconds / turns[0](1)))
     times: list[list[float]] = [[] for _ in turns]

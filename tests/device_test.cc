@@ -50,17 +50,21 @@ std::string stored_dtypes(DebugExecutor& executor) {
   std::vector<std::string> steps;
   for (const StepInfo& step : executor.plan().steps) {
     const StepTensor& output = step.outputs[0];
-    steps.push_back(step.op + " " + (output.stored.empty() ? to_string(output.type.dtype) : output.stored));
+    steps.push_back(step.op + " " +
+                    (output.stored.empty() ? to_string(output.type.dtype) : output.stored));
   }
   return join(steps, ", ");
 }
 
 TEST_F(OnDevice, TensorsStayInSixteenBitsBetweenProducts) {
   const auto network = [](const char* type) {
-    return Sketch(strf("a = MatMul({0}[2,8], w:{0}[8,8]); n = LayerNormalization(a, w:{0}[8]); "
-                       "s = Softmax(n); MatMul(s, w:{0}[8,8])", std::string(type)));
+    return Sketch(
+        strf("a = MatMul({0}[2,8], w:{0}[8,8]); n = LayerNormalization(a, w:{0}[8]); "
+             "s = Softmax(n); MatMul(s, w:{0}[8,8])",
+             std::string(type)));
   };
-  DebugExecutor narrowed = network("f32").executor({.device = "sim", .precision = Precision::kBf16});
+  DebugExecutor narrowed =
+      network("f32").executor({.device = "sim", .precision = Precision::kBf16});
   EXPECT_EQ(stored_dtypes(narrowed),
             "Upload float32, Convert bfloat16, MatMul bfloat16, LayerNormalization bfloat16, "
             "Softmax bfloat16, MatMul float32, Download float32");
@@ -79,7 +83,8 @@ TEST_F(OnDevice, SquaresSumsAndMasksDoNotOverflowUnderFp16) {
   for (const auto& [rest, expected] :
        {std::pair{"p = Pow(m, 2.0); r = ReduceMean(p); Sqrt(r)", 1000.0F},
         {"r = ReduceSum(m); Softmax(r)", 1.0F},
-        {"d = DequantizeLinear(i8[1,128]~-100:-100, 1000.0); a = Add(m, d); Softmax(a)", 1.0F / 128},
+        {"d = DequantizeLinear(i8[1,128]~-100:-100, 1000.0); a = Add(m, d); Softmax(a)",
+         1.0F / 128},
         {"a = Add(m, -3.4028234e38); Softmax(a)", 1.0F / 128}}) {
     DebugExecutor executor =
         Sketch(std::string("m = MatMul(f32[1,1]~10:10, w:f32[1,128]~100:100); ") + rest)
@@ -91,11 +96,14 @@ TEST_F(OnDevice, SquaresSumsAndMasksDoNotOverflowUnderFp16) {
 TEST_F(OnDevice, QKAndVAreOneProductThatAttentionReadsInPlace) {
   std::string sketch = "x = f16[2,5,16]";
   for (const char* name : {"q", "k", "v"}) {
-    sketch += strf("; {0} = MatMul(x, w:f16[16,16]~-0.3:0.3); {0}r = Reshape({0}, [2,5,2,8]); "
-                   "{0}t = Transpose({0}r) ", std::string(name)) +
+    sketch += strf(
+                  "; {0} = MatMul(x, w:f16[16,16]~-0.3:0.3); {0}r = Reshape({0}, [2,5,2,8]); "
+                  "{0}t = Transpose({0}r) ",
+                  std::string(name)) +
               (name[0] == 'k' ? R"({"perm": [0,2,3,1]})" : R"({"perm": [0,2,1,3]})");
   }
-  sketch += R"(; s = MatMul(qt, kt); p = Softmax(s); o = MatMul(p, vt); Transpose(o) {"perm": [0,2,1,3]})";
+  sketch +=
+      R"(; s = MatMul(qt, kt); p = Softmax(s); o = MatMul(p, vt); Transpose(o) {"perm": [0,2,1,3]})";
   DebugExecutor executor = executor_for(sketch);
   EXPECT_EQ(testing::steps_of(executor.plan()),
             "MatMul+MatMul+MatMul cublaslt.layers, MatMul+Softmax+MatMul cudnn.attention");
@@ -183,7 +191,8 @@ TEST_F(OnDevice, ABadLengthOrPositionOfAttentionIsTheSameErrorAsOnTheCpu) {
   for (const char* lengths : {"i32[1]~9:9", "i32[1]~-4:-4", "i32[1]~3:3"}) {
     const Sketch sketch(
         strf("y, k, v = ms.GroupQueryAttention(f32[1,1,24], _, _, f32[1,1,3,8], f32[1,1,3,8], {}, "
-             "w:i32[]~4:4, w:f32[3,4], w:f32[3,4]) ", std::string(lengths)) +
+             "w:i32[]~4:4, w:f32[3,4], w:f32[3,4]) ",
+             std::string(lengths)) +
         R"({"num_heads": 1, "kv_num_heads": 1, "do_rotary": 1})");
     EXPECT_EQ(error_from([&] { sketch.executor({.device = "sim"}).run(); }),
               error_from([&] { sketch.executor().run(); }));

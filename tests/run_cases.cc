@@ -1,8 +1,8 @@
 // opscope-run-cases DEVICE FORM [MODEL INPUTS [TOKENS]]
 //
 // Runs every op case on a device against the reference kernels. With a model, checks instead that
-// it runs wholly on that device and gives the CPU's outputs; with a count of tokens, that it decodes
-// so. DEVICE may be "sim", and FORM is a name for testing::DeviceForm.
+// it runs wholly on that device and gives the CPU's outputs; with a count of tokens, that it
+// decodes so. DEVICE may be "sim", and FORM is a name for testing::DeviceForm.
 #include <iostream>
 #include <set>
 

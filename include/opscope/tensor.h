@@ -71,7 +71,8 @@ constexpr DType dtype_of() {
   }
 }
 
-/// A dense row-major array. Copies of a Tensor share their elements; `clone` makes one that does not.
+/// A dense row-major array. Copies of a Tensor share their elements; `clone` makes one that does
+/// not.
 ///
 /// One in a GPU's memory can be an executor's input or output. Reading its elements here throws.
 class Tensor {
@@ -105,8 +106,8 @@ class Tensor {
   static Tensor borrow_on_device(int device, DType dtype, Shape shape, const void* data,
                                  std::shared_ptr<const void> owner = {});
 
-  /// Takes over a dense CPU or CUDA tensor without copying it, and calls its deleter when done. After an
-  /// error, `managed` still belongs to the caller.
+  /// Takes over a dense CPU or CUDA tensor without copying it, and calls its deleter when done.
+  /// After an error, `managed` still belongs to the caller.
   static Tensor from_dlpack(DLManagedTensor* managed);
 
   /// Shares the elements. The receiver must call the result's deleter.

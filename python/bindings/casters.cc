@@ -48,10 +48,12 @@ Tensor to_tensor(nb::handle object, Access access) {
       (access != Access::kMayCopy || !nb::try_cast(through_numpy(source), *array, false))) {
     throw not_a_tensor(object);
   }
-  const bool on_device = access != Access::kMayCopy && array->device_type() == nb::device::cuda::value;
+  const bool on_device =
+      access != Access::kMayCopy && array->device_type() == nb::device::cuda::value;
   if (!on_device && array->device_type() != nb::device::cpu::value &&
       array->device_type() != nb::device::cuda_host::value) {
-    throw invalid("expected a tensor in host memory, or CUDA's for a zero-copy call; found one on a device");
+    throw invalid(
+        "expected a tensor in host memory, or CUDA's for a zero-copy call; found one on a device");
   }
   int dtype = 0;
   while (dtype < kDTypeCount && dlpack_type(static_cast<DType>(dtype)) != array->dtype()) ++dtype;
@@ -68,7 +70,8 @@ Tensor to_tensor(nb::handle object, Access access) {
   }
   if (nb::ndarray<> writable; access == Access::kWritable && !nb::try_cast(source, writable, false))
     throw invalid("expected a tensor that may be written, found a read-only one");
-  return on_device ? Tensor::borrow_on_device(array->device_id(), view.dtype, view.shape, view.data, array)
+  return on_device ? Tensor::borrow_on_device(array->device_id(), view.dtype, view.shape, view.data,
+                                              array)
                    : view.dense();
 }
 

@@ -162,7 +162,8 @@ void GraphExecutor::Impl::take_inputs(const Impl& other,
   for (int i = 0; i < std::ssize(inputs_); ++i) positions.emplace(model_.inputs()[i].name, i);
   const std::vector<Tensor> values = other.next_inputs();
   for (std::size_t from = 0; from < other.inputs_.size(); ++from) {
-    const Tensor& value = for_next_call ? values[from] : other.target_.on(kHost, other.inputs_[from].value);
+    const Tensor& value =
+        for_next_call ? values[from] : other.target_.on(kHost, other.inputs_[from].value);
     const auto to = positions.find(rename(other.model_.inputs()[from].name));
     if (to == positions.end() || inputs_[to->second].value.defined() || !value.defined()) continue;
     const DType dtype = model_.inputs()[to->second].dtype;

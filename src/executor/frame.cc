@@ -87,7 +87,7 @@ void Frame::activate(const std::shared_ptr<const Plan>& plan) {
     for (const int index : plan->boundaries) {
       const Slot& slot = plan->slots[index];
       const Buffer& buffer = plan->buffers[slot.buffer];
- provide(buffer.value, slot.type.dtype, slot.type.shape, buffer.side);
+      provide(buffer.value, slot.type.dtype, slot.type.shape, buffer.side);
     }
   } catch (const std::exception&) {
     throw current_error().within(greediest_step(*plan));
@@ -165,9 +165,9 @@ void Frame::write(int index, const Tensor& given) {
   const Buffer& buffer = active_->buffers[slot.buffer];
   if (buffer.side == kHost || value.size() == 0) return copy(value.raw_data(), destination);
   // The rest of its buffer may be other results.
-  const Tensor whole = Tensor::borrow_on_device(
-      target_.device()->index(), DType::kUInt8, {static_cast<int64_t>(buffer.bytes)},
-      static_cast<std::byte*>(destination) - slot.offset);
+  const Tensor whole = Tensor::borrow_on_device(target_.device()->index(), DType::kUInt8,
+                                                {static_cast<int64_t>(buffer.bytes)},
+                                                static_cast<std::byte*>(destination) - slot.offset);
   const Tensor host = target_.on(kHost, whole);
   copy(value.raw_data(), static_cast<std::byte*>(host.raw_data()) + slot.offset);
   target_.copy(host, whole);

@@ -21,7 +21,7 @@ class Frame {
     int moves = 0;  ///< How often the device's addresses have changed, which voids any recording.
     std::map<int, Recording> recordings;  ///< Of each stretch of device kernels, by its first step.
     bool settled = false;  ///< Those addresses were the last run's too, so recording should pay.
-    bool proven = false;                  ///< It has run to its end, so it may be recorded.
+    bool proven = false;   ///< It has run to its end, so it may be recorded.
   };
 
   Frame(const Program& program, const Target& target);
@@ -68,7 +68,8 @@ class Frame {
   /// A row-major copy of what the slot holds now, in the dtype that the graph gives it.
   Tensor read(int slot) const;
 
-  /// Of those values, if they are floats that lie together on the device, which then works them out.
+  /// Of those values, if they are floats that lie together on the device, which then works them
+  /// out.
   std::optional<TensorStats> statistics_on_device(int slot) const;
 
   /// The reverse of `read`, for a slot that a step writes.

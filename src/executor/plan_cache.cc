@@ -15,7 +15,8 @@ bool PlanCache::fits(const Plan& plan, const Frame& frame) const {
     if (!planned.present) continue;
     if (planned.shape != given.shape() ||
         (planned.constant &&
-         std::memcmp(planned.constant->data, frame.boundary(inputs[i]).raw_data(), given.byte_size()) != 0)) {
+         std::memcmp(planned.constant->data, frame.boundary(inputs[i]).raw_data(),
+                     given.byte_size()) != 0)) {
       return false;
     }
   }
@@ -37,7 +38,8 @@ const std::shared_ptr<const Plan>& PlanCache::plan_for(int stage, const Frame& f
       key.back().constant = make_constant(frame.boundary(id).clone());
   }
   // The new plan comes first, so that the packed weights of the one it evicts are still there.
-  cached.push_front(std::make_shared<Plan>(make_plan(program_, stage, std::move(key), target_, frame.on_device(program_.stages[stage]))));
+  cached.push_front(std::make_shared<Plan>(make_plan(program_, stage, std::move(key), target_,
+                                                     frame.on_device(program_.stages[stage]))));
   if (std::ssize(cached) > target_.options().max_cached_plans) cached.pop_back();
   const Plan& plan = *cached.front();
   log_at(LogLevel::kInfo, "planned stage {}: {} steps, an arena of {} bytes", stage,

@@ -121,8 +121,8 @@ struct Fused {
 /// dimension in it has that size. Kernels read here how far they are filled.
 struct CacheFill {
   int64_t capacity = 0;
-  int64_t past = 0;   ///< Before the call in progress,
-  int64_t total = 0;  ///< and after it.
+  int64_t past = 0;                 ///< Before the call in progress,
+  int64_t total = 0;                ///< and after it.
   const void* on_device = nullptr;  ///< Those two, where recorded kernels can read them.
 };
 
@@ -136,8 +136,8 @@ struct KernelRequest : OpContext, Fused {
   int threads = 1;
   bool chosen = false;          ///< It was asked for by name, so it must not decline as being slow.
   bool mostly_widened = false;  ///< Most of its inputs' 16-bit floats now lie in float32.
-  bool leaves_stage = false;    ///< Output 0 is needed in its own dtype, as the graph's outputs are.
-  std::vector<DType> stored;    ///< On a device: the dtype in which each input now lies.
+  bool leaves_stage = false;  ///< Output 0 is needed in its own dtype, as the graph's outputs are.
+  std::vector<DType> stored;  ///< On a device: the dtype in which each input now lies.
 
   /// bfloat16 if a product's factors are to be rounded to that. Constant ones then are, and the
   /// planner sees to the others unless the kernel `multiplies` in it.
@@ -175,7 +175,7 @@ struct Kernel {
   std::vector<Layout> joint;
   int64_t joint_elements = 0;
 
-  bool appends = false;     ///< It leaves in its outputs what earlier calls wrote, as `cache` says.
+  bool appends = false;  ///< It leaves in its outputs what earlier calls wrote, as `cache` says.
   std::size_t scratch_bytes = 0;
   double flop_share = 1;               ///< How much of the nodes' arithmetic it really does.
   DType multiplies = DType::kFloat32;  ///< Or a 16-bit float, or int8: whose ceiling applies.

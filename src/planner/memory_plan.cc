@@ -84,7 +84,8 @@ bool can_overwrite(const Plan& plan, const Step& step, int buffer) {
 
 /// Whether it is a further part of joint results.
 bool shares_first_buffer(const Plan& plan, const Step& step, int output) {
-  return output != step.outputs[0] && plan.slots[output].buffer == plan.slots[step.outputs[0]].buffer;
+  return output != step.outputs[0] &&
+         plan.slots[output].buffer == plan.slots[step.outputs[0]].buffer;
 }
 
 std::size_t padded_size(const Buffer& buffer) {

@@ -33,8 +33,10 @@ void Placement::import_inputs() {
     const Operand* input = stage_.find(id);
     if (!input || input->constant) continue;
     const TensorType type{input->dtype, input->shape};
-    const int buffer =
-        add_buffer({.kind = Buffer::kBoundary, .side = boundary_side(id), .bytes = byte_count(type), .value = id});
+    const int buffer = add_buffer({.kind = Buffer::kBoundary,
+                                   .side = boundary_side(id),
+                                   .bytes = byte_count(type),
+                                   .value = id});
     plan_.boundaries.push_back(add_slot({id, buffer, type, row_major(type.shape)}));
   }
 }
@@ -107,7 +109,8 @@ Strides Placement::strides_on(ValueId id, Side side) const {
                                            : plan_.slots[here].strides;
   // A conversion on the host, like a transfer, works on one run of elements.
   const bool stays = constant ? side == kHost && constant->aligned() : here != kNone;
-  return stays && (side == kDevice || !is_half(value.dtype)) ? strides : compacted(value.shape, strides);
+  return stays && (side == kDevice || !is_half(value.dtype)) ? strides
+                                                             : compacted(value.shape, strides);
 }
 
 DType Placement::dtype_on_device(ValueId id) const {
@@ -136,8 +139,7 @@ int Placement::require(ValueId id, Side side, const Strides& strides, std::optio
   }
   // From the other side, in one piece and in the graph's dtype. Any change of layout is the
   // device's work.
-  const Strides sent =
-      compacted(stage_[id].shape, side == kHost ? strides : strides_on(id, side));
+  const Strides sent = compacted(stage_[id].shape, side == kHost ? strides : strides_on(id, side));
   transfer(id, require(id, side == kHost ? kDevice : kHost, sent, {}, true));
   return require(id, side, strides, dtype);
 }
@@ -178,7 +180,12 @@ std::vector<int> Placement::add_joint_results(const std::vector<ValueId>& ids,
   std::vector<int> slots;
   for (const auto& [shape, strides, offset] : kernel.joint) {
     const ValueId id = ids[slots.size()];
-    slots.push_back(add_slot({id, buffer, {stage_[id].dtype, shape}, strides, stored, kNone,
+    slots.push_back(add_slot({id,
+                              buffer,
+                              {stage_[id].dtype, shape},
+                              strides,
+                              stored,
+                              kNone,
                               offset * static_cast<int64_t>(size_of(stored))}));
   }
   return slots;

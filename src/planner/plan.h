@@ -132,8 +132,8 @@ struct Plan : Scope {
 };
 
 /// Binds a stage: shapes, fusion, kernels, layouts, then memory.
-Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
-               const Target& target, std::vector<ValueId> on_device = {});
+Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs, const Target& target,
+               std::vector<ValueId> on_device = {});
 
 /// For each buffer, the last step that uses it; kNone if it is empty or not in the arena.
 std::vector<int> last_uses(const Plan& plan);

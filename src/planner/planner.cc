@@ -225,8 +225,8 @@ int64_t Planner::flops_of(NodeId id) const {
                          : 0;
 }
 
-Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs,
-               const Target& target, std::vector<ValueId> on_device) {
+Plan make_plan(const Program& program, int stage, std::vector<Operand> inputs, const Target& target,
+               std::vector<ValueId> on_device) {
   static std::atomic<std::uint64_t> plans_made = 0;
   Plan plan;
   plan.id = ++plans_made;

@@ -139,14 +139,17 @@ void Target::copy(const Tensor& from, const Tensor& to) const {
     std::memmove(to.address(), from.address(), from.byte_size());
     return;
   }
-  const auto queue = !from.device() ? &Device::upload : to.device() ? &Device::copy : &Device::download;
+  const auto queue = !from.device() ? &Device::upload
+                     : to.device()  ? &Device::copy
+                                    : &Device::download;
   (device()->*queue)(to.address(), from.address(), from.byte_size());
   device()->synchronize();
 }
 
 Tensor Target::on(Side side, const Tensor& tensor) const {
   if (!tensor.defined() || side_of(tensor) == side) return tensor;
-  Tensor result = side == kHost ? uninitialized(tensor.type()) : allocate_tensor(tensor.type(), side);
+  Tensor result =
+      side == kHost ? uninitialized(tensor.type()) : allocate_tensor(tensor.type(), side);
   copy(tensor, result);
   return result;
 }

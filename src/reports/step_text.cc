@@ -54,7 +54,8 @@ std::string output_cell(const StepInfo& step) {
   const StepTensor& output = step.outputs[0];
   std::string text = type_of(output);
   if (output.type.dtype == DType::kFloat32) text.erase(0, text.find('['));
-  if (output.type.dtype == DType::kFloat32 && !output.stored.empty()) text += " in " + output.stored;
+  if (output.type.dtype == DType::kFloat32 && !output.stored.empty())
+    text += " in " + output.stored;
   if (output.layout == "channels-last") text += " nhwc";
   if (output.layout.starts_with("strides")) text += " strided";
   return text;

@@ -411,3 +411,15 @@ def test_a_qdq_model_with_other_names_and_an_exact_output(opscope):
         report = diff(opscope, "--against", theirs, model=ours)
         assert report["outputs"][0]["error"]["max_abs"] == 0
         assert "Relu or a Clip" in report["tensors"][0]["note"]
+
+
+def test_a_shape_is_not_blamed_for_the_count_that_it_inherits(opscope):
+    text = """(float[3] x) => (int64[2] y)
+        { a = Add(x, w) m = Greater(a, zero) found = NonZero(m) y = Shape(found) }"""
+    zero = np.float32(0)
+    save(opscope, text, w=np.float32([0, 0, 1e-9]), zero=zero)
+    save(opscope, text, "other.onnx", w=np.float32([0, 0, -1e-9]), zero=zero)
+    store(opscope, "in.npz", x=np.float32([1, 2, 0]))
+    options = ["-i", "in.npz", "--against", "other.onnx", "--format", "json"]
+    report = json.loads(opscope("diff", "m.onnx", *options, code=1).stdout)
+    assert {row["name"]: row["verdict"] for row in report["tensors"]}["y"] == "inherited"

@@ -111,7 +111,8 @@ TensorMap capture_all(DebugExecutor& executor) {
   return tensors;
 }
 
-std::string difference(const Tensor& found, const Tensor& expected, double tolerance, bool rounded_factors) {
+std::string difference(const Tensor& found, const Tensor& expected, double tolerance,
+                       bool rounded_factors) {
   if (!found.defined() || found.type() != expected.type()) {
     return strf("expected {}, found {}", expected.type(), found.type());
   }
@@ -125,12 +126,14 @@ std::string difference(const Tensor& found, const Tensor& expected, double toler
     if (size > 1e-6 && size < 1e6) sizes.push_back(size);
   }
   const double typical = rounded_factors ? std::ranges::max(sizes) : median(sizes);
-  const bool inexact = is_float(expected.dtype()) || (rounded_factors && (only(expected.dtype()) & kBytes));
+  const bool inexact =
+      is_float(expected.dtype()) || (rounded_factors && (only(expected.dtype()) & kBytes));
   for (int64_t i = 0; i < expected.size(); ++i) {
     const double a = at(found, i);
     const double b = at(expected, i);
-    const bool close = inexact && std::isfinite(b) &&
-                       std::abs(a - b) <= tolerance * (is_float(expected.dtype()) ? std::abs(b) + typical : 256);
+    const bool close =
+        inexact && std::isfinite(b) &&
+        std::abs(a - b) <= tolerance * (is_float(expected.dtype()) ? std::abs(b) + typical : 256);
     if (a == b || close || (std::isnan(a) && std::isnan(b))) continue;
     return strf("element {}: expected {}, found {}", i, b, a);
   }
@@ -143,7 +146,8 @@ std::string check_case(const Case& test, const ExecutorOptions& options, double 
   DebugExecutor executor = sketch.executor(options);
   TensorMap found = capture_all(executor);
   for (const auto& [name, expected] : capture_all(reference)) {
-    const std::string problem = difference(found[name], expected, tolerance, options.precision != Precision::kFp32);
+    const std::string problem =
+        difference(found[name], expected, tolerance, options.precision != Precision::kFp32);
     if (!problem.empty()) return strf("tensor '{}': {}", name, problem);
   }
 

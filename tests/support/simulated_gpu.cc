@@ -236,7 +236,8 @@ std::optional<cuda::LibraryCall> SimulatedGpu::library(
     return std::nullopt;
   const auto run = [=, this](const cuda::Operands& o) {
     for (const void* pointer :
-         std::initializer_list<const void*>{o.x, o.w, o.bias, o.residual, o.y, o.workspace, o.values, o.query_counts, o.key_counts}) {
+         std::initializer_list<const void*>{o.x, o.w, o.bias, o.residual, o.y, o.workspace,
+                                            o.values, o.query_counts, o.key_counts}) {
       if (!pointer || (is_device_memory(pointer) &&
                        reinterpret_cast<std::uintptr_t>(pointer) % kLibraryAlignment == 0))
         continue;

@@ -8,8 +8,8 @@
 namespace opscope::testing {
 namespace {
 
-double finish(double sum, const cuda::Extras& extras, const cuda::Operands& o, DType dtype, int64_t channel,
-              int64_t at) {
+double finish(double sum, const cuda::Extras& extras, const cuda::Operands& o, DType dtype,
+              int64_t channel, int64_t at) {
   if (extras.bias) sum += load_element<double>(dtype, o.bias, channel);
   if (extras.residual) sum += load_element<double>(dtype, o.residual, at);
   if (extras.activation == cuda::Extras::kRelu) return sum < 0 ? 0 : sum;
@@ -135,7 +135,8 @@ void run_attention(const cuda::AttentionProblem& p, const cuda::Operands& o) {
     for (double& score : scores) total += score = top == -INFINITY ? 0 : std::exp(score - top);
     for (int64_t i = 0; i < p.operands[H::kV].sizes[3]; ++i) {
       double sum = 0;
-      for (int64_t key = 0; const double weight : scores) sum += weight * read(o.values, H::kV, key++, i);
+      for (int64_t key = 0; const double weight : scores)
+        sum += weight * read(o.values, H::kV, key++, i);
       store_element(p.dtype, o.y, place(H::kY, query, i), total == 0 ? 0 : sum / total);
     }
   }

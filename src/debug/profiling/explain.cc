@@ -163,7 +163,8 @@ void add_ceilings(Profile& profile, Device* device, bool has_cache) {
       const auto [known, added] = ceiling->flops_per_s_in.try_emplace(step.precision);
       const DType narrow = step.precision == "fp16" ? DType::kFloat16 : DType::kBFloat16;
       if (added)
-        known->second = step.device == "cpu" ? cpu_peak_in(step.precision) : device->peak_in(narrow);
+        known->second =
+            step.device == "cpu" ? cpu_peak_in(step.precision) : device->peak_in(narrow);
       peak = known->second;
     }
     const double compute_s = static_cast<double>(step.kernel_flops) / peak;

@@ -18,7 +18,7 @@ std::vector<StepTensor> describe_slots(const Plan& plan, const std::vector<int>&
                        slot.buffer == kNone ? "packed"
                        : slot.dynamic       ? "dynamic"
                                             : describe_layout(slot.type.shape, slot.strides),
- slot.stored == slot.type.dtype ? "" : to_string(slot.stored)});
+                       slot.stored == slot.type.dtype ? "" : to_string(slot.stored)});
   }
   return tensors;
 }
@@ -110,7 +110,9 @@ StepInfo describe_step(const Runner& runner, const Plan& plan, const Step& step)
   info.inputs = describe_slots(plan, opened ? opened->inputs : step.inputs);
   info.outputs = describe_slots(plan, opened ? opened->outputs : step.outputs);
   if (step.multiplies != DType::kFloat32)
-    info.precision = step.multiplies == DType::kInt8 ? "int8" : step.multiplies == DType::kFloat16 ? "fp16" : "bf16";
+    info.precision = step.multiplies == DType::kInt8      ? "int8"
+                     : step.multiplies == DType::kFloat16 ? "fp16"
+                                                          : "bf16";
   info.flops = step.flops;
   info.kernel_flops = step.kernel_flops;
   count_traffic(plan, step, info);

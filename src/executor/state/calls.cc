@@ -173,11 +173,13 @@ void Calls::open_in_place(Phase& phase) {
   std::size_t most = 0;
   for (const auto& entry : buffers_) most = std::max(most, entry.second.byte_size());
   const Shape length{static_cast<int64_t>(most)};
-  const Tensor unused = cache_side() == kDevice ? target.allocate_tensor({DType::kUInt8, length}, kDevice)
-                                                : untouched_zeros(DType::kUInt8, length);
+  const Tensor unused = cache_side() == kDevice
+                            ? target.allocate_tensor({DType::kUInt8, length}, kDevice)
+                            : untouched_zeros(DType::kUInt8, length);
   for (int input = 0; input < std::ssize(values_); ++input) {
     const DType dtype = model_.inputs()[input].dtype;
-    Tensor& own = phase.inputs.emplace_back(feed_->fills(input) ? target.allocate_tensor({dtype, shapes[input]}) : values_[input]);
+    Tensor& own = phase.inputs.emplace_back(
+        feed_->fills(input) ? target.allocate_tensor({dtype, shapes[input]}) : values_[input]);
     if (const StatePair* pair = growing(input)) {
       own = part_of(unused, 0, {dtype, shapes[input]});
       phase.executor->bind_output(pair->output, buffers_.at(input));
@@ -219,9 +221,9 @@ void Calls::move_caches(bool into_buffers) {
   const Target& target = source_.target();
   const bool has_past = feed_->past(index_) > 0;
   for (const auto& [input, stored] : buffers_) {
-    const Tensor buffer = side_of(stored) == kHost      ? stored
+    const Tensor buffer = side_of(stored) == kHost    ? stored
                           : has_past && !into_buffers ? target.on(kHost, stored)
-                                                        : uninitialized(stored.type());
+                                                      : uninitialized(stored.type());
     Strided filled = Strided::of(buffer);
     filled.shape[growing(input)->axis] = feed_->past(index_);
     if (into_buffers && values_[input].shape() != filled.shape) {

@@ -91,8 +91,8 @@ class Calls {
   void open_in_place(Phase& phase);
   Shapes shapes_after(const Model& model, int64_t past) const;
   Side cache_side() const {
- return DeviceName::parse(source_.target().options().device).is_cpu() ? kHost : kDevice;
- }
+    return DeviceName::parse(source_.target().options().device).is_cpu() ? kHost : kDevice;
+  }
   void allocate_caches();
   void move_caches(bool into_buffers);
   void prepare_in_place(Phase& phase);

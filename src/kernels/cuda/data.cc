@@ -72,10 +72,10 @@ KernelOrReason prepare_copies(const KernelRequest& request) {
     Copy body{element_count(shape), {}, {element_size(dtype)}};
     const Strides strides = strides_in_order(shape, memory_order(shape, output));
     kernel.input(i) = {.strides = strides, .dtype = dtype};
-    if (!fill_walk(body.walk, shape,
-                   {request.lies_as(i) == dtype ? read_as_is(kernel, request, i, shape) : strides,
-                    output},
-                   memory_order(shape, output)))
+    if (!fill_walk(
+            body.walk, shape,
+            {request.lies_as(i) == dtype ? read_as_is(kernel, request, i, shape) : strides, output},
+            memory_order(shape, output)))
       return kTooManyAxes;
     if (cache) {
       body.fill = static_cast<const Fill*>(cache->on_device);
@@ -97,9 +97,9 @@ KernelOrReason prepare_copies(const KernelRequest& request) {
 
 KernelOrReason prepare_constant_of_shape(const KernelRequest& request) {
   const DType dtype = request.outputs[0].dtype;
-  const auto value = table_on(gpu_of(request), request.attrs().has("value")
-                                                   ? request.attrs().tensor("value")
-                                                   : Tensor(dtype, {}));
+  const auto value =
+      table_on(gpu_of(request),
+               request.attrs().has("value") ? request.attrs().tensor("value") : Tensor(dtype, {}));
   Kernel kernel;
   kernel.input(0).packed = true;
   return launching(kernel, request,

@@ -21,7 +21,8 @@ KernelOrReason prepare_rotary(const KernelRequest& request) {
                    table[1]};
   body.site = gpu_of(request).watch_indices(*request.resolved);
   Kernel kernel;
-  Strides x = request.strides(0).back() == 1 ? read_as_is(kernel, request, 0, shape) : row_major(shape);
+  Strides x =
+      request.strides(0).back() == 1 ? read_as_is(kernel, request, 0, shape) : row_major(shape);
   if (shape.size() == 4) {
     fill_walk(body.heads, {shape[0], shape[1], tokens}, {x, Strides{tokens, 0, 1}});
   } else {
@@ -41,8 +42,8 @@ KernelOrReason prepare_rotary(const KernelRequest& request) {
                    });
 }
 
-/// All of a GroupQueryAttention but the attention. It leaves the new q, and with `all_fresh` k and v
-/// too, in scratch space as `fresh`.
+/// All of a GroupQueryAttention but the attention. It leaves the new q, and with `all_fresh` k and
+/// v too, in scratch space as `fresh`.
 class CacheUpdate {
  public:
   CacheUpdate(Kernel& kernel, const KernelRequest& request, const Gqa& a, DType fresh,
@@ -60,7 +61,8 @@ class CacheUpdate {
     body_.rotation = {static_cast<int>(a.turned), a.interleaved, a.angles, a.turned};
     body_.site = gpu_.watch(*request.resolved, to_string(Shape{a.tokens, a.past, a.total}),
                             [a](const Fault& fault) {
-                              if (fault.detail == AddTokens::kPosition) a.check_position(fault.value);
+                              if (fault.detail == AddTokens::kPosition)
+                                a.check_position(fault.value);
                               a.keys_before(fault.value, fault.detail == AddTokens::kFirstLength);
                             });
     for (const int i : {Gqa::kQuery, Gqa::kKey, Gqa::kValue}) {
@@ -78,7 +80,8 @@ class CacheUpdate {
     sin_ = input_port(kernel, request, Gqa::kSin);
     has_positions_ = request.has(Gqa::kPositions);
     if (!cache && a.present > a.tokens)
-      past_ = {a.batch * a.kv_heads * a.present * a.size, body_.size, a.kv_heads, a.past, a.present};
+      past_ = {a.batch * a.kv_heads * a.present * a.size, body_.size, a.kv_heads, a.past,
+               a.present};
   }
 
   /// Launches it, and returns it with its pointers.

@@ -93,8 +93,12 @@ KernelOrReason prepare_batch_norm(const KernelRequest& request) {
 
 const std::map<std::string, Mixed::Op>& mixed_ops() {
 #define OPSCOPE_ENTRY(op, function) {#op, Mixed::k##op},
-  static const std::map<std::string, Mixed::Op> ops{{"Cast", Mixed::kCast}, {"CastLike", Mixed::kCast},
-{"BitwiseAnd", Mixed::kBitwiseAnd},{"BitwiseOr", Mixed::kBitwiseOr},{"BitwiseXor", Mixed::kBitwiseXor},{"BitwiseNot", Mixed::kBitwiseNot},
+  static const std::map<std::string, Mixed::Op> ops{{"Cast", Mixed::kCast},
+                                                    {"CastLike", Mixed::kCast},
+                                                    {"BitwiseAnd", Mixed::kBitwiseAnd},
+                                                    {"BitwiseOr", Mixed::kBitwiseOr},
+                                                    {"BitwiseXor", Mixed::kBitwiseXor},
+                                                    {"BitwiseNot", Mixed::kBitwiseNot},
                                                     {"Not", Mixed::kNot},
                                                     {"IsNaN", Mixed::kIsNaN},
                                                     {"And", Mixed::kAnd},
@@ -111,10 +115,10 @@ const std::map<std::string, Mixed::Op>& mixed_ops() {
                                                     {"Max", Mixed::kBinary},
                                                     {"Min", Mixed::kBinary},
                                                     {"Abs", Mixed::kAbs},
-{"Neg", Mixed::kNeg},
-{"Pow", Mixed::kPow},
-{"Where", Mixed::kWhere},
-OPSCOPE_RARE_FUNCTIONS(OPSCOPE_ENTRY)};
+                                                    {"Neg", Mixed::kNeg},
+                                                    {"Pow", Mixed::kPow},
+                                                    {"Where", Mixed::kWhere},
+                                                    OPSCOPE_RARE_FUNCTIONS(OPSCOPE_ENTRY)};
 #undef OPSCOPE_ENTRY
   return ops;
 }
@@ -188,9 +192,11 @@ KernelOrReason prepare_quantize(const KernelRequest& request) {
     kernel = writing_in(request, elementwise_order(request));
     kernel.input(0).strides = kernel.output_strides;
   }
-  const std::array ports{input_port(kernel, request, 0), input_port(kernel, request, 1),
-                         input_port(kernel, request, 2),
-                         output_port(kernel, request, body.reverses && has_small_scales(request) ? narrowest(request) : result)};
+  const std::array ports{
+      input_port(kernel, request, 0), input_port(kernel, request, 1),
+      input_port(kernel, request, 2),
+      output_port(kernel, request,
+                  body.reverses && has_small_scales(request) ? narrowest(request) : result)};
   return launching(kernel, request, body, [ports](Quantize& bound, const KernelArgs& args) {
     bound.floats = ports[bound.reverses ? 3 : 0].of(args);
     bound.levels = ports[bound.reverses ? 0 : 3].of<Integers>(args);

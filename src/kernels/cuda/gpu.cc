@@ -42,8 +42,13 @@ TensorStats Gpu::statistics(const void* data, DType stored, const TensorType& ty
   const int64_t size = element_count(type.shape);
   const std::span parts(reinterpret_cast<Summarize::Part*>(summary_.get()),
                         std::min(ceil_div(size, kLeastInAPart), kMostParts));
-  launch(Summarize{std::ssize(parts), size, static_cast<float>(least_normal(type.dtype)),
-                   kRoundsToHalfInf, kMasked, {data, stored}, parts.data()});
+  launch(Summarize{std::ssize(parts),
+                   size,
+                   static_cast<float>(least_normal(type.dtype)),
+                   kRoundsToHalfInf,
+                   kMasked,
+                   {data, stored},
+                   parts.data()});
   synchronize();
   TensorStats stats{INFINITY, -INFINITY};
   int64_t finite = 0;
@@ -66,7 +71,8 @@ TensorStats Gpu::statistics(const void* data, DType stored, const TensorType& ty
   stats.mean = sum / static_cast<double>(finite);
   double squares = 0;
   for (const Summarize::Part& part : parts)
-    squares += part.squares + static_cast<double>(part.finite) * std::pow(part.mean - stats.mean, 2);
+    squares +=
+        part.squares + static_cast<double>(part.finite) * std::pow(part.mean - stats.mean, 2);
   stats.deviation = std::sqrt(squares / static_cast<double>(finite));
   return stats;
 }

@@ -27,9 +27,8 @@ class JoinedLayers {
     if (!call_.has_value()) return;
     const auto joined = [&](const std::vector<Constant>& sources, int64_t depth,
                             const Strides& strides, DType dtype) {
-      const auto stored =
-          cached_weights(strf("{} layers at {} of {} on {}", dtype, starts_, width_, gpu.name()),
-                         sources, [&] {
+      const auto stored = cached_weights(
+          strf("{} layers at {} of {} on {}", dtype, starts_, width_, gpu.name()), sources, [&] {
             const Tensor all(request.dtype(0), {width_, depth});
             for (std::size_t i = 0; i < sources.size(); ++i) {
               if (!sources[i]) continue;
@@ -83,11 +82,10 @@ KernelOrReason prepare_siblings(const KernelRequest& request) {
   const bool is_alone = request.parts.empty();
   const auto layers = is_alone ? std::span(&request, 1) : std::span(request.parts);
   const DType factors = gpu_of(request).product_dtype(request.dtype(0));
-  if (is_alone &&
-      (!is_half(factors) || request.resolved->op->name != "MatMul" || request.rank(1) != 2 ||
-       !request.inputs[1].constant || request.shape(1)[1] % kLanes == 0 ||
-       request.shape(1)[1] < kFewestRagged || request.has(fused::kResidual) ||
-       request.activation.kind != Unary::kIdentity))
+  if (is_alone && (!is_half(factors) || request.resolved->op->name != "MatMul" ||
+                   request.rank(1) != 2 || !request.inputs[1].constant ||
+                   request.shape(1)[1] % kLanes == 0 || request.shape(1)[1] < kFewestRagged ||
+                   request.has(fused::kResidual) || request.activation.kind != Unary::kIdentity))
     return kNotItsKind;
   if (auto reason = not_floats(request)) return *reason;
   for (const KernelRequest& layer : layers) {
@@ -141,7 +139,8 @@ KernelOrReason prepare_gated(const KernelRequest& request) {
 }  // namespace
 
 void add_layer_kernels(KernelRegistry& registry) {
-  registry.add(strf("MatMul {} {}", fused::kMatMul, fused::kSiblings), "cublaslt.layers", prepare_siblings);
+  registry.add(strf("MatMul {} {}", fused::kMatMul, fused::kSiblings), "cublaslt.layers",
+               prepare_siblings);
   registry.add(fused::kGated, "cublaslt.layers", prepare_gated);
 }
 

@@ -99,22 +99,20 @@ KernelOrReason prepare_group_norm(const KernelRequest& request) {
   const std::array ports{input_port(kernel, request, 0), input_port(kernel, request, 1),
                          input_port(kernel, request, 2),
                          output_port(kernel, request, narrowest(request))};
-  return launching(kernel, request, body,
-                   [=, &gpu = gpu_of(request)](Chain& chain, const KernelArgs& args) {
-                     Moments first = moments;
-                     GroupTerms second = terms;
-                     chain.inputs[0] = first.x = ports[0].of(args);
-                     second.moments = first.moments =
-                         reinterpret_cast<float*>(args.scratch + moments_at);
-                     second.scale = ports[1].of(args);
-                     second.bias = ports[2].of(args);
-                     second.terms = reinterpret_cast<float*>(args.scratch + terms_at);
-                     gpu.launch(first);
-                     gpu.launch(second);
-                     for (int i = 0; i < 4; ++i)
-                       chain.inputs[i + 1] = {second.terms + i * second.count};
-                     chain.y = ports[3].of(args);
-                   });
+  return launching(
+      kernel, request, body, [=, &gpu = gpu_of(request)](Chain& chain, const KernelArgs& args) {
+        Moments first = moments;
+        GroupTerms second = terms;
+        chain.inputs[0] = first.x = ports[0].of(args);
+        second.moments = first.moments = reinterpret_cast<float*>(args.scratch + moments_at);
+        second.scale = ports[1].of(args);
+        second.bias = ports[2].of(args);
+        second.terms = reinterpret_cast<float*>(args.scratch + terms_at);
+        gpu.launch(first);
+        gpu.launch(second);
+        for (int i = 0; i < 4; ++i) chain.inputs[i + 1] = {second.terms + i * second.count};
+        chain.y = ports[3].of(args);
+      });
 }
 
 }  // namespace

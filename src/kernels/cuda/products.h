@@ -29,7 +29,7 @@ struct EpiloguePlan {
 /// A product of inputs 0 and 1 that a library computes.
 struct LibraryProduct {
   std::function<std::optional<LibraryCall>(const Extras&)> prepare;
-  int64_t channels = 1;            ///< The output's innermost size.
+  int64_t channels = 1;  ///< The output's innermost size.
   DType factors = DType::kFloat32;
   DType result = DType::kFloat32;  ///< What the library writes.
   EpiloguePlan::Inputs inputs{};

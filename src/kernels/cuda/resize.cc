@@ -52,7 +52,8 @@ KernelOrReason prepare_resize(const KernelRequest& request) {
     passes.push_back(resize_pass(gpu, each, split_at(stored, place)));
     stored[place] = std::ssize(each.taps);
   }
-  if (passes.empty()) passes.push_back(resize_pass(gpu, {0, {{{0, 1}}}}, {1, 1, element_count(stored)}));
+  if (passes.empty())
+    passes.push_back(resize_pass(gpu, {0, {{{0, 1}}}}, {1, 1, element_count(stored)}));
   for (int i = 1; i < request.input_count(); ++i) kernel.input(i).packed = true;
   kernel.input(0).strides = strides_in_order(request.shape(0), order);
   kernel.output_strides = strides_in_order(request.output_shape(), order);

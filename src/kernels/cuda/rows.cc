@@ -89,8 +89,9 @@ KernelOrReason prepare_reduction(const KernelRequest& request) {
   constexpr int64_t kShortestForABlock = 32;
   if (function == Binary::kAdd && is_plain && split.inner == 1 && split.size >= kShortestForABlock)
     return launching(kernel, request, SumRows{{split.outer, split.size}, divisor}, result);
-  return in_passes<Floats>(kernel, request, split, {0, 0, split.inner, function, divisor, term, ending},
-                           DType::kFloat32, result);
+  return in_passes<Floats>(kernel, request, split,
+                           {0, 0, split.inner, function, divisor, term, ending}, DType::kFloat32,
+                           result);
 }
 
 KernelOrReason prepare_running_sum(const KernelRequest& request) {
@@ -115,8 +116,7 @@ KernelOrReason prepare_running_sum(const KernelRequest& request) {
 
 void add_row_kernels(KernelRegistry& registry) {
   registry.add("Softmax LogSoftmax", "cuda.softmax", prepare_softmax);
-  registry.add(join(keys_of(reducers()), " "),
-               "cuda.reduce", prepare_reduction);
+  registry.add(join(keys_of(reducers()), " "), "cuda.reduce", prepare_reduction);
   registry.add("CumSum", "cuda.running_sum", prepare_running_sum);
 }
 

@@ -106,7 +106,9 @@ KernelOrReason prepare_product_conv(const KernelRequest& request) {
     as_it_lies &= w.strides[axis] == 1 && w.pads_begin[axis] == 0 && w.pads_end[axis] == 0;
   const bool by_planes = !as_it_lies && w.channels % kLanes != 0;
   const bool on_tensor_cores = is_half(factors) || gpu.precision() == Precision::kTf32;
-  if (on_tensor_cores && !as_it_lies && w.channels >= kLanes && !request.chosen && !getenv("X_UNFOLD")) return kNotItsKind;
+  if (on_tensor_cores && !as_it_lies && w.channels >= kLanes && !request.chosen &&
+      !getenv("X_UNFOLD"))
+    return kNotItsKind;
   if (getenv("X_CUDNN")) return kNotItsKind;
   const int64_t width = as_it_lies ? depth : round_up(depth, kLanes);
   if (!as_it_lies && pixels * width * static_cast<int64_t>(size_of(factors)) > 4 * kMostUnfolded)
@@ -115,10 +117,11 @@ KernelOrReason prepare_product_conv(const KernelRequest& request) {
   const WeightLayout layout(filters, width, factors);
   const DType result = narrowest(request);
   LibraryProduct product{
-      blas_call(gpu, {filters, pixels, width, 1, layout.matrix, {false, width}, 1, factors, result}),
+      blas_call(gpu,
+                {filters, pixels, width, 1, layout.matrix, {false, width}, 1, factors, result}),
       filters, factors, result};
-  product.weights =
-      stored_filters(request, strf("as rows {} {}", width, by_planes), factors, [&](const Tensor& from) {
+  product.weights = stored_filters(
+      request, strf("as rows {} {}", width, by_planes), factors, [&](const Tensor& from) {
         const Tensor rows(DType::kFloat32, {filters, width});
         Strides to = by_planes ? row_major(shape) : channels_last(shape);
         to[0] = width;

@@ -109,7 +109,9 @@ void run_pad(const ReferenceCall& call) {
   std::vector<Ints> sources;
   for (int axis = 0; axis < call.op.rank(0) && call.out().count() > 0; ++axis)
     sources.push_back(pad_sources(call.op, axis, call.out().shape[axis]));
-  pick(call, [&](const Ints& position, int axis, int64_t) { return sources[axis][position[axis]]; }, fill);
+  pick(
+      call, [&](const Ints& position, int axis, int64_t) { return sources[axis][position[axis]]; },
+      fill);
 }
 
 void run_trilu(const ReferenceCall& call) {

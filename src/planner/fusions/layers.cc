@@ -100,14 +100,15 @@ void match_gated(Matcher& m, NodeId id) {
   m.offer(std::move(whole), chain);
 }
 
-/// Layers on one input, such as Q, K and V. With float weights on the CPU only a few rows gain by that, and
-/// more are better seen apart.
+/// Layers on one input, such as Q, K and V. With float weights on the CPU only a few rows gain by
+/// that, and more are better seen apart.
 void match_siblings(Matcher& m, NodeId id) {
   constexpr int64_t kMostFloatRows = 8;
   std::vector<Group> layers = layers_beside(m, id);
   if (layers.size() < 2 || layers[0].main != id) return;
   const Shape& shape = m.stage()[layers[0].inputs[0]].shape;
-  if (!m.on_device() && has_float_weights(m, layers[0]) && product(shape, 0, rank_of(shape) - 1) > kMostFloatRows)
+  if (!m.on_device() && has_float_weights(m, layers[0]) &&
+      product(shape, 0, rank_of(shape) - 1) > kMostFloatRows)
     return;
   Chain chain{layers[0].outputs[0]};
   Group whole = joined(fused::kSiblings, std::move(layers), chain);

@@ -14,12 +14,12 @@
 
 namespace opscope::cuda {
 
-using Body =
-    std::variant<Chain, Mixed, Finish, Quantize, Copy, Gather, Claim, Scatter, Remap, Softmax, Norm,
-                 SumRows, ReduceColumns<Floats>, ReduceColumns<Integers>, RunningSum<Floats>,
-                 RunningSum<Integers>, Moments, GroupTerms, MakeKeys, MergeKeys, TakeBest,
-                 DirectConv, Depthwise, Unfold, Fold, Pool, Blend, DirectMatMul, BlockDot, Unblock,
-                 GatherBlocks, Attention, AttendOne, JoinChunks, Rotate, AddTokens, CopyPast, Summarize>;
+using Body = std::variant<Chain, Mixed, Finish, Quantize, Copy, Gather, Claim, Scatter, Remap,
+                          Softmax, Norm, SumRows, ReduceColumns<Floats>, ReduceColumns<Integers>,
+                          RunningSum<Floats>, RunningSum<Integers>, Moments, GroupTerms, MakeKeys,
+                          MergeKeys, TakeBest, DirectConv, Depthwise, Unfold, Fold, Pool, Blend,
+                          DirectMatMul, BlockDot, Unblock, GatherBlocks, Attention, AttendOne,
+                          JoinChunks, Rotate, AddTokens, CopyPast, Summarize>;
 
 template <class T>
 concept BlockBody = requires(const T& body) { body.blocks; };

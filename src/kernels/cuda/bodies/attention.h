@@ -206,8 +206,9 @@ struct AttendOne : Heads {
     });
     const float extra = start == 0 ? sink(head.at[kSink]) : -INFINITY;
     const float top = fmaxf(block.max(keys, [&](int j) { return weights[j]; }), extra);
-    const float total = weight(extra, top) +
-                        block.sum(keys, [&](int j) { return weights[j] = weight(weights[j], top); });
+    const float total = weight(extra, top) + block.sum(keys, [&](int j) {
+      return weights[j] = weight(weights[j], top);
+    });
     with_constant(tensors[kV].dtype, [&](auto dtype) {
       block.each(slices * packs, [&](int i) {
         Pack<kLanes> sum{};

@@ -52,7 +52,8 @@ struct Blocks {
     Pack<kLanes> pack;
     const auto unpack = [&](auto word, int each) {
       pack.fill([&](int i) {
-        return static_cast<float>(static_cast<int>(word >> (i * each)) & ((1 << each) - 1)) - offset;
+        return static_cast<float>(static_cast<int>(word >> (i * each)) & ((1 << each) - 1)) -
+               offset;
       });
     };
     if (bits == 4) {
@@ -113,9 +114,15 @@ struct BlockDot {
         weights.scales.dtype == x.dtype) {
       // The usual form, with all that would be a branch made a constant.
       with_constant(x.dtype, [&](auto dtype) {
-        sum = dot({x.data, dtype.value},
-                  {weights.levels, 4, weights.block_shift, weights.width, weights.blocks,
-                   Floats{weights.scales.data, dtype.value}, {}, {}, weights.usual_zero});
+        sum = dot({x.data, dtype.value}, {weights.levels,
+                                          4,
+                                          weights.block_shift,
+                                          weights.width,
+                                          weights.blocks,
+                                          Floats{weights.scales.data, dtype.value},
+                                          {},
+                                          {},
+                                          weights.usual_zero});
       });
     } else {
       sum = dot(x, weights);

@@ -27,9 +27,9 @@ struct Softmax : RowBody {
     with_constant(x.dtype, [&](auto dtype) {
       const auto in = [&](int64_t i) { return Floats{x.data, dtype.value}[row * size + i]; };
       const float top = block.max(size, in);
-      const float total = block.sum(size, [&](int64_t i) { return expf(in(i) - top); });
+      const float total = block.sum(size, [&](int64_t i) { return expf(in(i)-top); });
       block.each(size, [&](int64_t i) {
-        y.set(row * size + i, logarithm ? in(i) - top - logf(total) : expf(in(i) - top) / total);
+        y.set(row * size + i, logarithm ? in(i)-top - logf(total) : expf(in(i)-top) / total);
       });
     });
   }

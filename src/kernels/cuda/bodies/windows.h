@@ -127,8 +127,8 @@ struct Depthwise {
         const bool inside = row >= 0 && row < w.input[1] && column >= 0 && column < w.input[2];
         const int pixel = inside ? (first_row + row) * w.input[2] + column : 0;
         const auto seen = Floats{x.data, dtype.value}.load<kLanes>(pixel * w.channels + channel);
-        const auto filter = Floats{weights, dtype.value}.load<kLanes>(
-            (j * w.kernel[2] + k) * w.channels + channel);
+        const auto filter =
+            Floats{weights, dtype.value}.load<kLanes>((j * w.kernel[2] + k) * w.channels + channel);
         if (inside) sum.add_product(seen, filter);
       };
       if (w.kernel[1] == 3 && w.kernel[2] == 3) {
@@ -145,7 +145,8 @@ struct Depthwise {
 };
 
 /// Lays out each output pixel's window as a row of `width`, so that a matrix product can do a
-/// convolution. In two dimensions. A row is [tap, channel], or `by_planes` [channel, tap] and zeros.
+/// convolution. In two dimensions. A row is [tap, channel], or `by_planes` [channel, tap] and
+/// zeros.
 struct Unfold {
   static constexpr const char* kName = "unfold";
   int64_t count = 0;  ///< Of packs.

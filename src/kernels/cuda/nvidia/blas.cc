@@ -16,7 +16,9 @@ using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 using Description = std::shared_ptr<cublasLtMatmulDescOpaque_t>;
 
 cudaDataType blas_type(DType dtype) {
-  return dtype == DType::kFloat16 ? CUDA_R_16F : dtype == DType::kBFloat16 ? CUDA_R_16BF : CUDA_R_32F;
+  return dtype == DType::kFloat16    ? CUDA_R_16F
+         : dtype == DType::kBFloat16 ? CUDA_R_16BF
+                                     : CUDA_R_32F;
 }
 
 /// `rows` and `columns` are those after any transposition; cuBLASLt wants the stored ones.
@@ -45,8 +47,7 @@ Description make_description(const BlasProblem& problem, Precision precision) {
   cublasLtMatmulDesc_t made = nullptr;
   const bool tf32 = precision == Precision::kTf32 && problem.factors == DType::kFloat32;
   check_blas(cublasLtMatmulDescCreate(
-      &made, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-      CUDA_R_32F));
+      &made, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
   Description description(made, cublasLtMatmulDescDestroy);
   set<std::int32_t>(description, CUBLASLT_MATMUL_DESC_TRANSA,
                     problem.w.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);

@@ -15,8 +15,9 @@
 namespace opscope::cuda {
 namespace {
 
-/// Where the loader looks; else beside the cuBLASLt in use, as NVIDIA's wheels and packages have it;
-/// else in the `extras` of that one's toolkit, which its installer leaves off the loader's path.
+/// Where the loader looks; else beside the cuBLASLt in use, as NVIDIA's wheels and packages have
+/// it; else in the `extras` of that one's toolkit, which its installer leaves off the loader's
+/// path.
 void* open_cupti() {
   const std::string name = strf("libcupti.so.{}", CUDART_VERSION / 1000);
   Dl_info blas{};

@@ -38,9 +38,9 @@ struct Convolution {
   Convolution(std::shared_ptr<cudnnContext> context, const ConvProblem& problem,
               Precision precision)
       : handle(std::move(context)), extras(problem.extras) {
-    const cudnnDataType_t type = problem.dtype == DType::kFloat16   ? CUDNN_DATA_HALF
+    const cudnnDataType_t type = problem.dtype == DType::kFloat16    ? CUDNN_DATA_HALF
                                  : problem.dtype == DType::kBFloat16 ? CUDNN_DATA_BFLOAT16
-                                                                 : CUDNN_DATA_FLOAT;
+                                                                     : CUDNN_DATA_FLOAT;
     const Window3& w = problem.window;
     x = nhwc(type, w.batch, w.channels, w.input);
     y = nhwc(type, w.batch, problem.filters, w.output);
@@ -53,8 +53,8 @@ struct Convolution {
     check_dnn(cudnnSetConvolutionGroupCount(geometry.get(), problem.groups));
     // The default math type allows TF32; only CUDNN_FMA_MATH rules it out.
     const bool is_exact = problem.dtype == DType::kFloat32 && precision == Precision::kFp32;
-    check_dnn(cudnnSetConvolutionMathType(
-        geometry.get(), is_exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH));
+    check_dnn(cudnnSetConvolutionMathType(geometry.get(),
+                                          is_exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH));
     check_dnn(cudnnSetActivationDescriptor(
         activation.get(),
         extras.activation == Extras::kRelu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY,

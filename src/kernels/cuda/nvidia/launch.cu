@@ -111,7 +111,8 @@ struct Launcher {
   template <class T>
   cudaError_t operator()(const T& body) const {
     if constexpr (WarpBody<T>) {
-      if (body.by_warps()) return start(run_teams<T, kWarp>, body, body.blocks * kWarp, true, 0, stream);
+      if (body.by_warps())
+        return start(run_teams<T, kWarp>, body, body.blocks * kWarp, true, 0, stream);
     }
     if constexpr (BlockBody<T>) {
       return start(run_teams<T, kThreads>, body, body.blocks * kThreads, false,

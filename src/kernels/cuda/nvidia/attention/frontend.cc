@@ -53,8 +53,9 @@ std::shared_ptr<fe::graph::Graph> attention_graph(const AttentionProblem& proble
         .set_seq_len_q(input(kQueryCounts, counts, fe::DataType_t::INT32))
         .set_seq_len_kv(input(kKeyCounts, counts, fe::DataType_t::INT32));
   }
-  const auto results = graph->sdpa(floats(Heads::kQ, problem.dtype), floats(Heads::kK, problem.dtype),
-                                   floats(Heads::kV, problem.dtype), options);
+  const auto results =
+      graph->sdpa(floats(Heads::kQ, problem.dtype), floats(Heads::kK, problem.dtype),
+                  floats(Heads::kV, problem.dtype), options);
   describe(results[0]->set_output(true), Heads::kY, problem.operands[Heads::kY]);
   return graph;
 }
