@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "command_line.h"
+#include "media.h"
 #include "opscope/opscope.h"
 #include "runtime/errors.h"
 
@@ -40,6 +41,7 @@ struct Setup {
   std::vector<std::string> shapes;
   std::vector<std::string> dims;
   std::optional<std::uint64_t> seed;
+  MediaOptions media;
   std::string save_inputs;
   bool only_plans = false;  ///< Generated inputs need no more than their shapes.
   mutable std::optional<std::uint64_t> seed_used;  ///< Once an input has been generated.

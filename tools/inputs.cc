@@ -7,8 +7,11 @@
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
+#include "literal.h"
 #include "runtime/elements.h"
+#include "runtime/files.h"
 #include "terminal.h"
+#include "vectors/small_graph.h"
 
 namespace opscope::command {
 namespace {
@@ -76,6 +79,17 @@ Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   return result;
 }
 
+/// One sample, for an input whose first axis may be 1 and whose other axes it fits.
+Tensor with_batch_axis(const Tensor& tensor, const TensorInfo& input) {
+  if (!input.shape || input.shape->size() != tensor.shape().size() + 1) return tensor;
+  Shape shape = tensor.shape();
+  shape.insert(shape.begin(), 1);
+  const auto fits = [](int64_t size, const Dim& dim) { return dim.size < 0 || dim.size == size; };
+  if (!std::ranges::equal(shape, *input.shape, fits)) return tensor;
+  notice(strf("gave input '{}' a batch axis: {} is now {}", input.name, tensor.shape(), shape));
+  return reshaped(tensor, shape);
+}
+
 /// A file's tensors as NAME.0, NAME.1 and so on, with "arr_9" before "arr_10".
 TensorMap as_sequence(const std::string& name, const TensorMap& tensors) {
   if (tensors.contains(name) && tensors.contains(shapes_name(name)))  // As --save-inputs has it.
@@ -135,10 +149,34 @@ class SequenceInputs {
 };
 
 /// The tensors that one -i gives, under the names that they are for.
-TensorMap read_named(const DeclaredInputs& inputs, const std::string& option, std::string& path) {
+TensorMap read_named(const DeclaredInputs& inputs, const std::string& option,
+                     const MediaOptions& media, std::string& path) {
   const std::size_t equals = option.find('=');
   const bool named = equals != std::string::npos && !std::filesystem::exists(option);
   path = named ? option.substr(equals + 1) : option;
+  const auto sole_input = [&]() -> const TensorInfo& {
+    if (!named && inputs.names().size() != 1)
+      throw invalid("expected -i NAME={} with one of {}", path, quoted_list(inputs.names()));
+    const std::string name = named ? option.substr(0, equals) : inputs.names()[0];
+    if (const TensorInfo* input = inputs.find(name)) return *input;
+    throw invalid("expected one of the model's inputs ({}), found '{}'",
+                  quoted_list(inputs.names()), name);
+  };
+  if (named && !std::filesystem::exists(path) && inputs.find(option.substr(0, equals))) {
+    const Tensor literal =
+        within("-i " + option, [&] { return parse_literal(path, sole_input()); });
+    if (literal.defined()) {
+      path = "-i " + option;
+      return {{sole_input().name, literal}};
+    }
+  }
+  if (std::filesystem::is_regular_file(path)) {
+    if (const Bytes file = map_file(path); is_media(file.view)) {
+      return within(path, [&] {
+        return TensorMap{{sole_input().name, read_media(file.view, sole_input(), media)}};
+      });
+    }
+  }
   TensorMap tensors = load_tensors(path, inputs.names());
   if (tensors.empty() && inputs.names().empty()) return {};
   if (tensors.empty() && !(named && inputs.is_sequence(option.substr(0, equals))))
@@ -167,7 +205,7 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   TensorMap values;
   const auto give = [&](const std::string& name, const Tensor& given) {
     const TensorInfo* input = declared.find(name);
-    const Tensor tensor = input ? converted(given, *input) : given;
+    const Tensor tensor = input ? converted(with_batch_axis(given, *input), *input) : given;
     executor.set_input(name, tensor);
     if (input && !values.emplace(name, tensor).second)
       throw invalid("input '{}' is given twice; expected it once", name);
@@ -175,7 +213,7 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   SequenceInputs sequences(declared);
   for (const std::string& option : setup.inputs) {
     std::string path;
-    const TensorMap tensors = read_named(declared, option, path);
+    const TensorMap tensors = read_named(declared, option, setup.media, path);
     if (tensors.empty()) sequences.expect(option.substr(0, option.find('=')));
     for (const auto& entry : tensors) {
       within(path, [&] {
@@ -230,15 +268,10 @@ Executor with_inputs(const Setup& setup, Executor executor) {
 
 GenerateOptions Setup::generate_options() const {
   GenerateOptions options{.seed = seed.value_or(0), .state = executor.state, .decodes = decode > 0};
-  for_each_setting(
-      shapes, "--shape", "NAME=1x3x224x224", [&](const std::string& name, std::string sizes) {
-        std::erase_if(sizes, [](char c) { return c == '[' || c == ']' || c == ' '; });
-        std::replace_if(
-            sizes.begin(), sizes.end(), [](char c) { return c == ',' || c == 'X'; }, 'x');
-        Shape shape;
-        for (const std::string_view size : split(sizes, 'x')) shape.push_back(parse_size(size));
-        return options.shapes.emplace(name, shape).second;
-      });
+  for_each_setting(shapes, "--shape", "NAME=1x3x224x224",
+                   [&](const std::string& name, const std::string& sizes) {
+                     return options.shapes.emplace(name, parse_shape(sizes)).second;
+                   });
   for_each_setting(dims, "--dim", "batch=4", [&](const std::string& name, const std::string& size) {
     return options.dims.emplace(name, parse_size(size)).second;
   });

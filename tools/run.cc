@@ -104,7 +104,8 @@ Outputs outputs_of(Executor& executor, const Setup& setup) {
 int run(CommandLine& line) {
   Setup setup;
   Output output;
-  output.declare_unchecked(line, "Save the outputs: .npz, .safetensors, .npy, .pb, .json or .csv");
+  output.declare_unchecked(line,
+                           "Save the outputs: .npz, .safetensors, .npy, .pb, .wav, .json or .csv");
   setup.declare(line);
   setup.declare_calls(line);
   setup.declare_runtime(line);
@@ -113,10 +114,18 @@ int run(CommandLine& line) {
   const std::string extension = lower_case(std::filesystem::path(output.path).extension().string());
   const bool as_tensors =
       !output.path.empty() && extension != ".json" && extension != ".csv" && extension != ".txt";
-  if (as_tensors) check_tensor_extension(output.path);
+  if (as_tensors && extension != ".wav") check_tensor_extension(output.path);
   const Outputs outputs = setup.on_executor([&](auto& executor) {
     return within(setup.model, [&] { return outputs_of(executor, setup); });
   });
+  if (extension == ".wav") {
+    if (setup.media.rate == 0) throw invalid("{}: expected --sample-rate, found none", output.path);
+    const auto& [name, samples] =
+        *std::ranges::max_element(outputs, {}, [](const auto& each) { return each.second.size(); });
+    const std::string written = write_sound(output.path, samples, setup.media.rate);
+    notice(strf("wrote {} from output '{}' to {}", written, name, output.path));
+    return 0;
+  }
   if (as_tensors) {
     save_tensors(output.path, TensorMap(outputs.begin(), outputs.end()));
     notice(strf("wrote {} to {}", count_of(outputs.size(), "output"), output.path));

@@ -59,11 +59,12 @@ void Setup::declare_loading(CommandLine& line) {
 
 void Setup::declare_running(CommandLine& line) {
   line.group(kInputsGroup);
-  line.list("-i,--input", "[NAME=]FILE", "A .npy, .npz, .safetensors, .params or .pb file", inputs);
+  line.list("-i,--input", "[NAME=]FILE", "A tensor file, a JPEG, PNG or WAV, or NAME=1.5", inputs);
   line.list("--shape", "NAME=1x3x8x8", "The shape of an input to generate", shapes);
   line.list("--dim", "NAME=N", "The size of a symbolic dimension", dims);
   line.number("--seed", "For generated inputs (0)", seed);
   line.output("--save-inputs", "Save the inputs used", save_inputs);
+  media.declare(line);
 
   line.group(kExecutionGroup);
   line.text("--device", "cpu|cuda[:N]", "Where to run (cpu)", executor.device);

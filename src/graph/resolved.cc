@@ -4,6 +4,7 @@
 
 #include "opscope/graph_executor.h"
 #include "runtime/errors.h"
+#include "runtime/nearest.h"
 
 namespace opscope {
 
@@ -88,7 +89,7 @@ NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
     throw invalid("expected a node, found the tensor '{}', which node '{}' computes", which.name,
                   graph.nodes[graph.values[tensor->second].producer].name);
   }
-  throw invalid("the model has no node '{}'{}", which.name, did_you_mean(which.name, all));
+  throw invalid("the model has no node '{}'{}", which.name, nearest_names(which.name, all));
 }
 
 NodeId dequantizer_of(const ResolvedGraph& graph, ValueId id) {
@@ -101,7 +102,7 @@ NodeId dequantizer_of(const ResolvedGraph& graph, ValueId id) {
 ValueId find_tensor(const ResolvedGraph& graph, const std::string& name) {
   const auto found = graph.by_name.find(name);
   if (found != graph.by_name.end()) return found->second;
-  throw invalid("the model has no tensor '{}'{}", name, did_you_mean(name, graph.all_names()));
+  throw invalid("the model has no tensor '{}'{}", name, nearest_names(name, graph.all_names()));
 }
 
 }  // namespace opscope

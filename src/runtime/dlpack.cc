@@ -42,7 +42,8 @@ Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
   if (managed == nullptr) throw invalid("expected a DLPack tensor, found a null pointer");
   const DLTensor& source = managed->dl_tensor;
   const bool on_device = source.device.device_type == kDLCUDA;
-  if (!on_device && source.device.device_type != kDLCPU && source.device.device_type != kDLCUDAHost) {
+  if (!on_device && source.device.device_type != kDLCPU &&
+      source.device.device_type != kDLCUDAHost) {
     throw unsupported("expected a DLPack tensor in host or CUDA memory, found device type {}",
                       static_cast<int>(source.device.device_type));
   }
@@ -66,8 +67,13 @@ Tensor Tensor::from_dlpack(DLManagedTensor* managed) {
 
 DLManagedTensor* Tensor::to_dlpack() const {
   if (!defined()) throw invalid("an undefined tensor cannot be exported");
-  const DLTensor described{
-      data_, device_ < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device_}, rank_of(shape()), dlpack_type(dtype()), nullptr, nullptr, 0};
+  const DLTensor described{data_,
+                           device_ < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device_},
+                           rank_of(shape()),
+                           dlpack_type(dtype()),
+                           nullptr,
+                           nullptr,
+                           0};
   auto* exported = new Exported{*this, shape(), row_major(shape()), {described, nullptr, nullptr}};
   exported->managed.dl_tensor.shape = exported->shape.data();
   exported->managed.dl_tensor.strides = exported->strides.data();

@@ -5,6 +5,7 @@
 
 #include "debug/capture/unused_nodes.h"
 #include "runtime/log.h"
+#include "runtime/nearest.h"
 
 namespace opscope {
 namespace {
@@ -266,7 +267,7 @@ void check_capture(const ResolvedGraph& graph, const CaptureOptions& options) {
   for (const std::string& pattern : options.only) {
     if (finds(pattern, matches)) continue;
     throw invalid("expected a pattern that matches a node or its output, found '{}'{}", pattern,
-                  did_you_mean(pattern, graph.all_names()));
+                  nearest_names(pattern, graph.all_names()));
   }
   for (const std::string& op : options.ops) {
     if (finds(op, is_op)) continue;

@@ -70,10 +70,11 @@ struct Numbers {
 };
 
 // The float functions that only `Mixed` has, as ROW(op, function).
-#define OPSCOPE_RARE_FUNCTIONS(ROW)                                                    \
-  ROW(Tan, tanf)                                                                       \
-  ROW(Sinh, sinhf) ROW(Cosh, coshf) ROW(Asin, asinf) ROW(Acos, acosf) ROW(Atan, atanf) \
-      ROW(Asinh, asinhf) ROW(Acosh, acoshf) ROW(Atanh, atanhf) ROW(Log1p, log1pf)
+#define OPSCOPE_RARE_FUNCTIONS(ROW)                                                      \
+  ROW(Tan, tanf)                                                                         \
+  ROW(Sinh, sinhf)                                                                       \
+  ROW(Cosh, coshf) ROW(Asin, asinf) ROW(Acos, acosf) ROW(Atan, atanf) ROW(Asinh, asinhf) \
+      ROW(Acosh, acoshf) ROW(Atanh, atanhf) ROW(Log1p, log1pf)
 
 /// Casts, comparisons, Where, those functions, powers and integer arithmetic.
 struct Mixed {
