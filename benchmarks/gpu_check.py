@@ -1,7 +1,7 @@
 """Checks and benchmarks opscope on this machine's GPU, and writes one report.
 
-It needs CUDA 13 and Python with torch, torchvision, transformers and onnx, but no network. It goes on
-after a failure, and skips what does not fit in its time.
+It needs CUDA 13 and Python with torch, torchvision, transformers and onnx, but no network. It
+goes on after a failure, and skips what does not fit in its time.
 """
 
 from __future__ import annotations

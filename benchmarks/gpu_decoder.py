@@ -60,7 +60,7 @@ class Writer:
         self.nodes.append(
             helper.make_node(op, inputs, outputs or [name], name, None, domain, **attrs)
         )
-        return self.nodes[-1].output[0]
+        return outputs[0] if outputs else name
 
     def linear(self, x: str, *layers: Any, outputs: list[str] | None = None) -> str:
         rows = torch.cat([layer.weight for layer in layers]).detach().numpy()

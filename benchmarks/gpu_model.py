@@ -99,7 +99,7 @@ def on_onnxruntime(model: Path, batch: Batch, device: str) -> Callable[[], None]
 def peer_turns(
     model: torch.nn.Module, path: Path, batch: Batch, device: str, dtype: torch.dtype
 ) -> dict[str, Turn]:
-    """Each at its best: channels-last, with cuDNN's own search, and compiled with frozen weights."""
+    """Each at its best: channels-last, with cuDNN's search, and compiled with frozen weights."""
     import torch._inductor.config
 
     torch._inductor.config.freezing = True

@@ -29,13 +29,13 @@ struct Lengths {
 struct Heads {
   enum { kQ, kK, kV, kMask, kY, kRow, kSink, kOperands };
 
-  Walk<kOperands> heads;
+  Walk<kOperands> heads{};
   int64_t row_strides[kRow] = {};  ///< k is [depth, keys], and the mask [queries, keys].
   int64_t column_strides[kRow] = {};
   int queries = 0;
   int depth = 0;
   int value_depth = 0;
-  Lengths lengths;
+  Lengths lengths{};
   bool causal = false;
   int window = 0;
   float scale = 1;
@@ -43,7 +43,7 @@ struct Heads {
   float usual_sink = -INFINITY;  ///< A further score, whose value is zero.
   bool zero_nan_rows = false;
   Floats tensors[kRow] = {};
-  Floats sinks;
+  Floats sinks{};
 
   struct Span {
     int begin;

@@ -36,8 +36,8 @@ struct Transport {
 struct Copy {
   static constexpr const char* kName = "copy";
   int64_t count = 0;
-  Walk<2> walk;
-  Transport transport;
+  Walk<2> walk{};
+  Transport transport{};
   const Fill* fill = nullptr;  ///< To append to a cache, whose tokens are `token_stride` apart.
   int64_t token_stride = 0;
 
@@ -49,11 +49,11 @@ struct Copy {
 
 /// The axes that each index, or run of indices, chooses along.
 struct Indexing {
-  Integers indices;
+  Integers indices{};
   int parts = 0;
   int64_t sizes[kMaxRank] = {};
   int64_t strides[kMaxRank] = {};
-  FaultSite site;
+  FaultSite site{};
 
   /// Adds to `offset` what the indices from `first` on choose. False if one is out of range.
   OPSCOPE_BODY bool move(int64_t first, int64_t& offset) const {
@@ -71,9 +71,9 @@ struct Indexing {
 struct Gather {
   static constexpr const char* kName = "gather";
   int64_t count = 0;
-  Walk<2> walk;
-  Transport transport;
-  Indexing indexing;
+  Walk<2> walk{};
+  Transport transport{};
+  Indexing indexing{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     auto offsets = walk(i);
@@ -85,7 +85,7 @@ struct Gather {
 struct Claim {
   static constexpr const char* kName = "claim";
   int64_t count = 0;
-  Indexing indexing;
+  Indexing indexing{};
   int* owners = nullptr;  ///< They start at -1.
 
   OPSCOPE_BODY void operator()(int64_t i) const {
@@ -98,7 +98,7 @@ struct Scatter {
   static constexpr const char* kName = "scatter";
   int64_t count = 0;
   int64_t length = 1;  ///< Of a slice.
-  Transport transport;
+  Transport transport{};
   const void* updates = nullptr;
   const int* owners = nullptr;
 
@@ -120,7 +120,7 @@ struct Remap {
   int64_t strides[kMaxRank] = {};  ///< The input's.
   const int64_t* sources = nullptr;
   const void* filler = nullptr;
-  Transport transport;
+  Transport transport{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};

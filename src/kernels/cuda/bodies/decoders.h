@@ -29,12 +29,12 @@ struct Rotate {
   static constexpr const char* kName = "rotate";
   int64_t count = 0;
   int size = 0;
-  Walk<2> heads;
-  Rotation rotation;
+  Walk<2> heads{};
+  Rotation rotation{};
   const int64_t* positions = nullptr;
-  FaultSite site;
-  Floats x;
-  Floats y;
+  FaultSite site{};
+  Floats x{};
+  Floats y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};
@@ -64,12 +64,12 @@ struct AddTokens {
   int size = 0;
   int64_t capacity = 0;
   Part parts[3] = {};
-  Lengths lengths;
-  Rotation rotation;
+  Lengths lengths{};
+  Rotation rotation{};
   const int64_t* positions = nullptr;
   std::int32_t* counts = nullptr;  ///< If given: for each row its queries, and then its keys.
   int64_t counts_pitch = 0;
-  FaultSite site;
+  FaultSite site{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};
@@ -112,9 +112,9 @@ struct CopyPast {
   int64_t heads = 1;
   int64_t past_keys = 0;
   int64_t present_keys = 0;
-  Lengths lengths;
-  Floats past;
-  Floats present;
+  Lengths lengths{};
+  Floats past{};
+  Floats present{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};

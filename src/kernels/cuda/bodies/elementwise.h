@@ -9,10 +9,10 @@ namespace opscope::cuda {
 struct Chain {
   static constexpr const char* kName = "chain";
   int64_t count = 0;
-  Walk<kMaxChainInputs> walk;
+  Walk<kMaxChainInputs> walk{};
   bool packs = false;  ///< Each index is kLanes elements, and so is a step along the first axis.
   Floats inputs[kMaxChainInputs] = {};
-  Floats y;
+  Floats y{};
   int length = 0;
   Link links[kMaxChainLinks] = {};
 
@@ -70,11 +70,17 @@ struct Numbers {
 };
 
 // The float functions that only `Mixed` has, as ROW(op, function).
-#define OPSCOPE_RARE_FUNCTIONS(ROW)                                                      \
-  ROW(Tan, tanf)                                                                         \
-  ROW(Sinh, sinhf)                                                                       \
-  ROW(Cosh, coshf) ROW(Asin, asinf) ROW(Acos, acosf) ROW(Atan, atanf) ROW(Asinh, asinhf) \
-      ROW(Acosh, acoshf) ROW(Atanh, atanhf) ROW(Log1p, log1pf)
+#define OPSCOPE_RARE_FUNCTIONS(ROW) \
+  ROW(Tan, tanf)                    \
+  ROW(Sinh, sinhf)                  \
+  ROW(Cosh, coshf)                  \
+  ROW(Asin, asinf)                  \
+  ROW(Acos, acosf)                  \
+  ROW(Atan, atanf)                  \
+  ROW(Asinh, asinhf)                \
+  ROW(Acosh, acoshf)                \
+  ROW(Atanh, atanhf)                \
+  ROW(Log1p, log1pf)
 
 /// Casts, comparisons, Where, those functions, powers and integer arithmetic.
 struct Mixed {
@@ -106,13 +112,13 @@ struct Mixed {
   };
 
   int64_t count = 0;
-  Walk<3> walk;
+  Walk<3> walk{};
   Op op = kCast;
   Binary binary = Binary::kAdd;
-  Numbers a;
-  Numbers b;
+  Numbers a{};
+  Numbers b{};
   const std::uint8_t* condition = nullptr;
-  Numbers y;
+  Numbers y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     const auto offsets = walk(i);
@@ -173,8 +179,8 @@ struct Finish {
   int64_t count = 0;
   bool packs = false;
   int64_t channels = 1;
-  Floats x;
-  Epilogue epilogue;
+  Floats x{};
+  Epilogue epilogue{};
 
   OPSCOPE_BODY void operator()(int64_t i) const { packs ? run<kLanes>(i * kLanes) : run<1>(i); }
 
@@ -196,10 +202,10 @@ struct Quantize {
   DType quotient = DType::kFloat32;
   float low = 0;
   float high = 0;
-  Floats floats;
-  Integers levels;
-  Floats scales;
-  Integers zeros;
+  Floats floats{};
+  Integers levels{};
+  Floats scales{};
+  Integers zeros{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     int64_t which = 0;

@@ -9,16 +9,16 @@ namespace opscope::cuda {
 struct DirectMatMul {
   static constexpr const char* kName = "direct_matmul";
   int64_t count = 0;
-  Walk<3> walk;
+  Walk<3> walk{};
   int64_t depth = 0;
   int64_t a_step = 0;
   int64_t b_step = 0;
   float alpha = 1;
   float beta = 1;
-  Floats a;
-  Floats b;
-  Floats c;
-  Epilogue epilogue;  ///< With no bias.
+  Floats a{};
+  Floats b{};
+  Floats c{};
+  Epilogue epilogue{};  ///< With no bias.
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     const auto offsets = walk(i);
@@ -31,14 +31,14 @@ struct DirectMatMul {
 
 /// Rows of levels of 2, 4 or 8 bits, with a scale and a zero point for each block of them.
 struct Blocks {
-  Integers levels;  ///< Bytes, with the earliest level in the lowest bits.
+  Integers levels{};  ///< Bytes, with the earliest level in the lowest bits.
   int bits = 8;
   int block_shift = 0;  ///< A block's size is this power of two.
   int64_t width = 0;    ///< The levels in a row.
   int64_t blocks = 0;
-  Floats scales;
-  Integers zeros;  ///< Like the levels, with whole bytes for each row.
-  Floats float_zeros;
+  Floats scales{};
+  Integers zeros{};  ///< Like the levels, with whole bytes for each row.
+  Floats float_zeros{};
   float usual_zero = 0;
 
   OPSCOPE_BODY float at(int64_t row, int64_t k) const {
@@ -91,9 +91,9 @@ struct BlockDot {
   int rows = 1;
   int depth = 0;
   int64_t columns = 0;
-  Floats x;
-  Blocks weights;
-  Epilogue epilogue;
+  Floats x{};
+  Blocks weights{};
+  Epilogue epilogue{};
 
   static int shared_floats() { return 0; }
   static bool by_warps() { return true; }
@@ -135,8 +135,8 @@ struct BlockDot {
 struct Unblock {
   static constexpr const char* kName = "unblock";
   int64_t count = 0;  ///< Of packs.
-  Blocks weights;
-  Floats y;
+  Blocks weights{};
+  Floats y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i * kLanes};
@@ -151,9 +151,9 @@ struct GatherBlocks {
   static constexpr const char* kName = "gather_blocks";
   int64_t count = 0;
   int64_t rows = 0;
-  Blocks table;
-  Integers indices;
-  Floats y;
+  Blocks table{};
+  Integers indices{};
+  Floats y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};

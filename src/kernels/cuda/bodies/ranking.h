@@ -27,7 +27,7 @@ struct Ranking {
 struct MakeKeys {
   static constexpr const char* kName = "make_keys";
   int64_t count = 0;
-  Ranking ranking;
+  Ranking ranking{};
   Key* keys = nullptr;
 
   OPSCOPE_BODY void operator()(int64_t i) const {
@@ -77,7 +77,7 @@ struct TakeBest {
   static constexpr const char* kName = "take_best";
   int64_t count = 0;
   int64_t k = 1;
-  Ranking ranking;
+  Ranking ranking{};
   const Key* keys = nullptr;
   Floats values{};
   int64_t* positions = nullptr;

@@ -185,9 +185,9 @@ struct Moments {
   static constexpr int kChunk = 4096;
   int64_t blocks = 0;
   int64_t size = 0;  ///< Of a group.
-  Walk<1> groups;
-  Walk<1> within;
-  Floats x;
+  Walk<1> groups{};
+  Walk<1> within{};
+  Floats x{};
   float* moments = nullptr;
 
   static int shared_floats() { return kChunk; }

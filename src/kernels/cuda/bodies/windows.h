@@ -73,14 +73,14 @@ struct Window3 {
 struct DirectConv {
   static constexpr const char* kName = "direct_conv";
   int64_t count = 0;
-  Window3 window;
+  Window3 window{};
   int filters = 1;
   int groups = 1;
   bool transposed = false;
-  Floats x;
-  Floats weights;  ///< [tap, channel in its group, filter], or [tap, channel, filter in its group].
-  Floats scale;
-  Epilogue epilogue;
+  Floats x{};
+  Floats weights{};  ///< [tap, channel in its group, filter], or [tap, channel, filter in its group].
+  Floats scale{};
+  Epilogue epilogue{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};
@@ -106,10 +106,10 @@ struct DirectConv {
 struct Depthwise {
   static constexpr const char* kName = "depthwise";
   int64_t count = 0;
-  Window3 window;
-  Floats x;
+  Window3 window{};
+  Floats x{};
   const void* weights = nullptr;  ///< [tap, channel], in x's dtype.
-  Epilogue epilogue;
+  Epilogue epilogue{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     const Window3& w = window;
@@ -150,12 +150,12 @@ struct Depthwise {
 struct Unfold {
   static constexpr const char* kName = "unfold";
   int64_t count = 0;  ///< Of packs.
-  Window3 window;
+  Window3 window{};
   int width = 0;
   bool by_planes = false;
   int strides[4] = {};  ///< The input's: image, channel, row and column.
-  Floats x;
-  Floats y;
+  Floats x{};
+  Floats y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     const Window3& w = window;
@@ -199,10 +199,10 @@ struct Unfold {
 struct Fold {
   static constexpr const char* kName = "fold";
   int64_t count = 0;
-  Window3 window;
+  Window3 window{};
   int filters = 1;
   const float* columns = nullptr;
-  Epilogue epilogue;
+  Epilogue epilogue{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};
@@ -222,10 +222,10 @@ struct Pool {
 
   int64_t count = 0;
   bool packs = false;
-  Window3 window;
+  Window3 window{};
   Mode mode = kMax;
-  Floats x;
-  Floats y;
+  Floats x{};
+  Floats y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const { packs ? run<kLanes>(i * kLanes) : run<1>(i); }
 
@@ -257,8 +257,8 @@ struct Blend {
   const int64_t* starts = nullptr;  ///< Where each output's taps begin, and the last one's end.
   const int64_t* sources = nullptr;
   const float* weights = nullptr;
-  Floats x;
-  Floats y;
+  Floats x{};
+  Floats y{};
 
   OPSCOPE_BODY void operator()(int64_t i) const {
     Digits digits{i};

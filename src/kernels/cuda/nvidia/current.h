@@ -10,7 +10,7 @@ namespace opscope::cuda {
 /// be none: going back to "device 0" instead would make a context on that card.
 class Current {
  public:
-  explicit Current(int device);
+  explicit Current(int device) noexcept;
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
   ~Current();
