@@ -7,7 +7,7 @@ int check(CommandLine& line) {
   Output output;
   CheckOptions options;
   line.list("--ignore", "GLOB", "Nodes whose Infs and NaNs are meant; may repeat", options.ignore);
-  output.declare(line, {"html"});
+  output.declare(line, {"html", "model-explorer", "netron"});
   setup.declare(line);
   setup.declare_calls(line);
   setup.declare_runtime(line);
@@ -18,7 +18,7 @@ int check(CommandLine& line) {
     return with_progress(setup.model, "checking", options.progress,
                          [&] { return executor.check(options); });
   });
-  output.write_report(report);
+  output.write_report(report, setup);
   return report.found() ? kFoundSomething : 0;
 }
 

@@ -182,7 +182,7 @@ int diff(CommandLine& line) {
   line.flag("--sensitivity",
             "Instead, quantize one tensor at a time, and rank them by harm to the output",
             sensitivity);
-  output.declare(line, {"html"});
+  output.declare(line, {"html", "model-explorer", "netron"});
   setup.declare(line);
   setup.declare_calls(line);
   setup.declare_runtime(line);
@@ -194,8 +194,8 @@ int diff(CommandLine& line) {
     setup.expect_one_local_call("--sensitivity");
     if (!renames.empty() || !options.ignore.empty())
       throw invalid("--sensitivity: expected no --map or --ignore, which it has no use for");
-    if (output.format() == "html")
-      throw invalid("--sensitivity: expected the format table, json or csv, found html");
+    if (output.shows_graph())
+      throw invalid("--sensitivity: expected the format table, json or csv, found {}", output.format());
     output.write_report(sensitivity_of(setup, against));
     return 0;
   }
@@ -222,7 +222,8 @@ int diff(CommandLine& line) {
   }
   const DiffReport report = model.empty() ? diff_run(setup, against, versus, options)
                                           : diff_files(setup.model, against, model, options);
-  output.write_report(report);
+  if (!model.empty()) setup.model = model;
+  output.write_report(report, setup);
   return report.first_divergence ? kFoundSomething : 0;
 }
 

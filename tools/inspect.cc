@@ -193,11 +193,16 @@ int inspect(CommandLine& line) {
   Output output;
   bool plan = false;
   line.flag("--plan", "Show the steps, kernels and memory instead of the nodes", plan);
-  output.declare(line);
+  output.declare(line, {"html"});
   setup.declare(line);
   line.parse();
   if (!plan)
     warn_of_ignored(line, "inspect without --plan", {"--params", "--lib", "--allow-native"});
+  if (output.shows_graph()) {
+    if (plan) throw invalid("--plan: expected the format table, json or csv; a profile's page has steps");
+    output.write_graph(GraphView(setup.load_model()));
+    return 0;
+  }
   setup.only_plans = setup.save_inputs.empty() && setup.executor.device == "cpu";
   output.write_report(plan ? with_plan(setup) : Description{read_outline(setup)});
   return 0;

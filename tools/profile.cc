@@ -93,7 +93,7 @@ int profile(CommandLine& line) {
             "Count these for each step: all, cycles, page_faults and so on", metrics);
   line.flag("--device-kernels", "Also list each step's GPU kernels", options.device_kernels);
   line.flag("--samples", "Keep every sample in JSON and CSV", samples);
-  view.declare(line, {"trace", "html", "tvm-json", "tvm-csv"});
+  view.declare(line, {"trace", "html", "model-explorer", "netron", "tvm-json", "tvm-csv"});
   setup.declare(line);
   setup.declare_calls(line);
   setup.declare_runtime(line);
@@ -114,7 +114,7 @@ int profile(CommandLine& line) {
     if constexpr (kIsLocal<decltype(executor)>) {
       if (view.output.is_for_tvm()) return view.output.write_for_tvm(executor.model(), result);
     }
-    view.output.write_report(result);
+    view.output.write_report(result, setup);
   });
   return 0;
 }
@@ -125,10 +125,10 @@ int report(CommandLine& line) {
   std::string layers;
   Setup setup;
   line.text("PROFILE", "", "JSON from `opscope profile`, ONNX Runtime or trtexec", path, true);
-  view.declare(line, {"trace", "html"});
+  view.declare(line, {"trace", "html", "model-explorer", "netron"});
   declare_log_level(line);
   line.group("For another runtime's profile");
-  line.text("--model", "MODEL", "The model that it ran", setup.model);
+  line.text("--model", "MODEL", "The model that it ran; for any profile, the graph to draw", setup.model);
   line.text("--layers", "FILE", "ONNX Runtime's optimised model, or trtexec's layer information",
             layers);
   line.list("--shape", "NAME=1x3x8x8", "An input's shape, for FLOPs", setup.shapes);
@@ -136,16 +136,17 @@ int report(CommandLine& line) {
   line.parse();
   if (setup.model.empty() || (is_profile(path) && !is_foreign_profile(path))) {
     const Profile saved = load_profile(path);
-    if (const std::vector<std::string> given = line.given_in("For another runtime's profile");
-        !given.empty())
+    std::vector<std::string> given = line.given_in("For another runtime's profile");
+    if (view.output.shows_graph()) std::erase(given, "--model");
+    if (!given.empty())
       notice(strf("warning: ignored for opscope's own profile: {}", join(given, ", ")));
-    view.output.write_report(view.apply(saved));
+    view.output.write_report(view.apply(saved), setup);
     return 0;
   }
   Profile imported =
       view.apply(import_profile(path, setup.model, {layers, setup.generate_options()}));
   drop_samples(imported);
-  view.output.write_report(imported);
+  view.output.write_report(imported, setup);
   return 0;
 }
 

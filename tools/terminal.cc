@@ -75,6 +75,24 @@ void Output::write(const std::string& text) const {
   path.empty() ? print(text) : write_file(path, text);
 }
 
+void Output::write_graph(const GraphView& view) const {
+  write(format() == "html"     ? view.to_html()
+        : format() == "netron" ? view.to_netron()
+                               : view.to_model_explorer());
+}
+
+std::optional<Model> Output::model_to_show(const Setup& setup) const {
+  if (setup.model.empty() && is_overlay()) throw invalid("--format {}: expected --model", format());
+  if (setup.model.empty()) return std::nullopt;
+  try {
+    return setup.load_model();
+  } catch (const Error& error) {
+    if (is_overlay()) throw;
+    notice(strf("warning: the page has no graph: {}", std::string(error.what())));
+    return std::nullopt;
+  }
+}
+
 void notice(const std::string& message) {
   std::fputs(("opscope: " + visible(message) + "\n").c_str(), stderr);
 }

@@ -43,6 +43,19 @@ class Output {
                           : report.to_table(table_options()));
   }
 
+  /// Whether the format draws the model's graph, or goes with it in a viewer.
+  bool shows_graph() const { return format() == "html" || is_overlay(); }
+
+  void write_graph(const GraphView& view) const;
+
+  /// The same, with the graph of `setup`'s model where the format has one. A page goes without if
+  /// there is no model, or only another runtime can load it.
+  template <class Report>
+  void write_report(const Report& report, const Setup& setup) const {
+    const std::optional<Model> model = shows_graph() ? model_to_show(setup) : std::nullopt;
+    model ? write_graph(GraphView(*model, report)) : write_report(report);
+  }
+
   bool is_for_tvm() const { return format().starts_with("tvm-"); }
   void write_for_tvm(const Model& model, const Profile& profile) const {
     write(format() == "tvm-json" ? tvm::to_json(model, profile) : tvm::to_csv(model, profile));
@@ -51,6 +64,9 @@ class Output {
   std::string path;
 
  private:
+  bool is_overlay() const { return format() == "model-explorer" || format() == "netron"; }
+  std::optional<Model> model_to_show(const Setup& setup) const;
+
   std::vector<std::string> formats_{"table", "json", "csv"};
   std::string chosen_;
   int top_ = -1;  // Rows of a table: 0 for all, and -1 for a screenful on a terminal.

@@ -6,6 +6,7 @@
 #include "opscope/debug_executor.h"
 #include "opscope/error.h"
 #include "opscope/graph_executor.h"
+#include "opscope/graph_view.h"
 #include "opscope/inputs.h"
 #include "opscope/library.h"
 #include "opscope/limits.h"

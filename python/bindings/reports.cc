@@ -97,6 +97,14 @@ void bind_reports(nb::module_& module) {
   bind_profiles(module);
   bind_diffs(module);
   bind_checks(module);
+  nb::class_<GraphView>(module, "GraphView", "A model's graph, with what a report says of each node.")
+      .def(nb::init<const Model&>(), "model"_a)
+      .def(nb::init<const Model&, const Profile&>(), "model"_a, "report"_a)
+      .def(nb::init<const Model&, const DiffReport&>(), "model"_a, "report"_a)
+      .def(nb::init<const Model&, const CheckReport&>(), "model"_a, "report"_a)
+      .def("to_html", &GraphView::to_html, "The report's page, with the graph drawn in it.")
+      .def("to_model_explorer", &GraphView::to_model_explorer, "Node data for Model Explorer.")
+      .def("to_netron", &GraphView::to_netron, "An attachment for Netron.");
 }
 
 }  // namespace opscope::python

@@ -6,14 +6,22 @@
 
 namespace opscope {
 
-std::string html_page(const std::string& script, const std::string& json) {
+std::string html_page(const std::string& script, const std::string& json, const std::string& graph) {
   static const std::map<std::string_view, std::string_view> files{
 #include "page_files.inc"
   };
   // In JSON, < occurs only inside strings, where an escape keeps a name from ending the script.
-  std::string data;
-  for (const char c : json)
-    data += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
+  const auto escaped = [](const std::string& text) {
+    std::string data;
+    for (const char c : text)
+      data += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
+    return data;
+  };
+  const std::string viewer =
+      graph.empty() ? ""
+                    : strf("<script type=\"application/json\" id=\"drawing\">\n{}</script>\n"
+                           "<script>\n\"use strict\";\n{}\n{}</script>\n",
+                           escaped(graph), files.at("layout.js"), files.at("graph.js"));
   return strf(R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -30,9 +38,9 @@ std::string html_page(const std::string& script, const std::string& json) {
 <script>
 {}
 {}</script>
-</html>
+{}</html>
 )",
-              files.at("style.css"), data, files.at("common.js"), files.at(script));
+              files.at("style.css"), escaped(json), files.at("common.js"), files.at(script), viewer);
 }
 
 }  // namespace opscope

@@ -1,0 +1,1 @@
+beginPage(`Graph of ${fileName(report.model)}`, report.model, []);
