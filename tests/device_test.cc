@@ -113,6 +113,17 @@ TEST_F(OnDevice, QKAndVAreOneProductThatAttentionReadsInPlace) {
   EXPECT_TRUE(same_bits(executor.get_tensor("v"), v));
 }
 
+TEST_F(OnDevice, ALibrarysAttentionIsLeftIfAClosedMaskGivesNaN) {
+  for (const double closed : {0.0, std::nan("")}) {
+    DebugExecutor executor = executor_for(
+        "s = MatMul(f16[2,4,8], f16[2,8,5]); m = Add(s, f16[4,5]); p = Softmax(m); "
+        "MatMul(p, f16[2,5,8])");
+    gpu().closed_rows = closed;
+    EXPECT_EQ(step_named(executor.plan(), "s").kernel,
+              closed == 0 ? "cudnn.attention" : "cuda.attention");
+  }
+}
+
 TEST_F(OnDevice, TensorsInDeviceMemoryGoInAndComeOutWithoutACopy) {
   DebugExecutor executor = executor_for("x = f32[2]; a = Neg(x); return a, x");
   const Target& target = executor.impl().target();

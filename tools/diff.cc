@@ -195,7 +195,8 @@ int diff(CommandLine& line) {
     if (!renames.empty() || !options.ignore.empty())
       throw invalid("--sensitivity: expected no --map or --ignore, which it has no use for");
     if (output.shows_graph())
-      throw invalid("--sensitivity: expected the format table, json or csv, found {}", output.format());
+      throw invalid("--sensitivity: expected the format table, json or csv, found {}",
+                    output.format());
     output.write_report(sensitivity_of(setup, against));
     return 0;
   }

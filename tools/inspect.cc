@@ -199,7 +199,8 @@ int inspect(CommandLine& line) {
   if (!plan)
     warn_of_ignored(line, "inspect without --plan", {"--params", "--lib", "--allow-native"});
   if (output.shows_graph()) {
-    if (plan) throw invalid("--plan: expected the format table, json or csv; a profile's page has steps");
+    if (plan)
+      throw invalid("--plan: expected the format table, json or csv; a profile's page has steps");
     output.write_graph(GraphView(setup.load_model()));
     return 0;
   }

@@ -128,7 +128,8 @@ int report(CommandLine& line) {
   view.declare(line, {"trace", "html", "model-explorer", "netron"});
   declare_log_level(line);
   line.group("For another runtime's profile");
-  line.text("--model", "MODEL", "The model that it ran; for any profile, the graph to draw", setup.model);
+  line.text("--model", "MODEL", "The model that it ran; for any profile, the graph to draw",
+            setup.model);
   line.text("--layers", "FILE", "ONNX Runtime's optimised model, or trtexec's layer information",
             layers);
   line.list("--shape", "NAME=1x3x8x8", "An input's shape, for FLOPs", setup.shapes);

@@ -19,7 +19,8 @@ class GraphView {
   /// The report's page, with the graph drawn in it.
   std::string to_html() const;
 
-  /// Node data for Model Explorer, and an attachment for Netron. Both go with the model's ONNX file.
+  /// Node data for Model Explorer, and an attachment for Netron. Both go with the model's ONNX
+  /// file.
   std::string to_model_explorer() const;
   std::string to_netron() const;
 

@@ -97,7 +97,8 @@ void bind_reports(nb::module_& module) {
   bind_profiles(module);
   bind_diffs(module);
   bind_checks(module);
-  nb::class_<GraphView>(module, "GraphView", "A model's graph, with what a report says of each node.")
+  nb::class_<GraphView>(module, "GraphView",
+                        "A model's graph, with what a report says of each node.")
       .def(nb::init<const Model&>(), "model"_a)
       .def(nb::init<const Model&, const Profile&>(), "model"_a, "report"_a)
       .def(nb::init<const Model&, const DiffReport&>(), "model"_a, "report"_a)

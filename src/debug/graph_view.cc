@@ -64,9 +64,10 @@ struct GraphView::Impl {
     OrderedJson nodes = OrderedJson::array();
     for (std::size_t i = 0; i < model.inputs().size(); ++i) {
       sources[whole.inputs[i]] = static_cast<int>(nodes.size());
-      nodes.push_back({{"name", model.inputs()[i].name},
-                       {"facts", OrderedJson::array({OrderedJson::array(
-                                     {"type", to_string(model.inputs()[i])})})}});
+      nodes.push_back(
+          {{"name", model.inputs()[i].name},
+           {"facts",
+            OrderedJson::array({OrderedJson::array({"type", to_string(model.inputs()[i])})})}});
     }
     for (const NodeId id : whole.order) {
       const ResolvedNode& node = whole.nodes[id];
@@ -141,7 +142,8 @@ GraphView::GraphView(const Model& model, const Profile& profile)
       marks.facts = {{"step", step.name}, {"time", format_time(us)}, {"kernel", step.kernel}};
       if (!step.bound.empty()) marks.facts.emplace_back("bound by", step.bound);
       if (step.winnable_us > 0) marks.facts.emplace_back("to win", format_time(step.winnable_us));
-      if (!step.outputs.empty()) marks.facts.emplace_back("result", to_string(step.outputs[0].type));
+      if (!step.outputs.empty())
+        marks.facts.emplace_back("result", to_string(step.outputs[0].type));
       for (const std::string& reason : step.declined) marks.facts.emplace_back("declined", reason);
     }
     impl_->at(main).value = us;
@@ -153,10 +155,10 @@ GraphView::GraphView(const Model& model, const Profile& profile)
 GraphView::GraphView(const Model& model, const DiffReport& report)
     : impl_(std::make_shared<Impl>(model, "diff.js", report.to_json(), "relative_error")) {
   for (const TensorDiff& row : report.tensors) {
-    NodeMarks marks{row.error.max_rel,
-                    row.verdict == "differs" || row.verdict == "unknown" ? NodeMarks::kAtFault
-                    : row.verdict == "inherited"                         ? NodeMarks::kInherited
-                                                                         : NodeMarks::kQuiet};
+    NodeMarks marks{row.error.max_rel, row.verdict == "differs" || row.verdict == "unknown"
+                                           ? NodeMarks::kAtFault
+                                       : row.verdict == "inherited" ? NodeMarks::kInherited
+                                                                    : NodeMarks::kQuiet};
     marks.facts = {{"verdict", row.verdict},
                    {"tensor", tensor_text(row)},
                    {"relative error", strf("{:.3g}", row.error.max_rel)},

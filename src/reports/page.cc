@@ -6,7 +6,8 @@
 
 namespace opscope {
 
-std::string html_page(const std::string& script, const std::string& json, const std::string& graph) {
+std::string html_page(const std::string& script, const std::string& json,
+                      const std::string& graph) {
   static const std::map<std::string_view, std::string_view> files{
 #include "page_files.inc"
   };
@@ -19,9 +20,10 @@ std::string html_page(const std::string& script, const std::string& json, const 
   };
   const std::string viewer =
       graph.empty() ? ""
-                    : strf("<script type=\"application/json\" id=\"drawing\">\n{}</script>\n"
-                           "<script>\n\"use strict\";\n{}\n{}</script>\n",
-                           escaped(graph), files.at("layout.js"), files.at("graph.js"));
+                    : strf(
+                          "<script type=\"application/json\" id=\"drawing\">\n{}</script>\n"
+                          "<script>\n\"use strict\";\n{}\n{}</script>\n",
+                          escaped(graph), files.at("layout.js"), files.at("graph.js"));
   return strf(R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -40,7 +42,8 @@ std::string html_page(const std::string& script, const std::string& json, const 
 {}</script>
 {}</html>
 )",
-              files.at("style.css"), escaped(json), files.at("common.js"), files.at(script), viewer);
+              files.at("style.css"), escaped(json), files.at("common.js"), files.at(script),
+              viewer);
 }
 
 }  // namespace opscope

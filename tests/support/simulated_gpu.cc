@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cuda/attention.h"
 #include "runtime/errors.h"
 #include "support/simulated_libraries.h"
 #include "support/test_ops.h"
@@ -261,7 +262,10 @@ std::optional<cuda::LibraryCall> SimulatedGpu::prepare(const cuda::ConvProblem& 
 }
 
 std::optional<cuda::LibraryCall> SimulatedGpu::prepare(const cuda::AttentionProblem& problem) {
-  return library("sdpa", {}, [=](const cuda::Operands& o) { run_attention(problem, o); });
+  std::optional<cuda::LibraryCall> call = library(
+      "sdpa", {},
+      [=, closed = closed_rows](const cuda::Operands& o) { run_attention(problem, o, closed); });
+  return call && survives_closed_masks(*this, problem, *call) ? call : std::nullopt;
 }
 
 }  // namespace opscope::testing

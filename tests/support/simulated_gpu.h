@@ -35,7 +35,8 @@ class SimulatedGpu final : public cuda::Gpu {
   int64_t mark_ns = 0;             ///< What taking an event costs the device.
   bool libraries_fuse = true;      ///< Whether they take on any of an epilogue.
   bool threads_backwards = false;  ///< A body must not care in which order its threads run.
-  std::string failing_step;        ///< Its kernels fail as they run.
+  double closed_rows = 0;    ///< What their attention gives a query whose keys are all masked.
+  std::string failing_step;  ///< Its kernels fail as they run.
   std::function<std::function<void()>(const ForeignLaunch&)> foreign;  ///< Gives a launch's work.
   std::map<std::string, int> counts;
   std::vector<std::uintptr_t> followed;

@@ -102,7 +102,7 @@ void run_conv(const cuda::ConvProblem& p, const cuda::Operands& o) {
   });
 }
 
-void run_attention(const cuda::AttentionProblem& p, const cuda::Operands& o) {
+void run_attention(const cuda::AttentionProblem& p, const cuda::Operands& o, double closed_rows) {
   using H = cuda::Heads;
   const auto [batch, heads, queries, depth] = p.operands[H::kQ].sizes;
   for (const int i : {H::kQ, H::kK, H::kV, H::kY}) {
@@ -137,7 +137,7 @@ void run_attention(const cuda::AttentionProblem& p, const cuda::Operands& o) {
       double sum = 0;
       for (int64_t key = 0; const double weight : scores)
         sum += weight * read(o.values, H::kV, key++, i);
-      store_element(p.dtype, o.y, place(H::kY, query, i), total == 0 ? 0 : sum / total);
+      store_element(p.dtype, o.y, place(H::kY, query, i), total == 0 ? closed_rows : sum / total);
     }
   }
 }

@@ -8,6 +8,7 @@ namespace opscope::testing {
 
 void run_blas(const cuda::BlasProblem& problem, const cuda::Operands& operands);
 void run_conv(const cuda::ConvProblem& problem, const cuda::Operands& operands);
-void run_attention(const cuda::AttentionProblem& problem, const cuda::Operands& operands);
+void run_attention(const cuda::AttentionProblem& problem, const cuda::Operands& operands,
+                   double closed_rows);
 
 }  // namespace opscope::testing

@@ -27,7 +27,9 @@ def write_blocks(path, blocks, faulty=None):
         "format": "opscope",
         "version": 1,
         "inputs": [{"name": "x", "dtype": "float32", "shape": [1, 2]}],
-        "constants": {k: {"dtype": "float32", "shape": s, "data": d} for k, (s, d) in values.items()},
+        "constants": {
+            k: {"dtype": "float32", "shape": s, "data": d} for k, (s, d) in values.items()
+        },
         "nodes": nodes,
         "outputs": [x],
     }

@@ -17,7 +17,6 @@ target_compile_definitions(opscope_cuda PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB
   OPSCOPE_HAS_CUDNN_FRONTEND=$<BOOL:${OPSCOPE_CUDNN_FRONTEND_INCLUDE}>)
 if(OPSCOPE_CUDNN_FRONTEND_INCLUDE)
   target_include_directories(opscope_cuda SYSTEM PRIVATE ${OPSCOPE_CUDNN_FRONTEND_INCLUDE})
-  target_link_libraries(opscope_cuda PRIVATE CUDA::nvrtc)
 endif()
 target_link_libraries(opscope_cuda PRIVATE
   opscope_gpu_planning CUDA::cudart_static CUDA::cublasLt ${OPSCOPE_CUDNN_LIBRARY} ${CMAKE_DL_LIBS})

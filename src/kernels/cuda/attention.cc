@@ -64,7 +64,7 @@ KernelOrReason prepare_library_attention(const KernelRequest& given) {
   }
   Kernel kernel;
   const AttentionLayout layout = lay_out_attention(request, kernel);
-  if (layout.queries == 1 || request.cache_of(layout.keys)) return kNotItsKind;
+  if (layout.queries == 1 || layout.keys == 1 || request.cache_of(layout.keys)) return kNotItsKind;
   if (layout.depth % kLanes != 0 || layout.value_depth % kLanes != 0)
     return decline("needs heads of a multiple of {} elements", kLanes);
   AttentionProblem problem{.dtype = dtype, .scale = request.attention.scale};
@@ -121,6 +121,38 @@ KernelOrReason prepare_own_attention(const KernelRequest& request) {
 }
 
 }  // namespace
+
+bool survives_closed_masks(Gpu& gpu, const AttentionProblem& problem, const LibraryCall& call) {
+  if (!problem.mask) return true;
+  const auto span_of = [&](int operand) {
+    const auto& [sizes, strides] = problem.operands[operand];
+    int64_t span = 1;
+    for (int axis = 0; axis < 4; ++axis) span += (sizes[axis] - 1) * strides[axis];
+    return span;
+  };
+  const auto filled = [&](int64_t count, DType dtype, float value) {
+    const auto source = table_on(gpu, Tensor::from({}, {value}));
+    Memory memory = gpu.allocate(count * size_of(dtype));
+    Chain fill{.count = count, .inputs = {{source.get()}}, .y = {memory.get(), dtype}};
+    fill_walk(fill.walk, {count}, {});
+    gpu.launch(fill);
+    gpu.synchronize();
+    return memory;
+  };
+  const Memory ones = filled(std::max({span_of(Heads::kQ), span_of(Heads::kK), span_of(Heads::kV)}),
+                             problem.dtype, 1);
+  const Memory y = filled(span_of(Heads::kY), problem.dtype, 1);
+  const Memory workspace = gpu.allocate(call.workspace_bytes);
+  const float lowest = problem.mask == DType::kFloat16 ? -65504 : -0x1.FEp127F;
+  return std::ranges::all_of(std::array{-INFINITY, lowest}, [&,
+                                                             dtype = *problem.mask](float closed) {
+    const Memory mask = filled(span_of(Heads::kMask), dtype, closed);
+    call.run({ones.get(), ones.get(), mask.get(), nullptr, y.get(), workspace.get(), ones.get()});
+    const TensorStats found =
+        gpu.statistics(y.get(), problem.dtype, {problem.dtype, {span_of(Heads::kY)}});
+    return found.nans + found.infs == 0 && (closed == lowest || found.max == 0);
+  });
+}
 
 bool has_packed_heads(const AttentionLayout& layout) {
   const auto in_packs = [&](int operand, std::size_t depth_at, int64_t depth) {

@@ -24,6 +24,11 @@ class OwnAttention {
   std::optional<std::string> refusal_;
 };
 
+/// Whether a library's attention gives zeros for a query whose mask is all -Inf, and no NaN for one
+/// whose mask is all the lowest float. Padded batches have such queries, and a NaN there would
+/// reach every token of the next layer. cuDNN promises neither, so the call is made on stand-ins.
+bool survives_closed_masks(Gpu& gpu, const AttentionProblem& problem, const LibraryCall& call);
+
 /// Whether k and v have heads that are whole packs, so far as their strides say.
 bool has_packed_heads(const AttentionLayout& layout);
 

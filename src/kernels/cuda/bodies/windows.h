@@ -78,7 +78,8 @@ struct DirectConv {
   int groups = 1;
   bool transposed = false;
   Floats x{};
-  Floats weights{};  ///< [tap, channel in its group, filter], or [tap, channel, filter in its group].
+  Floats
+      weights{};  ///< [tap, channel in its group, filter], or [tap, channel, filter in its group].
   Floats scale{};
   Epilogue epilogue{};
 

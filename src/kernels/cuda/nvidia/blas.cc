@@ -65,7 +65,7 @@ Description make_description(const BlasProblem& problem, Precision precision) {
   return description;
 }
 
-std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> make_preference() {
+std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> make_preference(DType result) {
   cublasLtMatmulPreference_t made = nullptr;
   check_blas(cublasLtMatmulPreferenceCreate(&made));
   std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> preference(made,
@@ -73,8 +73,9 @@ std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> make_preference() {
   const std::uint64_t workspace = kWorkspaceLimit;
   check_blas(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                   &workspace, sizeof(workspace)));
-  // A sum that is split among blocks is joined in float32, and in a fixed order.
-  const std::uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  // A sum that is split among blocks is joined in float32.
+  const std::uint32_t reductions =
+      is_half(result) ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_MASK;
   check_blas(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                                   &reductions, sizeof(reductions)));
   const std::uint32_t alignment = kLibraryAlignment;  // The default would promise 256 bytes.
@@ -104,7 +105,7 @@ std::optional<LibraryCall> Blas::prepare(const BlasProblem& p, Precision precisi
   int found = 0;
   const cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(handle_.get(), description.get(), w.get(), x.get(), y.get(),
-                                     y.get(), make_preference().get(), 1, &best, &found);
+                                     y.get(), make_preference(p.result).get(), 1, &best, &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
     return std::nullopt;
   check_blas(status);

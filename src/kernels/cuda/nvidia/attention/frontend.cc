@@ -5,6 +5,7 @@
 #if OPSCOPE_HAS_CUDNN_FRONTEND
 #include <cudnn_frontend.h>
 
+#include "kernels/cuda/attention.h"
 #include "runtime/errors.h"
 #include "runtime/log.h"
 
@@ -80,7 +81,10 @@ std::optional<LibraryCall> Dnn::prepare(const AttentionProblem& problem) {
     if (fe::error_t status = graph->execute(handle.get(), tensors, o.workspace); status.is_bad())
       throw Error(ErrorCode::kDevice, strf("cuDNN: {}", status.get_message()));
   };
-  return entry->second = LibraryCall{run, static_cast<std::size_t>(graph->get_workspace_size())};
+  const LibraryCall call{run, static_cast<std::size_t>(graph->get_workspace_size())};
+  if (survives_closed_masks(gpu_, problem, call)) return entry->second = call;
+  log_at(LogLevel::kInfo, "cuDNN's attention gives NaN where all keys are masked");
+  return std::nullopt;
 }
 
 }  // namespace opscope::cuda
