@@ -145,6 +145,57 @@ def test_diff_names_the_layer_with_a_wrong_scale(opscope, form):
     assert found["tensors"][found["first_divergence"]["row"]]["reference"] == "c3"
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("w3_scale", lambda scale: scale * 1.1), ("w3_zero_point", lambda zero: zero + 2)],
+)
+def test_diff_names_weights_that_no_rounding_gives(opscope, form, first, name, change):
+    change_weight(quantize(opscope, form), name, change)
+    ours, theirs = ("int8.onnx", "float.onnx")[:: 1 if first else -1]
+    found = report(opscope, "diff", ours, "--against", theirs, code=1)["first_divergence"]
+    assert found["node"].startswith("conv3")
+    assert "the weights 'w3' are" in found["reason"]
+
+
+def rounded_outlier(opscope, scale, back_scale, back_zero):
+    """y = x + 0 through 8 bits, with one element of x far outside the range."""
+    x = np.random.default_rng(0).standard_normal(4096).astype(np.float32)
+    x[0] = 9
+    np.savez(opscope.folder / "x.npz", x=x)
+    values = {"s": scale, "back_s": back_scale, "none": 0}
+    constants = {k: {"dtype": "float32", "shape": [], "data": v} for k, v in values.items()}
+    for name, zero in {"z": 0, "back_z": back_zero}.items():
+        constants[name] = {"dtype": "int8", "shape": [], "data": zero}
+    add, last = ("Add", ["x", "none"], "a"), "a_DequantizeLinear_Output"
+    rounding = [("QuantizeLinear", ["a", "s", "z"], "q"), ("DequantizeLinear", ["q", "back_s", "back_z"], last)]
+    shapes = {"x": [4096]}
+    opscope.graph([add, ("Neg", ["a"], "y")], shapes, "float.json", constants=constants)
+    opscope.graph([add, *rounding, ("Neg", [last], "y")], shapes, "int8.json", constants=constants)
+    return "diff", "int8.json", "--against", "float.json"
+
+
+def test_a_layer_that_clips_an_outlier_is_merely_rounded(opscope):
+    command = rounded_outlier(opscope, 0.03, 0.03, 0)
+    assert "merely rounded" in report(opscope, *command)["tensors"][0]["note"]
+    assert report(opscope, *command, "--rtol", 0.25, code=1)["first_divergence"]["node"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("coding", "words"),
+    [
+        ((0.08, 0.1, 0), "1.25 times the original's"),
+        ((0.008, 0.008, 0), "a clipped range"),
+        ((0.08, 0.08, 3), "off by -0.24"),
+    ],
+)
+def test_a_layer_whose_error_is_biased_is_broken(opscope, coding, words):
+    found = report(opscope, *rounded_outlier(opscope, *coding), code=1)["first_divergence"]
+    assert found["node"] == "a"
+    assert words in found["reason"]
+
+
 @pytest.mark.parametrize("form", [*FORMS, None])
 def test_sensitivity_ranks_the_tensor_with_an_outlier_first(opscope, form):
     path = quantize(opscope, form or "QDQ", outlier=True)

@@ -10,6 +10,7 @@
 #include "debug/numerics/live_values.h"
 #include "debug/numerics/pairing.h"
 #include "debug/numerics/renames.h"
+#include "debug/numerics/rounding.h"
 #include "debug/numerics/tensor_error.h"
 #include "debug/numerics/tolerances.h"
 #include "formats/dumps/tensor_folder.h"
@@ -417,6 +418,28 @@ class Differ {
            tolerances_.is_layer_noise(own, false);
   }
 
+  /// Beside its float original, a layer is broken if its error is biased, comes from weights that no
+  /// rounding gives, or rivals its signal. Single elements may be far off in a sound one.
+  void judge_quantized_layer(const ObservedTensor& seen, const Pairing::Pair& pair,
+                             const Tensor& result, const Tensor& theirs, TensorDiff& row,
+                             Outcome& outcome) const {
+    constexpr double kHarmlessDb = 40;
+    const std::optional<std::string> weights = pairing_.quantized_layer(seen.name(), pair);
+    if (!weights || !row.own || !is_float(theirs.dtype()) || row.own->sqnr_db > kHarmlessDb) return;
+    std::string fault = *weights;
+    const double level = pair.coding ? pair.coding->level() : 0;
+    if (fault.empty() && std::isfinite(level)) {
+      fault = pairing_.is_ours_quantized() ? bias_in(result, theirs, level) : bias_in(theirs, result, level);
+    }
+    if (!fault.empty()) {
+      outcome.is_own = true;
+      row.note = std::move(fault);
+    } else if (outcome.is_own && tolerances_.is_layer_noise(*row.own, true)) {
+      outcome.is_own = false;
+      row.note = strf("it is merely rounded, to {:.1f} dB", row.own->sqnr_db);
+    }
+  }
+
   // 1. The whole error: ours next to theirs.
   // 2. The node's own: its result on the stand-ins, next to theirs.
   // 3. If that does not explain the whole, the step's: ours next to the node's alone on our inputs.
@@ -453,6 +476,7 @@ class Differ {
       outcome.is_close |= underflowed;
     }
     std::optional<Measured> own;
+    Tensor own_result = ours;
     if (seen.runner.parent() || inputs.is_blind || (seen.node().op->value && other_shapes_)) {
       // A body's inputs have no stand-ins, and nor have the shapes that a Shape reads. So what it
       // inherits cannot be told apart.
@@ -460,7 +484,7 @@ class Differ {
       own = whole;
       row.inherited = 0;
     } else if (const Tensor again = as_compared(result_on_stand_ins(seen)); again.defined()) {
-      own = measure(again, theirs);
+      own = measure(own_result = again, theirs);
       row.inherited = measure_error(ours, again, 0, is_half()).error.max_abs;
     }
     // A kernel may go wrong only as it runs in the plan: fused, in place or in another layout.
@@ -482,6 +506,8 @@ class Differ {
 
     outcome.is_own = own && own->needed_rtol > row.rtol && !outcome.is_weight &&
                      !is_layer_noise(seen, own->error);
+    if (own && !is_the_step && !after_gap && !options_.rtol)
+      judge_quantized_layer(seen, pair, own_result, theirs, row, outcome);
     const bool is_over = whole.needed_rtol > tolerance.wide_rtol && !outcome.is_weight;
     if (outcome.is_own || (!own && !diverged_ && is_over)) {
       row.verdict = "differs";

@@ -12,6 +12,10 @@ Pairing::Pairing(const DebugImpl& ours, const TensorSource& reference, const Dif
   follow_quantized_side(own, reference);
   if (!options.renames.empty()) check_names(*own.graph, reference);
   if (!across_quantization()) return;
+  const Program* other = reference.program();
+  quantized_ = side_ == Side::kOurs ? own.graph.get() : other->graph.get();
+  if (other)
+    weight_faults_ = side_ == Side::kOurs ? misrounded_weights(own, *other) : misrounded_weights(*other, own);
   our_ranges_ = ranges_in_use(own);
   if (side_ == Side::kOurs && reference.program())
     their_ranges_ = ranges_in_use(*reference.program());
@@ -46,6 +50,27 @@ Range Pairing::range_in_use(const ObservedTensor& seen, const Pair& pair) const 
     return found->second;
   const auto found = their_ranges_.find(pair.name);
   return found == their_ranges_.end() ? Range{} : found->second;
+}
+
+std::optional<std::string> Pairing::quantized_layer(const std::string& ours, const Pair& pair) const {
+  if (!quantized_) return std::nullopt;
+  const auto result = quantized_->by_name.find(side_ == Side::kOurs ? ours : pair.name);
+  if (result == quantized_->by_name.end()) return std::nullopt;
+  // Back through the tensors that the quantizer added, to the original's or to weights.
+  std::set<ValueId> seen{result->second};
+  for (std::vector<ValueId> open{result->second}; !open.empty();) {
+    const NodeId producer = quantized_->values[open.back()].producer;
+    open.pop_back();
+    if (producer == kNone) continue;
+    for (const ValueId input : quantized_->nodes[producer].inputs) {
+      if (input == kNone) continue;
+      const std::string& name = quantized_->values[input].name;
+      if (const auto fault = weight_faults_.find(name); fault != weight_faults_.end())
+        return fault->second;
+      if (quantization_.added.contains(name) && seen.insert(input).second) open.push_back(input);
+    }
+  }
+  return pair.coding || seen.size() > 1 ? std::optional<std::string>("") : std::nullopt;
 }
 
 void Pairing::follow_quantized_side(const Program& own, const TensorSource& reference) {

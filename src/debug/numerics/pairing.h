@@ -24,8 +24,12 @@ class Pairing {
   /// A quantizer gives no levels to the rest. Infinite unless one side is the other, quantized.
   Range range_in_use(const ObservedTensor& seen, const Pair& pair) const;
 
+  /// For the result of a layer that the quantizer has touched: what is wrong with its weights, or "".
+  std::optional<std::string> quantized_layer(const std::string& ours, const Pair& pair) const;
+
   /// One side is the other, quantized.
   bool across_quantization() const { return side_ != Side::kNeither; }
+  bool is_ours_quantized() const { return side_ == Side::kOurs; }
 
   /// Whether the quantizer added this tensor of the reference's.
   bool is_added_there(const std::string& theirs) const {
@@ -43,6 +47,8 @@ class Pairing {
   const DiffOptions& options_;
   Side side_ = Side::kNeither;  // The one that is quantized.
   Quantization quantization_;
+  const ResolvedGraph* quantized_ = nullptr;
+  std::map<std::string, std::string> weight_faults_;
   std::map<std::string, std::string> by_original_;
   std::map<std::string, Range> our_ranges_;
   std::map<std::string, Range> their_ranges_;

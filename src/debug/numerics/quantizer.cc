@@ -281,6 +281,39 @@ Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* ori
   return result;
 }
 
+std::map<std::string, std::string> misrounded_weights(const Program& quantized,
+                                                      const Program& original) {
+  // From the nearest level, as a root mean square. Taking either neighbour at random gives 0.71.
+  constexpr double kMostRounding = 0.75;
+  const ResolvedGraph& graph = *quantized.graph;
+  const Readers readers = readers_in(graph);
+  std::map<std::string, std::string> faults;
+  for (auto& [name, coding] : quantized_tensors(quantized, *original.graph)) {
+    const Constant& weights = original.constants[original.graph->by_name.at(name)];
+    const auto coded = graph.by_name.find(name + std::string(kCodedSuffix));
+    if (!weights || !coding || coded == graph.by_name.end()) continue;
+    const Constant& levels = quantized.constants[coded->second];
+    if (!levels || levels->shape != weights->shape || levels->shape.empty()) continue;
+    if (const auto reader = readers.find(coded->second);
+        reader != readers.end() && reader->second->op->name == "DequantizeLinear" &&
+        coding->scales.size() > 1) {
+      coding->axis = normalize_axis(reader->second->attrs().integer("axis"), rank_of(levels->shape));
+      if (levels->shape[coding->axis] != std::ssize(coding->scales)) continue;
+    }
+    const Tensor expected = coding->encode(weights->dense()).cast(DType::kFloat32);
+    const Tensor found = levels->dense().cast(DType::kFloat32);
+    double squares = 0;
+    for (int64_t i = 0; i < found.size(); ++i)
+      squares += std::pow(found.data<float>()[i] - expected.data<float>()[i], 2);
+    const double off = std::sqrt(squares / static_cast<double>(found.size()));
+    if (!(off > kMostRounding)) continue;
+    faults[coded->first] = strf(
+        "the weights '{}' are {:.3g} levels from the original's, as a wrong scale, zero point or "
+        "axis gives", name, off);
+  }
+  return faults;
+}
+
 std::map<std::string, StoredBias> quantized_biases(const Program& quantized,
                                                    const ResolvedGraph& original) {
   const ResolvedGraph& graph = *quantized.graph;

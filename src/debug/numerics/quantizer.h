@@ -63,6 +63,11 @@ bool is_quantized(const ResolvedGraph& graph);
 /// `original` may be null. Then a Relu or a Clip that the QOperator form dropped is not seen.
 Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* original);
 
+/// By the name of its integers: each weight that is further from the original's than rounding would
+/// leave it, and a sentence on that.
+std::map<std::string, std::string> misrounded_weights(const Program& quantized,
+                                                      const Program& original);
+
 /// A bias, as its 32-bit integers give it back.
 struct StoredBias {
   Tensor values;

@@ -49,7 +49,8 @@ class Tolerances {
   /// Whether a mask may be float16's by now.
   bool is_half() const;
 
-  /// Whether an error like this follows from values that two right kernels round to other levels.
+  /// Whether an error like this follows from values that two right kernels round to other levels,
+  /// or from rounded layers beside their float original.
   bool is_rounding_noise(const TensorError& error) const;
 
  private:
