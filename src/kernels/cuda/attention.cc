@@ -53,7 +53,7 @@ std::optional<AttentionProblem::Operand> library_operand(const AttentionLayout& 
 KernelOrReason prepare_library_attention(const KernelRequest& given) {
   Gpu& gpu = gpu_of(given);
   const DType dtype = gpu.product_dtype(given.dtype(0));
-  if (!is_half(dtype) || not_floats(given) || getenv("X_NOSDPA")) return kNotItsKind;
+  if (!is_half(dtype) || not_floats(given)) return kNotItsKind;
   KernelRequest request = given;
   for (int i = Heads::kQ; i <= Heads::kV; ++i) {
     if (request.lies_as(i) == dtype && lies_in_packs(request, i)) continue;

@@ -93,7 +93,7 @@ function filterBy(text) {
 
 // A column is {title, value(row), text(row), number}. A click on a row shows `detail(row)`.
 function sortableTable(rows, columns, sortedBy, detail) {
-  const MOST_SHOWN = 2000;
+  const MOST_SHOWN = 500;
   const body = el("tbody");
   const count = el("span", { class: "soft" });
   const input = el("input", { id: "filter", type: "search", placeholder: "Filter", "aria-label": "Filter", input: draw });

@@ -101,7 +101,7 @@ cudaError_t start(void (*kernel)(T), const T& body, int64_t threads, bool may_sp
       shared_floats * sizeof(float),
       stream,
       &early,
-      built.ptxVersion >= 90 && !getenv("X_NOPDL") ? 1U : 0U};
+      built.ptxVersion >= 90 ? 1U : 0U};
   return cudaLaunchKernelEx(&config, kernel, body);
 }
 
