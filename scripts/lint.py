@@ -28,6 +28,7 @@ LAYERS = [
     "vectors",
     "runtimes",
     "remote",
+    "mix",
 ]
 KERNEL_ONLY_HEADERS = re.compile(r"#include <(hwy/|oneapi/|cuda|cublas|cudnn|cupti|nvtx)")
 

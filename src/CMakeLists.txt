@@ -6,7 +6,7 @@ opscope_units(sources
   kernels/cpu/products/*.cc kernels/cpu/rows/*.cc kernels/cpu/windows/*.cc
   planner/*.cc planner/fusions/*.cc executor/*.cc executor/state/*.cc reports/*.cc
   debug/*.cc debug/calls/*.cc debug/capture/*.cc debug/numerics/*.cc debug/profiling/*.cc debug/tvm/*.cc
-  vectors/*.cc runtimes/*.cc runtimes/steps/*.cc remote/*.cc)
+  debug/mixing/*.cc debug/samples/*.cc vectors/*.cc runtimes/*.cc runtimes/steps/*.cc remote/*.cc mix/*.cc)
 # Each of these includes itself, once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS kernels/cpu/simd/*.cc)
 # On x86, GCC interleaves independent chains of instructions only if asked.

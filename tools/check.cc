@@ -7,6 +7,7 @@ int check(CommandLine& line) {
   Output output;
   CheckOptions options;
   line.list("--ignore", "GLOB", "Nodes whose Infs and NaNs are meant; may repeat", options.ignore);
+  setup.declare_data(line);
   output.declare(line, {"html", "model-explorer", "netron"});
   setup.declare(line);
   setup.declare_calls(line);
@@ -14,6 +15,7 @@ int check(CommandLine& line) {
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);
+  options.data = setup.data;
   const CheckReport report = setup.on_executor([&](auto& executor) {
     return with_progress(setup.model, "checking", options.progress,
                          [&] { return executor.check(options); });

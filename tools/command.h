@@ -25,6 +25,7 @@ int tune(CommandLine& line);
 int dump(CommandLine& line);
 int diff(CommandLine& line);
 int check(CommandLine& line);
+int mix(CommandLine& line);
 int extract(CommandLine& line);
 int vectors(CommandLine& line);
 int serve(CommandLine& line);
@@ -43,6 +44,7 @@ struct Setup {
   std::optional<std::uint64_t> seed;
   MediaOptions media;
   std::string save_inputs;
+  std::filesystem::path data;  ///< With a folder of samples, no input is generated.
   bool only_plans = false;  ///< Generated inputs need no more than their shapes.
   mutable std::optional<std::uint64_t> seed_used;  ///< Once an input has been generated.
 
@@ -70,6 +72,9 @@ struct Setup {
     options.decode = decode;
   }
 
+  /// For the verbs that can take many samples.
+  void declare_data(CommandLine& line, bool required = false);
+
   /// For the verbs that can run elsewhere.
   void declare_remote(CommandLine& line);
 
@@ -93,6 +98,9 @@ struct Setup {
 
   GenerateOptions generate_options() const;
   Model load_model() const { return Model::load(model, load); }
+
+  /// With `data`: those that -i adds to each sample.
+  TensorMap given_inputs(const Model& loaded) const;
 
   /// An executor with its inputs read from files, or generated.
   DebugExecutor prepare(const Model& loaded) const;

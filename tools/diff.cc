@@ -138,10 +138,12 @@ DiffReport diff_run(Setup setup, const std::string& against, const std::string& 
 }
 
 /// Either model may be the quantized one, and the other is what runs.
-SensitivityReport sensitivity_of(Setup setup, const std::string& other) {
-  SensitivityOptions options;
+SensitivityReport sensitivity_of(Setup setup, const std::string& other, bool layers) {
+  SensitivityOptions options{.layers = layers, .data = setup.data};
   Model original = setup.load_model();
-  if (other != "reference") {
+  if (other == "fp16" || other == "bf16") {
+    options.dtype = other == "fp16" ? DType::kFloat16 : DType::kBFloat16;
+  } else if (other != "reference") {
     options.quantized = Model::load(other);
     if (is_quantized(original)) {
       std::swap(original, *options.quantized);
@@ -164,6 +166,7 @@ int diff(CommandLine& line) {
   std::string model;
   std::vector<std::string> renames;
   bool sensitivity = false;
+  std::optional<bool> by_layer;
   double rtol = -1;
   double atol = -1;
   line.text(
@@ -180,8 +183,11 @@ int diff(CommandLine& line) {
   line.number("--rtol", "Relative tolerance; by default it suits the dtype", rtol);
   line.number("--atol", "Absolute tolerance; likewise", atol);
   line.flag("--sensitivity",
-            "Instead, quantize one tensor at a time, and rank them by harm to the output",
+            "Instead, rank tensors by the harm of rounding each: to 8 bits, or as --against says",
             sensitivity);
+  line.choice("--by", {"tensor", "layer"}, "What --sensitivity rounds at a time (tensor)",
+              [&](int index) { by_layer = index == 1; });
+  setup.declare_data(line);
   output.declare(line, {"html", "model-explorer", "netron"});
   setup.declare(line);
   setup.declare_calls(line);
@@ -190,6 +196,8 @@ int diff(CommandLine& line) {
   line.parse();
   setup.give_calls(options);
   setup.will_read(against);
+  options.data = setup.data;
+  if (by_layer && !sensitivity) throw invalid("--by is for --sensitivity; expected that too");
   if (sensitivity) {
     setup.expect_one_local_call("--sensitivity");
     if (!renames.empty() || !options.ignore.empty())
@@ -197,7 +205,7 @@ int diff(CommandLine& line) {
     if (output.shows_graph())
       throw invalid("--sensitivity: expected the format table, json or csv, found {}",
                     output.format());
-    output.write_report(sensitivity_of(setup, against));
+    output.write_report(sensitivity_of(setup, against, by_layer.value_or(false)));
     return 0;
   }
   if (rtol >= 0) options.rtol = rtol;

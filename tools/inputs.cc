@@ -1,17 +1,15 @@
 // The options -i, --shape, --dim, --seed and --save-inputs.
 #include <algorithm>
-#include <cmath>
 
 #include "command.h"
+#include "executor/fitting.h"
 #include "executor/input_tools.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
 #include "literal.h"
-#include "runtime/elements.h"
 #include "runtime/files.h"
 #include "terminal.h"
-#include "vectors/small_graph.h"
 
 namespace opscope::command {
 namespace {
@@ -59,37 +57,6 @@ void for_each_setting(const std::vector<std::string>& settings, const char* flag
   }
 }
 
-/// NumPy's defaults are float64 and int64, and its files hold bfloat16 and float8 as float32. So a
-/// tensor of the right kind is converted, as long as nothing but rounding is lost.
-Tensor converted(const Tensor& tensor, const TensorInfo& input) {
-  const DType from = tensor.dtype();
-  const DType to = input.dtype;
-  if (from == to || is_float(from) != is_float(to) || from == DType::kBool || to == DType::kBool)
-    return tensor;
-  Tensor result = tensor.cast(to);
-  for (std::int64_t i = 0; i < tensor.size(); ++i) {
-    const auto before = load_element<double>(from, tensor.raw_data(), i);
-    const auto after = load_element<double>(to, result.raw_data(), i);
-    if (is_float(to) ? std::isinf(before) == std::isinf(after) : before == after) continue;
-    throw invalid("input '{}': expected {}, found {} with the value {}, which does not fit",
-                  input.name, to, from, before);
-  }
-  check_fits(input, result.type(), "input");
-  notice(strf("converted input '{}' from {} to {}", input.name, from, to));
-  return result;
-}
-
-/// One sample, for an input whose first axis may be 1 and whose other axes it fits.
-Tensor with_batch_axis(const Tensor& tensor, const TensorInfo& input) {
-  if (!input.shape || input.shape->size() != tensor.shape().size() + 1) return tensor;
-  Shape shape = tensor.shape();
-  shape.insert(shape.begin(), 1);
-  const auto fits = [](int64_t size, const Dim& dim) { return dim.size < 0 || dim.size == size; };
-  if (!std::ranges::equal(shape, *input.shape, fits)) return tensor;
-  notice(strf("gave input '{}' a batch axis: {} is now {}", input.name, tensor.shape(), shape));
-  return reshaped(tensor, shape);
-}
-
 /// A file's tensors as NAME.0, NAME.1 and so on, with "arr_9" before "arr_10".
 TensorMap as_sequence(const std::string& name, const TensorMap& tensors) {
   if (tensors.contains(name) && tensors.contains(shapes_name(name)))  // As --save-inputs has it.
@@ -120,7 +87,7 @@ class SequenceInputs {
     if (dot == std::string::npos || inputs_.find(name) || !inputs_.is_sequence(sequence))
       return false;
     const TensorInfo declared{name, inputs_.find(sequence)->dtype};
-    const Tensor member = converted(tensor, declared);
+    const Tensor member = fitted(tensor, declared, notice);
     check_fits(declared, member.type(), "input");
     if (members_[sequence].emplace(parse_size(name.substr(dot + 1)), member).second) return true;
     throw invalid("input '{}' is given twice; expected it once", name);
@@ -205,7 +172,7 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
   TensorMap values;
   const auto give = [&](const std::string& name, const Tensor& given) {
     const TensorInfo* input = declared.find(name);
-    const Tensor tensor = input ? converted(with_batch_axis(given, *input), *input) : given;
+    const Tensor tensor = input ? fitted(given, *input, notice) : given;
     executor.set_input(name, tensor);
     if (input && !values.emplace(name, tensor).second)
       throw invalid("input '{}' is given twice; expected it once", name);
@@ -222,6 +189,7 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
     }
   }
   for (const auto& [name, tensor] : sequences.packed()) give(name, tensor);
+  if (!setup.data.empty()) return;  // The samples have the others.
   const TensorMap generated = within(setup.model, [&] { return generate(values, options); });
   std::vector<std::string> described;
   for (const auto& [name, tensor] : generated) {
@@ -276,6 +244,21 @@ GenerateOptions Setup::generate_options() const {
     return options.dims.emplace(name, parse_size(size)).second;
   });
   return options;
+}
+
+TensorMap Setup::given_inputs(const Model& loaded) const {
+  struct Collector {
+    const Model& model;
+    TensorMap given;
+
+    const std::vector<TensorInfo>& inputs() const { return model.inputs(); }
+    void set_input(const std::string& name, const Tensor& value) {
+      check_fits(inputs()[input_index(model, name)], value.type(), "input");
+      given[name] = value;
+    }
+  } collector{loaded, {}};
+  set_inputs(*this, collector, [](const auto&...) { return TensorMap(); });
+  return collector.given;
 }
 
 DebugExecutor Setup::prepare(const Model& loaded) const {

@@ -34,6 +34,7 @@ constexpr auto kVerbs = std::to_array<Verb>({
     {"dump", dump, "Save intermediate tensors"},
     {"diff", diff, "Find the first node that differs from a reference"},
     {"check", check, "Find the nodes that create the first Inf and the first NaN"},
+    {"mix", mix, "Write a model that keeps all that it can in a low precision"},
     {"extract", extract, "Write some nodes as a reproducer, with their real inputs"},
     {"vectors", vectors, "Write C test vectors for integer kernels, from a spec or a node"},
     {"serve", serve, "Run the jobs that other machines send with --remote"},

@@ -117,6 +117,22 @@ void Setup::declare_calls(CommandLine& line) {
   });
 }
 
+void Setup::declare_data(CommandLine& line, bool required) {
+  line.text(
+      "--data", "DIR", "Samples: tensor files, or test_data_set_N folders. -i adds to each",
+      [this](const std::string& path) {
+        if (path.empty()) throw invalid("--data: expected a folder, found nothing");
+        data = path;
+      },
+      required);
+  line.then([this] {
+    if (!data.empty() && (!shapes.empty() || !dims.empty() || seed || !save_inputs.empty())) {
+      throw invalid(
+          "--data: expected no --shape, --dim, --seed or --save-inputs, since no input is generated");
+    }
+  });
+}
+
 void Setup::declare_remote(CommandLine& line) {
   line.group("On another machine");
   line.text("--remote", "ADDRESS", "HOST:PORT of `opscope serve`, or ssh://USER@HOST",

@@ -16,7 +16,7 @@
 
 namespace opscope::command {
 
-void Output::declare(CommandLine& line, const std::vector<std::string>& more, const char* help) {
+void Output::declare(CommandLine& line, const std::vector<std::string>& more, const char* help, const char* flag) {
   formats_.insert(formats_.end(), more.begin(), more.end());
   line.then([this] {
     format();
@@ -25,12 +25,12 @@ void Output::declare(CommandLine& line, const std::vector<std::string>& more, co
     if (std::ranges::count(formats_, "trace") > 0) own += " trace";
     check_extension(path, own, "this report");
   });
-  declare_unchecked(line, help);
+  declare_unchecked(line, help, flag);
 }
 
-void Output::declare_unchecked(CommandLine& line, const char* help) {
-  line.output("-o,--output", help, path);
-  line.choice("--format", formats_, "By default, as -o's extension says",
+void Output::declare_unchecked(CommandLine& line, const char* help, const char* flag) {
+  line.output(flag, help, path);
+  line.choice("--format", formats_, "By default, as the report's file name says",
               [this](int index) { chosen_ = formats_[index]; });
   line.number("--top", "Rows of a table; 0 for all (25 on a terminal)", top_, 0);
 }

@@ -16,10 +16,10 @@ class Output {
  public:
   /// `more` are the formats that the verb has besides table, json and csv.
   void declare(CommandLine& line, const std::vector<std::string>& more = {},
-               const char* help = "Write the result to a file");
+               const char* help = "Write the result to a file", const char* flag = "-o,--output");
 
   /// For a verb whose -o is not, or not always, a report. It checks the file's extension itself.
-  void declare_unchecked(CommandLine& line, const char* help);
+  void declare_unchecked(CommandLine& line, const char* help, const char* flag = "-o,--output");
 
   /// As --format says, else as the file's extension does, else "table".
   std::string format() const;

@@ -1,6 +1,7 @@
 // Finding the node that goes wrong: the options and results of `diff` and `check`.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -63,6 +64,11 @@ struct DiffOptions {
   /// These two are as in BenchOptions. Both sides are fed our tokens, or a stored reference's.
   int calls = 0;
   int decode = 0;
+
+  /// A folder of samples: tensor files, or folders such as ONNX's test_data_set_N. Each in turn
+  /// gives both sides their inputs, and the errors are pooled. The worst one is left set.
+  std::filesystem::path data{};
+  std::string sample{};  ///< For opscope's own use: the one of those that is being compared.
 };
 
 /// How far a tensor is from the reference's. Masked and non-finite positions must agree, and are
@@ -78,6 +84,29 @@ struct TensorError {
   double sqnr_db = std::numeric_limits<double>::infinity();
 
   OPSCOPE_FIELDS(max_abs, max_rel, index, ours, theirs, rel_l2, cosine, sqnr_db)
+};
+
+/// A tensor over many samples. Its errors' sums are over all, and their positions the worst one's.
+struct Pooled {
+  std::int64_t samples = 0;
+  std::string worst_sample{};
+  double min_sqnr_db = kNotMeasured;
+  double max_sqnr_db = kNotMeasured;
+  double min = kNotMeasured;  ///< Of the reference's finite values.
+  double max = kNotMeasured;
+  double signal = 0;  ///< The sum of their squares.
+
+  OPSCOPE_FIELDS(samples, worst_sample, min_sqnr_db, max_sqnr_db, min, max, signal)
+};
+
+/// The samples that a report is about.
+struct DataSet {
+  std::string path{};
+  std::int64_t samples = 0;
+  std::string worst_sample{};
+  std::vector<std::string> masks{};  ///< The inputs whose hidden positions were left out.
+
+  OPSCOPE_FIELDS(path, samples, worst_sample, masks)
 };
 
 struct TensorDiff : NodeOutput {
@@ -97,8 +126,10 @@ struct TensorDiff : NodeOutput {
   /// for a gap in the reference, or "excused", which is no divergence.
   std::string verdict{};
   std::string note{};
+  std::optional<Pooled> pooled{};
 
-  OPSCOPE_FIELDS(OPSCOPE_BASE(NodeOutput), reference, error, own, inherited, rtol, verdict, note)
+  OPSCOPE_FIELDS(OPSCOPE_BASE(NodeOutput), reference, error, own, inherited, rtol, verdict, note,
+                 (pooled))
 };
 
 struct DiffReport {
@@ -180,6 +211,7 @@ struct DiffReport {
   /// the worst first.
   std::vector<Layer> worst_layers{};
   std::optional<Generation> generation{};
+  std::optional<DataSet> data{};  ///< Its worst sample is the first divergence's, if there is one.
 
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
@@ -187,7 +219,7 @@ struct DiffReport {
   std::string to_html() const;
   static DiffReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, against, outputs, first_divergence, amplifier, (worst_layers), (generation),
+  OPSCOPE_FIELDS(model, against, (data), outputs, first_divergence, amplifier, (worst_layers), (generation),
                  warnings, unmatched, only_reference, tensors)
 };
 
@@ -196,32 +228,38 @@ struct SensitivityOptions {
   /// convolution and matrix product get 8 bits over their range, and its bias 32 at their scale.
   std::optional<Model> quantized{};
   Progress progress{};
+  std::optional<DType> dtype{};  ///< float16 or bfloat16: round to that instead.
+  bool layers = false;           ///< Lower a whole layer at a time, and not one tensor.
+  std::filesystem::path data{};  ///< As in DiffOptions.
 };
 
 struct TensorSensitivity {
   std::string name{};
   std::string node{};  ///< That computes it; for a weight or an input, the first that reads it.
   std::string op{};
-  std::string kind{};    ///< "weight", "bias" or "activation".
+  std::string kind{};    ///< "weight", "bias", "activation" or "layer".
   double scale = 0;      ///< The largest, if it has several.
   double sqnr_db = 0;    ///< Of the tensor itself.
   std::string output{};  ///< The model's output that suffers most,
   TensorError harm{};    ///< and by how much.
+  std::optional<Pooled> pooled{};  ///< Of that output.
 
-  OPSCOPE_FIELDS(name, node, op, kind, scale, sqnr_db, output, harm)
+  OPSCOPE_FIELDS(name, node, op, kind, scale, sqnr_db, output, harm, (pooled))
 };
 
 struct SensitivityReport {
   std::string model{};
   std::string quantized{};
   std::vector<TensorSensitivity> tensors{};  ///< The most harmful first.
+  std::optional<DType> dtype{};
+  std::optional<DataSet> data{};  ///< Also for one set of inputs, if a mask hides part of it.
 
   std::string to_table(const TableOptions& options = {}) const;
   std::string to_json() const;
   std::string to_csv() const;
   static SensitivityReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, quantized, tensors)
+  OPSCOPE_FIELDS(model, quantized, (dtype), (data), tensors)
 };
 
 struct CheckOptions {
@@ -230,6 +268,7 @@ struct CheckOptions {
   Progress progress{};
   int calls = 0;  ///< These two are as in BenchOptions. The first call with a finding is the last.
   int decode = 0;
+  std::filesystem::path data{};  ///< As in DiffOptions.
 };
 
 struct TensorCheck : NodeOutput {
@@ -239,7 +278,11 @@ struct TensorCheck : NodeOutput {
   /// by a mask or an input, "guarded" by IsNaN and Where, or created here and later "discarded".
   std::string origin{};
 
-  OPSCOPE_FIELDS(OPSCOPE_BASE(NodeOutput), stats, origin)
+  /// Of many: the first in which it has an Inf or a NaN, else that of its largest magnitude.
+  std::string worst_sample{};
+  double finite = 0;  ///< For opscope's own use: the number of elements behind its mean.
+
+  OPSCOPE_FIELDS(OPSCOPE_BASE(NodeOutput), stats, origin, (worst_sample))
 };
 
 struct CheckReport {
@@ -266,8 +309,9 @@ struct CheckReport {
     /// "discarded". Findings rank in that order, and then in the graph's.
     std::string fate{};
     std::optional<std::int64_t> call{};
+    std::string sample{};
 
-    OPSCOPE_FIELDS(node, op, tensor, (call), index, position, (trips), value, inputs, note, fate)
+    OPSCOPE_FIELDS(node, op, tensor, (call), (sample), index, position, (trips), value, inputs, note, fate)
   };
 
   std::string model{};
@@ -277,6 +321,7 @@ struct CheckReport {
   std::optional<Finding> first_bad_scale{};  ///< A quantization scale that is 0, Inf or NaN.
   std::vector<TensorCheck> tensors{};        ///< In the graph's order.
   std::vector<std::string> warnings{};
+  std::optional<DataSet> data{};
 
   /// Whether there is any finding.
   bool found() const { return first_nonfinite || first_bad_scale; }
@@ -287,7 +332,7 @@ struct CheckReport {
   std::string to_html() const;
   static CheckReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, first_inf, first_nan, first_nonfinite, first_bad_scale, warnings, tensors)
+  OPSCOPE_FIELDS(model, (data), first_inf, first_nan, first_nonfinite, first_bad_scale, warnings, tensors)
 };
 
 }  // namespace opscope

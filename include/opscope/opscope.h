@@ -11,6 +11,7 @@
 #include "opscope/library.h"
 #include "opscope/limits.h"
 #include "opscope/metrics.h"
+#include "opscope/mix.h"
 #include "opscope/model.h"
 #include "opscope/numerics.h"
 #include "opscope/profile.h"

@@ -25,10 +25,10 @@ OPSCOPE_KEYWORDS(profile_keywords, ProfileOptions, KEYWORD(runs), KEYWORD(noise)
 OPSCOPE_KEYWORDS(compare_keywords, CompareOptions, KEYWORD(threshold), KEYWORD(min_share),
                  KEYWORD(runs), KEYWORD(budget_ms), KEYWORD(progress))
 OPSCOPE_KEYWORDS(diff_keywords, DiffOptions, KEYWORD(rtol), KEYWORD(atol), KEYWORD(renames),
-                 KEYWORD(progress), KEYWORD(ignore), KEYWORD(calls), KEYWORD(decode))
-OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), KEYWORD(progress))
+                 KEYWORD(progress), KEYWORD(ignore), KEYWORD(calls), KEYWORD(decode), KEYWORD(data))
+OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), KEYWORD(progress), KEYWORD(dtype), KEYWORD(layers), KEYWORD(data))
 OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress), KEYWORD(calls),
-                 KEYWORD(decode))
+                 KEYWORD(decode), KEYWORD(data))
 
 OPSCOPE_KEYWORDS(runtime_keywords, RuntimeOptions, KEYWORD(options), KEYWORD(threads),
                  KEYWORD(python), KEYWORD(timeout_s))

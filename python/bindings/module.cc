@@ -31,5 +31,6 @@ NB_MODULE(_core, module) {
   python::bind_reports(module);
   python::bind_timers(module);
   python::bind_executors(module);
+  python::bind_mix(module);
   python::bind_extensions(module);
 }

@@ -12,6 +12,7 @@ void bind_models(nanobind::module_& module);
 void bind_reports(nanobind::module_& module);
 void bind_timers(nanobind::module_& module);
 void bind_executors(nanobind::module_& module);
+void bind_mix(nanobind::module_& module);
 void bind_extensions(nanobind::module_& module);
 
 }  // namespace opscope::python

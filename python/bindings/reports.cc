@@ -66,6 +66,8 @@ void bind_profiles(nb::module_& module) {
 void bind_diffs(nb::module_& module) {
   record<NodeOutput>(module, "NodeOutput", "One of a node's outputs.");
   record<TensorError>(module, "TensorError", "How far a tensor is from another.");
+  record<Pooled>(module, "Pooled", "A tensor over many samples.");
+  record<DataSet>(module, "DataSet", "The samples that a report is about.");
   record<TensorDiff, NodeOutput>(module, "TensorDiff", "A row of a diff.");
   record<DiffReport::Divergence>(module, "Divergence", "Where two runs part.");
   record<DiffReport::Output>(module, "OutputDiff", "One of the model's outputs.");
@@ -77,6 +79,9 @@ void bind_diffs(nb::module_& module) {
   record<TensorSensitivity>(module, "TensorSensitivity", "The harm of rounding it.");
   report<SensitivityReport>(module, "SensitivityReport", "tensors",
                             "The most harmful tensors come first.");
+  record<MixReport::Restored>(module, "RestoredNode", "A node that is in float32 again.");
+  record<MixReport::Point>(module, "MixPoint", "The model with some groups restored.");
+  report<MixReport>(module, "MixReport", "restored", "The result of `mix`.");
 }
 
 void bind_checks(nb::module_& module) {

@@ -9,6 +9,7 @@
 #include "debug/numerics/sensitivity.h"
 #include "debug/profiling/executor_steps.h"
 #include "debug/profiling/timing.h"
+#include "debug/samples/over_samples.h"
 
 namespace opscope {
 namespace {
@@ -125,6 +126,7 @@ int64_t DebugExecutor::dump(const std::filesystem::path& path, const CaptureOpti
 }
 
 DiffReport DebugExecutor::diff(DebugExecutor& reference, const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, reference, options);
   return with_impl(*this, [&](DebugImpl& executor) {
     if (&reference == this)
       throw invalid("expected another executor as the reference, found the same one");
@@ -170,6 +172,7 @@ SensitivityReport DebugExecutor::sensitivity(const SensitivityOptions& options) 
 }
 
 CheckReport DebugExecutor::check(const CheckOptions& options) {
+  if (!options.data.empty()) return check_samples(*this, options);
   return with_impl(*this, [&](DebugImpl& executor) {
     return makes_calls(options) ? check_calls(executor, options) : check_tensors(executor, options);
   });

@@ -38,9 +38,14 @@ GraphFile read_onnx(const Bytes& content, const ReadOptions& options);
 /// Writes graph JSON, and any weights to a .safetensors file beside it.
 void write_graph_json(const GraphFile& file, const std::filesystem::path& path);
 
+struct OnnxOptions {
+  bool external_weights = false;  ///< In a file beside it, whose name has ".data" added.
+  bool keeps_producer = false;    ///< Else that is opscope, and the graph's goes into the metadata.
+};
+
 /// With its functions inlined and its nodes in order, as ONNX requires.
 void write_onnx(const ResolvedGraph& graph, const std::vector<TensorInfo>& outputs,
-                const std::filesystem::path& path);
+                const std::filesystem::path& path, const OnnxOptions& options = {});
 
 /// As JSON is, and an ONNX file is not.
 bool is_text(std::string_view content);

@@ -80,6 +80,7 @@ struct GraphFile {
   std::vector<Function> functions;
   Opsets opsets;
   std::shared_ptr<const TvmGraph> tvm{};  ///< If TVM compiled it.
+  bool has_external_weights = false;      ///< As an ONNX file may.
 };
 
 /// The names that a graph's nodes and outputs read, in its subgraphs too, and that it does not

@@ -65,6 +65,7 @@ void fields(Io& io, CaptureOptions& it) {
 template <class Io>
 void fields(Io& io, DiffOptions& it) {
   FIELD(rtol), FIELD(atol), FIELD(renames), FIELD(ignore), FIELD(calls), FIELD(decode);
+  if_any(io, "sample", it.sample);
 }
 
 template <class Io>

@@ -5,6 +5,7 @@
 
 #include "debug/capture/saving.h"
 #include "debug/profiling/metrics.h"
+#include "debug/samples/over_samples.h"
 #include "executor/executor_impl.h"
 #include "formats/dumps/tensor_folder.h"
 #include "graph/dims.h"
@@ -308,18 +309,21 @@ std::int64_t RemoteExecutor::dump(const fs::path& path, const CaptureOptions& op
 }
 
 DiffReport RemoteExecutor::diff(RemoteExecutor& reference, const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, reference, options);
   return impl_->starting(options).report<DiffReport>(
       {.task = "diff", .reference = reference.impl_->subject, .diff = options}, options.progress,
       reference.impl_->parcel);
 }
 
 DiffReport RemoteExecutor::diff(const TensorMap& reference, const DiffOptions& options) {
+  expect_no_samples(options);
   Parcel more;
   const Job job{.task = "diff", .tensors = more.add_tensors(reference), .diff = options};
   return impl_->starting(options).report<DiffReport>(job, options.progress, more);
 }
 
 DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffOptions& options) {
+  expect_no_samples(options);
   return guarded([&] {
     const fs::path& path = dump_or_tensor_file;
     if (path.empty()) throw file_error("open", path, ENOENT);
@@ -332,11 +336,13 @@ DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffO
 }
 
 DiffReport RemoteExecutor::diff_reference_kernels(const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, options);
   return impl_->starting(options).report<DiffReport>({.task = "diff", .diff = options},
                                                      options.progress);
 }
 
 CheckReport RemoteExecutor::check(const CheckOptions& options) {
+  if (!options.data.empty()) return check_samples(*this, options);
   return impl_->starting(options).report<CheckReport>({.task = "check", .check = options},
                                                       options.progress);
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/dumps/tensor_folder.h"
+#include "reports/data_text.h"
 #include "reports/page.h"
 #include "reports/table.h"
 #include "runtime/dtype.h"
@@ -81,7 +82,17 @@ std::string some_rows(Table table, const std::vector<Row>& rows, std::size_t foc
          (count < rows.size() ? strf("… {} of {}, {}\n", count, rows.size(), choice) : "") + "\n";
 }
 
-std::string decibels(double value) { return std::isnan(value) ? "-inf" : strf("{:.1f}", value); }
+std::string in_sample(const std::string& name) { return name.empty() ? "" : " of sample " + name; }
+
+Columns pool_columns() {
+  return {{"worst_sample"}, {"min_sqnr_db", true}, {"max_sqnr_db", true}, {"min", true}, {"max", true}};
+}
+
+Cells pool_cells(const std::optional<Pooled>& pool) {
+  if (!pool) return Cells(pool_columns().size());
+  return {pool->worst_sample, number_cell(pool->min_sqnr_db), number_cell(pool->max_sqnr_db),
+          number_cell(pool->min), number_cell(pool->max)};
+}
 
 /// The worst few.
 std::string describe_outputs(std::vector<DiffReport::Output> outputs, int width) {
@@ -168,8 +179,9 @@ std::string describe_divergence(const DiffReport& report, int width) {
                                 ? "source unknown, seen" + in_call(first.call)
                                 : strf("node '{}'{},", first.node, in_call(first.call));
   std::string text =
-      wrapped(strf("First divergence: {} in tensor '{}' {}", place,
-                   name_with_trips(row.name, row.trips), TensorType{row.dtype, row.shape}),
+      wrapped(strf("First divergence: {} in tensor '{}' {}{}", place,
+                   name_with_trips(row.name, row.trips), TensorType{row.dtype, row.shape},
+                   in_sample(row.pooled ? row.pooled->worst_sample : "")),
               width);
   if (const TensorError& error = row.error; error.index >= 0) {
     text += wrapped(
@@ -204,9 +216,9 @@ std::string describe_finding(std::string_view kind,
                 some_discarded ? " that an output depends on" : "");
   }
   std::string text =
-      wrapped(strf("First {}: node '{}' ({}){}, in tensor '{}' at {}", kind, finding->node,
+      wrapped(strf("First {}: node '{}' ({}){}, in tensor '{}' at {}{}", kind, finding->node,
                    finding->op, in_call(finding->call),
-                   name_with_trips(finding->tensor, finding->trips), finding->position),
+                   name_with_trips(finding->tensor, finding->trips), finding->position, in_sample(finding->sample)),
               width);
   for (const CheckReport::Input& input : finding->inputs) {
     const TensorStats& stats = input.stats;
@@ -233,7 +245,7 @@ std::string listed(std::string_view what, const std::vector<std::string>& names,
 }  // namespace
 
 std::string DiffReport::to_table(const TableOptions& options) const {
-  const Table table({{"node", false, 28},
+  const Table table(joined<Table::Column>({{"node", false, 28},
                      {"op", false, 10},
                      {"max abs", true},
                      {"max rel", true, 0, 4},
@@ -241,14 +253,14 @@ std::string DiffReport::to_table(const TableOptions& options) const {
                      {"SQNR dB", true, 0, 2},
                      {"own", true},
                      {"inherited", true, 0, 3},
-                     {"verdict"}});
-  return describe_outputs(outputs, options.width) +
+                     {"verdict"}}, data ? Columns{{"worst sample", false, 12, 5}} : Columns()));
+  return describe_data(data, options.width) + describe_outputs(outputs, options.width) +
          wrapped(strf("{} compared with {}", count_rows(tensors), against), options.width) + "\n" +
          some_rows(
              table, tensors, first_divergence ? first_divergence->row : SIZE_MAX, options,
              [](const TensorDiff& row) { return row.note.empty() ? row.error.max_rel : 0; },
              [this](const TensorDiff& row) -> Cells {
-               return {label_of(row, tensors),
+               return joined<std::string>({label_of(row, tensors),
                        row.op,
                        brief(row.error.max_abs),
                        brief(row.error.max_rel),
@@ -256,7 +268,7 @@ std::string DiffReport::to_table(const TableOptions& options) const {
                        std::isnan(row.error.sqnr_db) ? "" : strf("{:.1f}", row.error.sqnr_db),
                        row.own ? brief(row.own->max_abs) : "",
                        brief(row.inherited),
-                       row.verdict};
+                       row.verdict}, data ? Cells{pool_cells(row.pooled)[0]} : Cells());
              }) +
          listed("Not in the reference", unmatched, options.width) +
          listed("Only in the reference", only_reference, options.width) +
@@ -272,7 +284,7 @@ std::string DiffReport::to_csv() const {
                             "own_max_abs", "own_max_rel", "inherited"}) {
     columns.push_back({title, true});
   }
-  Table table(columns);
+  Table table(data ? joined(columns, pool_columns()) : columns);
   for (const TensorDiff& row : tensors) {
     Cells cells = joined(output_cells(row), {row.reference, row.verdict, row.note});
     const TensorError& error = row.error;
@@ -282,7 +294,7 @@ std::string DiffReport::to_csv() const {
           row.own ? row.own->max_rel : NAN, row.inherited}) {
       cells.push_back(number_cell(value));
     }
-    table.add_row(std::move(cells));
+    table.add_row(data ? joined(cells, pool_cells(row.pooled)) : std::move(cells));
   }
   return table.to_csv();
 }
@@ -290,38 +302,47 @@ std::string DiffReport::to_csv() const {
 std::string DiffReport::to_html() const { return html_page("diff.js", to_json()); }
 
 std::string SensitivityReport::to_table(const TableOptions& options) const {
-  Table table({{"tensor", false, 30},
-               {"kind"},
-               {"op", false, 10, 2},
-               {"scale", true, 0, 1},
-               {"own SQNR dB", true},
-               {"output SQNR dB", true},
-               {"output max abs", true, 0, 3}});
+  const bool by_layer = !tensors.empty() && tensors[0].kind == "layer";
+  const bool has_many = data && data->samples > 1;
+  Columns columns{{by_layer ? "layer" : "tensor", false, 30}};
+  if (!by_layer) columns.push_back({"kind"});
+  columns = joined(columns, {{"op", false, 10, 3},
+                             {"scale", true, 0, 1},
+                             {"own SQNR dB", true, 0, by_layer ? 1 : 0},
+                             {"output SQNR dB", true},
+                             {"output max abs", true, 0, 4}});
+  if (has_many) columns = joined(columns, {{"at worst", true}, {"in sample", false, 12, 2}});
+  Table table(columns);
   for (const TensorSensitivity& row : tensors) {
-    table.add_row({row.name, row.kind, row.op, brief(row.scale), strf("{:.1f}", row.sqnr_db),
-                   strf("{:.1f}", row.harm.sqnr_db), brief(row.harm.max_abs)});
+    Cells cells = by_layer ? Cells{row.node} : Cells{row.name, row.kind};
+    cells = joined(cells, {row.op, by_layer || dtype ? "" : brief(row.scale),
+                           by_layer ? "" : decibels(row.sqnr_db), decibels(row.harm.sqnr_db),
+                           brief(row.harm.max_abs)});
+    if (has_many && row.pooled)
+      cells = joined(cells, {decibels(row.pooled->min_sqnr_db), row.pooled->worst_sample});
+    table.add_row(std::move(cells));
   }
-  return wrapped(strf("{} quantized one at a time, {}; the most harmful first",
-                      count_of(tensors.size(), "tensor"),
-                      quantized.empty() ? "to 8 bits" : "as in " + quantized),
+  return describe_data(data, options.width) +
+         wrapped(strf("{} {} one at a time, {}; the most harmful first",
+                      count_of(tensors.size(), by_layer ? "layer" : "tensor"),
+                      dtype ? "rounded" : "quantized",
+                      dtype               ? strf("to {}", *dtype)
+                      : quantized.empty() ? "to 8 bits"
+                                          : "as in " + quantized),
                  options.width) +
          "\n" + table.to_text(options.width, options.max_rows);
 }
 
 std::string SensitivityReport::to_csv() const {
-  Table table({{"name"},
-               {"node"},
-               {"op"},
-               {"kind"},
-               {"output"},
-               {"scale", true},
-               {"sqnr_db", true},
-               {"output_sqnr_db", true},
-               {"output_max_abs", true}});
+  const Columns columns{{"name"}, {"node"}, {"op"}, {"kind"}, {"output"}, {"scale", true},
+               {"sqnr_db", true}, {"output_sqnr_db", true}, {"output_max_abs", true}};
+  const bool has_many = data && !data->path.empty();
+  Table table(has_many ? joined(columns, pool_columns()) : columns);
   for (const TensorSensitivity& row : tensors) {
-    table.add_row({row.name, row.node, row.op, row.kind, row.output, number_cell(row.scale),
+    const Cells cells{row.name, row.node, row.op, row.kind, row.output, number_cell(row.scale),
                    number_cell(row.sqnr_db), number_cell(row.harm.sqnr_db),
-                   number_cell(row.harm.max_abs)});
+                   number_cell(row.harm.max_abs)};
+    table.add_row(has_many ? joined(cells, pool_cells(row.pooled)) : cells);
   }
   return table.to_csv();
 }
@@ -355,7 +376,7 @@ std::string CheckReport::to_table(const TableOptions& options) const {
                      {"Infs", true},
                      {"NaNs", true},
                      {"origin", false, 0, 5}});
-  return strf("{} checked\n\n", count_rows(tensors)) +
+  return describe_data(data, options.width) + strf("{} checked\n\n", count_rows(tensors)) +
          some_rows(
              table, tensors, focus, options,
              [](const TensorCheck& row) {
@@ -395,6 +416,7 @@ std::string CheckReport::to_csv() const {
   for (const char* title : {"min", "max", "mean", "deviation", "zeros", "subnormals", "infs",
                             "nans", "float16_overflows"})
     columns.push_back({title, true});
+  if (data) columns.push_back({"worst_sample"});
   Table table(columns);
   for (const TensorCheck& row : tensors) {
     const TensorStats& s = row.stats;
@@ -403,6 +425,7 @@ std::string CheckReport::to_csv() const {
       cells.push_back(number_cell(value));
     for (const int64_t count : {s.zeros, s.subnormals, s.infs, s.nans, s.float16_overflows})
       cells.push_back(std::to_string(count));
+    if (data) cells.push_back(row.worst_sample);
     table.add_row(std::move(cells));
   }
   return table.to_csv();

@@ -1,5 +1,6 @@
 // Every report, to and from JSON.
 #include "formats/json/io.h"
+#include "opscope/mix.h"
 #include "opscope/profile.h"
 #include "opscope/timers.h"
 #include "runtime/layout.h"
@@ -84,5 +85,6 @@ OPSCOPE_JSON_REPORT(TuningReport, "tune", "choices")
 OPSCOPE_JSON_REPORT(DiffReport, "diff", "tensors")
 OPSCOPE_JSON_REPORT(SensitivityReport, "sensitivity", "tensors")
 OPSCOPE_JSON_REPORT(CheckReport, "check", "tensors")
+OPSCOPE_JSON_REPORT(MixReport, "mix", "restored")
 
 }  // namespace opscope

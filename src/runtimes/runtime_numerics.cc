@@ -3,6 +3,7 @@
 #include "debug/numerics/check.h"
 #include "debug/numerics/diff.h"
 #include "debug/numerics/renames.h"
+#include "debug/samples/over_samples.h"
 #include "runtime/log.h"
 #include "runtimes/observed_run.h"
 
@@ -109,6 +110,7 @@ int64_t RuntimeExecutor::dump(const std::filesystem::path& path, const CaptureOp
 }
 
 DiffReport RuntimeExecutor::diff(RuntimeExecutor& reference, const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, reference, options);
   return with_run(*impl_, options, [&](ObservedRun& ours) {
     lend_inputs(impl_->inputs, options, reference.impl());
     ObservedRun theirs = within("the reference", [&] { return ObservedRun(reference.impl()); });
@@ -117,6 +119,7 @@ DiffReport RuntimeExecutor::diff(RuntimeExecutor& reference, const DiffOptions& 
 }
 
 DiffReport RuntimeExecutor::diff(DebugExecutor& reference, const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, reference, options);
   return with_run(*impl_, options, [&](ObservedRun& ours) {
     DebugImpl& theirs = DebugImpl::of(reference);
     within("the reference", [&] {
@@ -143,6 +146,7 @@ DiffReport RuntimeExecutor::diff(const std::filesystem::path& dump_or_tensor_fil
 }
 
 DiffReport RuntimeExecutor::diff_reference_kernels(const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, options);
   impl_->model.expect_whole(
       "a diff against the reference kernels, unlike one against another runtime,");
   DebugExecutor reference(impl_->model.runnable({}, {}), {.kernels = Kernels::kReference});
@@ -150,6 +154,7 @@ DiffReport RuntimeExecutor::diff_reference_kernels(const DiffOptions& options) {
 }
 
 DiffReport DebugExecutor::diff(RuntimeExecutor& reference, const DiffOptions& options) {
+  if (!options.data.empty()) return diff_samples(*this, reference, options);
   return impl().call([&] {
     expect_one_call(options);
     DebugImpl& executor = DebugImpl::of(*this);
@@ -165,6 +170,7 @@ DiffReport DebugExecutor::diff(RuntimeExecutor& reference, const DiffOptions& op
 }
 
 CheckReport RuntimeExecutor::check(const CheckOptions& options) {
+  if (!options.data.empty()) return check_samples(*this, options);
   return guarded([&] {
     expect_one_call(options);
     ObservedRun run(*impl_);

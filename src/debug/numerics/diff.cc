@@ -1,5 +1,4 @@
-// Beside each of our tensors goes a stand-in: the reference's if it has one, and otherwise what our
-// node makes of its inputs' stand-ins. A node's own error is that of its result from the stand-ins.
+// A node's own error is that of its result from its inputs' stand-ins, which stand_ins.h explains.
 #include "debug/numerics/diff.h"
 
 #include <cmath>
@@ -7,49 +6,18 @@
 
 #include "debug/numerics/conclusion.h"
 #include "debug/numerics/leeway.h"
-#include "debug/numerics/live_values.h"
 #include "debug/numerics/pairing.h"
 #include "debug/numerics/renames.h"
 #include "debug/numerics/rounding.h"
+#include "debug/numerics/stand_ins.h"
 #include "debug/numerics/tensor_error.h"
 #include "debug/numerics/tolerances.h"
+#include "debug/samples/over_samples.h"
 #include "formats/dumps/tensor_folder.h"
 #include "runtime/tensor_stats.h"
 
 namespace opscope {
 namespace {
-
-struct StandIn {
-  HeldValue known{};
-  HeldValue ours{};
-  bool is_ours = true;        ///< It has the bits of our own tensor.
-  std::string unchecked{};    ///< The first node behind it whose output the reference lacks,
-  int64_t unchecked_at = 0;   ///< and its position.
-  double size = 0;            ///< Its root mean square, unless it is a constant or an integer.
-  double sqnr_db = INFINITY;  ///< Of ours, next to it.
-
-  /// A node behind it whose result may rightly differ, so that ours may too.
-  std::string excuse{};
-
-  /// The reference lacks that result, so this is not what it had, and no error can be measured.
-  bool is_blind = false;
-
-  /// Its shape may rightly differ too, as NonZero's does after a random op.
-  bool any_shape = false;
-
-  void join(const StandIn& other) {
-    is_ours &= other.is_ours;
-    size = std::max(size, other.size);
-    sqnr_db = std::min(sqnr_db, other.sqnr_db);
-    if (!other.unchecked.empty() && (unchecked.empty() || other.unchecked_at < unchecked_at)) {
-      unchecked = other.unchecked;
-      unchecked_at = other.unchecked_at;
-    }
-    if (excuse.empty() || (other.is_blind && !is_blind)) excuse = other.excuse;
-    is_blind |= other.is_blind;
-    any_shape |= other.any_shape;
-  }
-};
 
 bool adds_up(const std::string& op) {
   return op.ends_with("MatMul") || op.ends_with("Gemm") || op.ends_with("Conv") ||
@@ -71,7 +39,8 @@ class Differ {
         layers_(quantized_layers(executor, reference)),
         pairing_(executor, reference, options),
         tolerances_(options, ours ? ours->precision() : precision_of(executor.target().options()),
-                    reference.precision(), pairing_.across_quantization()) {
+                    reference.precision(), pairing_.across_quantization()),
+        live_(executor.runner().graph()) {
     if (!layers_.empty()) tolerances_.expect_rounded_weights();
   }
 
@@ -122,11 +91,13 @@ class Differ {
 
   void compare_inputs() {
     const Runner& runner = executor_.runner();
+    TensorMap given;
     for (const ValueId id : executor_.graph().inputs) {
       const Tensor& ours = runner.frame().boundary(id);
       if (!ours.defined()) continue;
       if (is_float(ours.dtype())) input_sizes_[id] = root_mean_square(ours);
       const std::string& name = runner.graph().values[id].name;
+      given[name] = ours;
       const Tensor theirs = reference_.input(renamed(name, options_));
       if (!theirs.defined()) continue;
       matched_.insert(renamed(name, options_));
@@ -136,28 +107,24 @@ class Differ {
               : 0;
       if (ours.shape() == theirs.shape() && std::ranges::count(state_, name) > 0) {
         const Tensor known = theirs.dtype() == ours.dtype() ? theirs : theirs.cast(ours.dtype());
-        state_stand_ins_[id] = {
+        live_.set_input(runner.graph(), id, {
             .known = {nullptr, known},
             .ours = {nullptr, ours},
             .is_ours = same_bits(known, ours),
             .size = is_float(ours.dtype()) ? input_sizes_[id] : 0,
-            .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)};
+            .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)});
       } else if (ours.shape() != theirs.shape() ||
                  measure_error(ours, theirs, 0, true).needed_rtol > rtol) {
         report_.warnings.push_back(strf("input '{}' is not the one that the reference had", name));
       }
     }
-  }
-
-  const StandIn* stand_in_of(const ObservedTensor& seen, ValueId id) const {
-    const auto state = seen.runner.parent() ? state_stand_ins_.end() : state_stand_ins_.find(id);
-    return state == state_stand_ins_.end() ? live_.find(seen.graph(), id) : &state->second;
+    if (!options_.sample.empty()) padding_ = Padding(given);
   }
 
   /// What the node's inputs have in common, without their values.
   StandIn inputs_of(const ObservedTensor& seen) const {
     StandIn all;
-    // A body's inputs have no stand-ins, so an excuse anywhere before or in it covers all of it.
+    // An excuse may change a body's trips or its branch, so one before it or in it covers all of it.
     if (const auto inside = excused_bodies_.find(seen.outer); inside != excused_bodies_.end())
       all.join({.excuse = inside->second, .is_blind = true});
     if (seen.runner.parent()) {
@@ -176,7 +143,7 @@ class Differ {
       return all;
     }
     for (const ValueId id : seen.node().inputs) {
-      if (const StandIn* input = stand_in_of(seen, id)) {
+      if (const StandIn* input = live_.find(seen.graph(), id)) {
         all.join(*input);
       } else if (!seen.runner.parent() && input_sizes_.contains(id)) {
         all.size = std::max(all.size, input_sizes_.at(id));
@@ -209,7 +176,7 @@ class Differ {
   }
 
   HeldValue value_of(const ObservedTensor& seen, ValueId id, HeldValue StandIn::* which) const {
-    const StandIn* stand_in = stand_in_of(seen, id);
+    const StandIn* stand_in = live_.find(seen.graph(), id);
     return stand_in ? stand_in->*which : given_value(seen.runner, id);
   }
 
@@ -276,6 +243,7 @@ class Differ {
   }
 
   void visit(const ObservedTensor& seen) {
+    live_.reach(seen.graph(), seen.trips);
     if (!seen.known.defined()) return visit_absent(seen);
     const Tensor ours = seen.known.value();
     const Pairing::Pair pair = pairing_.of(seen.name());
@@ -339,6 +307,10 @@ class Differ {
     other_shapes_ |= !same_shape;
     const Outcome outcome = same_shape ? compare(seen, decoded(ours, pair), theirs, next, pair, row)
                                        : compare_shapes(ours, theirs, next, row);
+    if (!options_.sample.empty()) {
+      row.pooled = pool_of(options_.sample, row.error,
+                           padding_.hide(pairing_.range_in_use(seen, pair).clamp(theirs)));
+    }
     if (!seen.is_unused() && next.excuse.empty()) facts_.back().input_sqnr_db = next.sqnr_db;
     facts_.back().precision_db = tolerances_.decibels();
 
@@ -449,10 +421,10 @@ class Differ {
     const DType precision = tolerances_.precision_of_pair(all_ours.dtype(), all_theirs.dtype());
     const Tolerance tolerance = tolerances_.next(seen.node(), precision, inputs.size, pair.coding);
     const Range range = pairing_.range_in_use(seen, pair);
-    const Tensor ours = range.clamp(all_ours);
-    const Tensor theirs = range.clamp(all_theirs);
+    const Tensor ours = padding_.hide(range.clamp(all_ours));
+    const Tensor theirs = padding_.hide(range.clamp(all_theirs));
     const auto as_compared = [&](const Tensor& result) {
-      return range.clamp(decoded(result, pair));
+      return padding_.hide(range.clamp(decoded(result, pair)));
     };
     bool half = is_half();
     const auto measure = [&](const Tensor& a, const Tensor& b) {
@@ -477,9 +449,8 @@ class Differ {
     }
     std::optional<Measured> own;
     Tensor own_result = ours;
-    if (seen.runner.parent() || inputs.is_blind || (seen.node().op->value && other_shapes_)) {
-      // A body's inputs have no stand-ins, and nor have the shapes that a Shape reads. So what it
-      // inherits cannot be told apart.
+    if (!live_.cover(seen) || inputs.is_blind || (seen.node().op->value && other_shapes_)) {
+      // What it reads has no stand-in, so what it inherits cannot be told apart.
     } else if (inputs.is_ours) {
       own = whole;
       row.inherited = 0;
@@ -520,7 +491,7 @@ class Differ {
     if (row.verdict != "ok" && !is_the_step && !inputs.is_blind && has_leeway(*seen.node().op)) {
       OpenResult result = open_result(seen, inputs);
       result.repeats_theirs = after_gap || !outcome.is_own;
-      Ruling ruling = rule_on(result, ours, theirs);
+      Ruling ruling = rule_on(result, range.clamp(all_ours), range.clamp(all_theirs));
       outcome.is_open = ruling.allowed;
       row.note = std::move(ruling.note);
     }
@@ -556,10 +527,10 @@ class Differ {
   const DiffOptions& options_;
   const std::vector<std::string>& state_;
   std::set<std::string> layers_;
-  std::map<ValueId, StandIn> state_stand_ins_;
   Pairing pairing_;
   Tolerances tolerances_;
-  LiveValues<StandIn> live_;
+  StandIns live_;
+  Padding padding_;
   std::map<ValueId, double> input_sizes_;
   std::unordered_set<std::string> matched_;
   bool diverged_ = false;
@@ -578,6 +549,7 @@ class Differ {
 
 DiffReport diff_with(DebugImpl& executor, TensorSource& reference, const DiffOptions& options,
                      TensorSource* ours, const std::vector<std::string>& state) {
+  expect_no_samples(options);
   check_not_negative("rtol", options.rtol.value_or(0));
   check_not_negative("atol", options.atol.value_or(0));
   check_capture(executor.graph(), {.only = options.ignore});

@@ -87,6 +87,7 @@ class OnnxReader {
     // Writers put the opsets after the graph, so a file cut off there would otherwise look whole.
     if (!body || file.opsets.empty()) throw protozero::end_of_buffer_exception();
     file.graph = graph(*body, std::move(properties));
+    file.has_external_weights = tensors_.has_read_files();
     return file;
   }
 

@@ -22,15 +22,42 @@ int ir_version(int opset) {
   return opset <= 18 ? 8 : opset <= 20 ? 9 : opset <= 22 ? 10 : std::min(opset - 12, 13);
 }
 
-void write_metadata(Out& out, int field, const Metadata& metadata) {
-  const Json json = metadata.empty() ? Json() : Json::parse(metadata);
-  if (!json.is_object()) return;
-  for (auto member = json.begin(); member != json.end(); ++member) {
-    Out entry(out, field);
-    entry.add_string(1, member.key());
-    entry.add_string(2, member->is_string() ? member->get<std::string>() : member->dump());
+/// The reader puts ONNX's own fields, such as doc_string, among the metadata. They go back here.
+class MetadataWriter {
+ public:
+  explicit MetadataWriter(const Metadata& metadata) {
+    const OrderedJson json = metadata.empty() ? OrderedJson() : OrderedJson::parse(metadata);
+    for (auto member = json.begin(); json.is_object() && member != json.end(); ++member) {
+      entries_.emplace_back(member.key(),
+                            member->is_string() ? member->get<std::string>() : member->dump());
+    }
   }
-}
+
+  /// Empty if there is none.
+  std::string take(const std::string& key) {
+    const auto found = std::ranges::find(entries_, key, &Entry::first);
+    if (found == entries_.end()) return "";
+    std::string value = std::move(found->second);
+    entries_.erase(found);
+    return value;
+  }
+
+  void write_own(Out& out, int field, const std::string& key) {
+    if (const std::string value = take(key); !value.empty()) out.add_string(field, value);
+  }
+
+  void write_rest(Out& out, int field) const {
+    for (const auto& [key, value] : entries_) {
+      Out entry(out, field);
+      entry.add_string(1, key);
+      entry.add_string(2, value);
+    }
+  }
+
+ private:
+  using Entry = std::pair<std::string, std::string>;
+  std::vector<Entry> entries_;
+};
 
 /// Through strings, because protozero drops a nested message that is empty, as a scalar's shape is.
 std::string type_proto(const TensorInfo& info, ValueKind kind) {
@@ -54,10 +81,14 @@ std::string type_proto(const TensorInfo& info, ValueKind kind) {
   return kind.optional ? inside(9, inside(1, type)) : type;
 }
 
-void write_value_info(Out& graph, int field, const TensorInfo& info, ValueKind kind) {
+void write_value_info(Out& graph, int field, const TensorInfo& info, ValueKind kind,
+                      const Metadata& text) {
   Out out(graph, field);
   out.add_string(1, info.name);
   out.add_message(2, type_proto(info, kind));
+  MetadataWriter metadata(text);
+  metadata.write_own(out, 3, "doc_string");
+  metadata.write_rest(out, 4);
 }
 
 /// The kind that the op expects, which graph JSON may have spelled another way; else its own.
@@ -79,26 +110,34 @@ class OnnxWriter {
     const Graph& source = *resolved.source;
     for (const NodeId id : resolved.order) node(out, resolved.nodes[id]);
     out.add_string(2, source.name.empty() ? "graph" : source.name);
-    for (const auto& [name, tensor] : source.constants) out.add_message(5, counted(name, tensor));
-    for (TensorInfo input : source.inputs) {
+    for (const auto& [name, tensor] : source.constants) {
+      constexpr int64_t kLeastExternal = 1024;  // Shape inference reads only those inside.
+      const bool goes_out = external && tensor.byte_size() >= kLeastExternal;
+      out.add_message(5, goes_out ? external->add(name, tensor) : counted(name, tensor));
+    }
+    for (Declaration input : source.inputs) {
       const Value& value = resolved.values[resolved.by_name.at(input.name)];
       input.dtype = value.dtype;
       if (scalar_inputs-- > 0 && !input.shape) input.shape.emplace();
-      write_value_info(out, 11, input, value.kind);
+      write_value_info(out, 11, input, value.kind, input.metadata);
     }
     for (std::size_t i = 0; i < resolved.outputs.size(); ++i) {
       const Value& value = resolved.values[resolved.outputs[i]];
       if (value.holds_shapes) continue;
       TensorInfo info{value.name, value.dtype};
+      Metadata metadata;
       for (const Declaration& declared : source.value_info) {
-        if (declared.name == value.name) info.shape = declared.shape;
+        if (declared.name != value.name) continue;
+        info.shape = declared.shape;
+        metadata = declared.metadata;
       }
       const bool as_declared = outputs.empty() || value.kind != ValueKind{};
-      write_value_info(out, 12, as_declared ? info : outputs[i], value.kind);
+      write_value_info(out, 12, as_declared ? info : outputs[i], value.kind, metadata);
     }
   }
 
   Opsets opsets;
+  std::optional<ExternalData> external;
 
  private:
   std::string counted(const std::string& name, const Tensor& tensor) {
@@ -124,7 +163,9 @@ class OnnxWriter {
       attribute(attribute_out, resolved, entry);
     }
     if (!source.domain.empty()) out.add_string(7, source.domain);
-    write_metadata(out, 9, source.metadata);
+    MetadataWriter metadata(source.metadata);
+    metadata.write_own(out, 6, "doc_string");
+    metadata.write_rest(out, 9);
   }
 
   /// What stands for an inlined call is an op of our own, which no other runtime has.
@@ -179,14 +220,18 @@ class OnnxWriter {
 }  // namespace
 
 void write_onnx(const ResolvedGraph& graph, const std::vector<TensorInfo>& outputs,
-                const std::filesystem::path& path) {
+                const std::filesystem::path& path, const OnnxOptions& options) {
+  OutputGroup both;
   OutputFile file(path);
   OnnxWriter writer;
+  if (options.external_weights) writer.external.emplace(path.string() + ".data");
+  MetadataWriter metadata(graph.source->metadata);
   std::string body;
   Out model(body);
   {
     Out out(model, 7);
     writer.graph(out, graph, outputs);
+    metadata.write_own(out, 10, "graph_doc_string");
   }
   const int opset = writer.opsets.emplace("", kDefaultOpset).first->second;
   for (const auto& [domain, number] : writer.opsets) {
@@ -194,14 +239,23 @@ void write_onnx(const ResolvedGraph& graph, const std::vector<TensorInfo>& outpu
     entry.add_string(1, domain);
     entry.add_int64(2, number);
   }
-  write_metadata(model, 14, graph.source->metadata);
   std::string head;
-  Out(head).add_int64(1, ir_version(opset));
-  Out(head).add_string(2, "opscope");
-  Out(head).add_string(3, std::string(version()));
+  Out front(head);
+  front.add_int64(1, ir_version(opset));
+  front.add_string(2, options.keeps_producer ? metadata.take("producer_name") : "opscope");
+  front.add_string(3, options.keeps_producer ? metadata.take("producer_version") : std::string(version()));
+  metadata.write_own(front, 4, "domain");
+  if (MetadataWriter rest = metadata; const auto number = number_in<int64_t>(rest.take("model_version"))) {
+    front.add_int64(5, *number);
+    metadata = rest;
+  }
+  metadata.write_own(front, 6, "doc_string");
+  metadata.write_rest(model, 14);
   file.write(head);
   file.write(body);
+  if (writer.external) writer.external->commit();
   file.commit();
+  both.commit();
 }
 
 }  // namespace opscope

@@ -106,6 +106,15 @@ Tensor from_typed_fields(const TensorMessage& message, const TensorType& type) {
   return tensor;
 }
 
+std::string without_elements(const std::string& name, const Tensor& tensor) {
+  std::string message;
+  protozero::pbf_writer out(message);
+  for (const int64_t size : tensor.shape()) out.add_int64(kDims, size);
+  out.add_int32(kDataType, onnx_code(tensor.dtype()));
+  if (!name.empty()) out.add_string(kName, name);
+  return message;
+}
+
 std::size_t parse_size(const std::string& key, const std::string& text) {
   if (const auto size = number_in<std::size_t>(text)) return *size;
   throw invalid("expected a number as the external data's {}, found '{}'", key, text);
@@ -159,13 +168,30 @@ TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& f
 }
 
 std::string tensor_proto(const std::string& name, const Tensor& tensor) {
-  std::string message;
-  protozero::pbf_writer out(message);
-  for (const int64_t size : tensor.shape()) out.add_int64(kDims, size);
-  out.add_int32(kDataType, onnx_code(tensor.dtype()));
-  if (!name.empty()) out.add_string(kName, name);
+  std::string message = without_elements(name, tensor);
   const Tensor stored = packed(tensor);
-  out.add_bytes(kRawData, static_cast<const char*>(stored.raw_data()), stored.byte_size());
+  protozero::pbf_writer(message).add_bytes(kRawData, static_cast<const char*>(stored.raw_data()),
+                                           stored.byte_size());
+  return message;
+}
+
+std::string ExternalData::add(const std::string& name, const Tensor& tensor) {
+  constexpr std::size_t kAlignment = 64;  // So that a reader can use them where they are mapped.
+  const std::size_t offset = (size_ + kAlignment - 1) / kAlignment * kAlignment;
+  const Tensor stored = packed(tensor);
+  file_.write(std::string(offset - size_, '\0'));
+  file_.write(bytes_of(stored));
+  size_ = offset + stored.byte_size();
+  std::string message = without_elements(name, tensor);
+  protozero::pbf_writer out(message);
+  for (const auto& [key, value] : {std::pair{"location", location_},
+                                   {"offset", std::to_string(offset)},
+                                   {"length", std::to_string(stored.byte_size())}}) {
+    protozero::pbf_writer entry(out, kExternalData);
+    entry.add_string(1, key);
+    entry.add_string(2, value);
+  }
+  out.add_int32(kDataLocation, 1);
   return message;
 }
 

@@ -40,4 +40,4 @@ beginPage(`Check of ${fileName(report.model)}`, countOf(tensors.length, "tensor"
 fill(document.body, {}, [
   el("h2", {}, "Largest magnitude along the graph"), rangeChart(),
   legend([["largest finite value", "var(--accent)"], ["the limit of float16", "var(--warn)"], ["Inf or NaN: a bar where it is created, a tick where it is inherited", "var(--bad)"]]),
-  el("h2", {}, "Tensors"), sortableTable(tensors, columns, null, row => [describeTensor(row)])]);
+  el("h2", {}, "Tensors"), sortableTable(tensors, columns, null, row => [describeTensor(row), row.worst_sample && `worst in ${row.worst_sample}`])]);

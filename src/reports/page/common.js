@@ -2,7 +2,7 @@
 // What the pages share. A name from a model only ever becomes a text node.
 
 const whole = JSON.parse(document.getElementById("report").textContent, (key, value) =>
-  /^-?Infinity$/.test(value) && !/name|node|tensor|op|^\d/.test(key) ? Number(value) : value);
+  /^-?Infinity$/.test(value) && !/name|node|tensor|op|sample|path|^\d/.test(key) ? Number(value) : value);
 
 // Of a generation, the page shows the phase that its address names.
 const report = whole.phases?.find(phase => `#${phase.name}` === location.hash) ?? whole.phases?.at(-1) ?? whole;
@@ -45,6 +45,9 @@ function beginPage(title, subtitle, cards) {
   document.title = `${title} – opscope`;
   fill(document.body, {}, [el("h1", {}, title), el("p", { class: "soft" }, subtitle),
     el("div", { class: "cards" }, cards),
+    report.data && el("p", { class: "soft", id: "data" },
+      `${countOf(report.data.samples, "sample")} in ${report.data.path}; the worst is ${report.data.worst_sample}.`,
+      report.data.masks.length > 0 && ` Positions hidden by ${report.data.masks.join(", ")} are left out.`),
     report.warnings.map(warning => el("p", { class: "warning" }, `Warning: ${warning}`))]);
 }
 
@@ -148,4 +151,5 @@ const alongGraph = () => {
   const axis = linearAxis(Math.max(report.tensors.length, 5), String);
   return { ...axis, at: place => axis.at(place + 0.5) };
 };
+const decibels = value => `${(value ?? -Infinity).toFixed(1)} dB`;
 const guide = (x1, y1, x2, y2, colour) => svg("line", { x1, y1, x2, y2, stroke: colour, "stroke-dasharray": "4 3" });

@@ -23,7 +23,6 @@ function errorChart() {
 }
 
 const names = (what, list, separator = ", ") => list.length > 0 && el("details", {}, el("summary", {}, `${what} (${list.length})`), el("p", { class: "soft" }, list.join(separator)));
-const decibels = value => `${(value ?? -Infinity).toFixed(1)} dB`;
 const isOver = output => !["", "ok", "excused"].includes(output.verdict);
 const outputLine = output => el("p", { class: isOver(output) ? "bad" : "" }, `Output '${output.name}': `,
   !output.error ? "not compared" : output.error.max_abs === 0 ? "the same"
@@ -51,4 +50,5 @@ fill(document.body, {}, [
   names("Not in the reference", report.unmatched), names("Only in the reference", report.only_reference),
   el("h2", {}, "Relative error along the graph"), errorChart(),
   legend([["whole error", "var(--accent)"], ["the node's own", "#d9822b"], ["infinite, drawn at the top", "var(--bad)"], ["tolerance", "var(--soft)"]]),
-  el("h2", {}, "Tensors"), sortableTable(tensors, columns, first ? "own" : "max rel", row => [describeTensor(row), where(row), row.note])]);
+  el("h2", {}, "Tensors"), sortableTable(tensors, columns, first ? "own" : "max rel", row => [describeTensor(row), where(row), row.note,
+    row.pooled && `worst in ${row.pooled.worst_sample}; ${decibels(row.pooled.min_sqnr_db)} to ${decibels(row.pooled.max_sqnr_db)} by sample; values from ${brief(row.pooled.min)} to ${brief(row.pooled.max)}`])]);
