@@ -1,13 +1,14 @@
 """Holds `mix` to its goals on three real models, judged on samples that it never saw.
 
 The sentences are from Python's own help, and the images are crops of scikit-image's photographs.
-With --peers, onnxconverter-common's search runs on the float16 model too.
+With --peers, NNCF's search gets the same goal for ResNet-18.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import random
 import re
 import subprocess
@@ -26,8 +27,8 @@ import torch
 import transformers
 from catalog import COMMAND, model_path
 from huggingface_hub import hf_hub_download
-from onnxconverter_common import auto_mixed_precision, float16
 from onnxruntime import quantization
+from onnxruntime.transformers import float16
 from zoo_models import Calibration, Call, export
 
 Samples = list[dict[str, Any]]
@@ -64,7 +65,9 @@ def outputs(model: Path, samples: Samples, optimized: bool = True) -> list[Any]:
 
 
 def sqnr_db(found: list[Any], expected: list[Any]) -> float:
-    ours, theirs = (np.concatenate([x.ravel() for x in each], dtype=float) for each in (found, expected))
+    ours, theirs = (
+        np.concatenate([x.ravel() for x in each], dtype=float) for each in (found, expected)
+    )
     return float(10 * np.log10(np.sum(theirs**2) / np.sum((ours - theirs) ** 2)))
 
 
@@ -83,7 +86,9 @@ def opscope(*words: object) -> Any:
 def mix(original: Path, to: object, data: Path, goal_db: float, *options: str) -> tuple[Path, Any]:
     path = data.with_suffix(".mixed.onnx")
     start = time.perf_counter()
-    report = opscope("mix", original, "--to", to, "--data", data, "--min-sqnr", goal_db, "-o", path, *options)
+    report = opscope(
+        "mix", original, "--to", to, "--data", data, "--min-sqnr", goal_db, "-o", path, *options
+    )
     print(
         f"{data.name}: {time.perf_counter() - start:.0f} s and {report['trials']} trials restore "
         f"{len(report['restored'])} nodes, and leave {report['low_share']:.1%} of the arithmetic low"
@@ -105,10 +110,37 @@ def gain_6_db(original: Path, low: Path, samples: Samples, data: Path) -> tuple[
 
 def minilm(folder: Path, _: argparse.Namespace) -> bool:
     hub = "Xenova/all-MiniLM-L6-v2"
-    original, low = (Path(hf_hub_download(hub, f"onnx/{x}.onnx")) for x in ("model", "model_quantized"))
+    original, low = (
+        Path(hf_hub_download(hub, f"onnx/{x}.onnx")) for x in ("model", "model_quantized")
+    )
     samples = sentences(hub, ["input_ids", "attention_mask", "token_type_ids"])
     gained, report = gain_6_db(original, low, samples, folder / "minilm")
     return gained and len(report["restored"]) <= 10
+
+
+def run_nncf(original: Path, samples: Samples, goal_db: float, path: Path) -> None:
+    os.environ["NNCF_CI"] = "1"  # Which switches its telemetry off.
+    import nncf
+
+    expected = outputs(original, samples)
+    power = float(np.mean(np.square(expected)))
+
+    def validate(model: onnx.ModelProto, indices: Any) -> tuple[float, list[float]]:
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        errors = [session.run(None, samples[i])[0] - expected[i] for i in indices]
+        scores = [1 - float(np.mean(error**2)) / power for error in errors]
+        return float(np.mean(scores)), scores
+
+    start = time.perf_counter()
+    given = nncf.Dataset(range(50), lambda index: samples[index])
+    theirs = nncf.quantize_with_accuracy_control(
+        onnx.load(original), given, given, validate, max_drop=10 ** (-goal_db / 10)
+    )
+    seconds = time.perf_counter() - start
+    onnx.save(theirs, path)
+    print(
+        f"  NNCF: {seconds:.0f} s, and {sqnr_db(outputs(path, samples[50:]), expected[50:]):.2f} dB"
+    )
 
 
 def resnet18(folder: Path, args: argparse.Namespace) -> bool:
@@ -131,7 +163,17 @@ def resnet18(folder: Path, args: argparse.Namespace) -> bool:
 
     # One pass ranks the layers by their harm, and the quantizer leaves out ever more of the first.
     # Optimisation is off, since it would quantize some of those again.
-    ranking = opscope("diff", original, "--against", low, "--sensitivity", "--by", "layer", "--data", folder / "resnet18")
+    ranking = opscope(
+        "diff",
+        original,
+        "--against",
+        low,
+        "--sensitivity",
+        "--by",
+        "layer",
+        "--data",
+        folder / "resnet18",
+    )
     ranked = [row["node"] for row in ranking["tensors"]]
     unseen = samples[50:]
     expected = outputs(original, unseen)
@@ -140,10 +182,14 @@ def resnet18(folder: Path, args: argparse.Namespace) -> bool:
         path = quantized("resnet18.excluded.onnx", ranked[:count])
         if sqnr_db(outputs(path, unseen, optimized=False), expected) >= goal_db:
             break
-    steps = opscope("inspect", original, "--plan", "-i", folder / "resnet18/0.npz", "--no-fuse")["steps"]
+    steps = opscope("inspect", original, "--plan", "-i", folder / "resnet18/0.npz", "--no-fuse")[
+        "steps"
+    ]
     restored = sum(step["flops"] for step in steps if set(step["nodes"]) & set(ranked[:count]))
     share = 1 - restored / sum(step["flops"] for step in steps)
     print(f"  a one-pass ranking restores {count} nodes, and leaves {share:.1%} low")
+    if args.peers:
+        run_nncf(original, samples, report["min_sqnr_db"], folder / "resnet18.nncf.onnx")
     return bool(gained and report["low_share"] > share)
 
 
@@ -154,7 +200,12 @@ def flan_t5(folder: Path, args: argparse.Namespace) -> bool:
     if not original.exists():
         encoder = transformers.T5EncoderModel.from_pretrained(hub, dtype=torch.float32)
         module = Call(encoder, lambda m, ids, mask: m(ids, mask).last_hidden_state)
-        export(module, samples[0], original, dynamic_axes={x: {0: "batch", 1: "length"} for x in samples[0]})
+        export(
+            module,
+            samples[0],
+            original,
+            dynamic_axes={x: {0: "batch", 1: "length"} for x in samples[0]},
+        )
     mixed, report = mix(original, "fp16", save(folder / "flan_t5", samples[:50]), 40)
 
     # ONNX Runtime's CPU kernels widen float16, so ONNX's own evaluator shows what 16 bits give.
@@ -169,13 +220,9 @@ def flan_t5(folder: Path, args: argparse.Namespace) -> bool:
     plain = in_16_bits(float16.convert_float_to_float16(onnx.load(original), keep_io_types=True))
     strict = in_16_bits(onnx.load(mixed))
     widened = sqnr_db(outputs(mixed, unseen), expected)
-    print(f"  unseen: from {plain:.1f} to {strict:.1f} dB in 16 bits; {widened:.1f} dB in ONNX Runtime")
-    if args.peers:
-        start = time.perf_counter()
-        theirs = auto_mixed_precision.auto_convert_mixed_precision(
-            onnx.load(original), samples[0], lambda a, b: sqnr_db(b, a) >= 40, keep_io_types=True
-        )
-        print(f"  onnxconverter-common: {time.perf_counter() - start:.0f} s, {in_16_bits(theirs):.1f} dB in 16 bits")
+    print(
+        f"  unseen: from {plain:.1f} to {strict:.1f} dB in 16 bits; {widened:.1f} dB in ONNX Runtime"
+    )
     return bool(min(strict, widened) >= 40 and report["low_share"] >= 0.85)
 
 

@@ -45,7 +45,7 @@ struct Setup {
   MediaOptions media;
   std::string save_inputs;
   std::filesystem::path data;  ///< With a folder of samples, no input is generated.
-  bool only_plans = false;  ///< Generated inputs need no more than their shapes.
+  bool only_plans = false;     ///< Generated inputs need no more than their shapes.
   mutable std::optional<std::uint64_t> seed_used;  ///< Once an input has been generated.
 
   int calls = 0;

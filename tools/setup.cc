@@ -128,7 +128,8 @@ void Setup::declare_data(CommandLine& line, bool required) {
   line.then([this] {
     if (!data.empty() && (!shapes.empty() || !dims.empty() || seed || !save_inputs.empty())) {
       throw invalid(
-          "--data: expected no --shape, --dim, --seed or --save-inputs, since no input is generated");
+          "--data: expected no --shape, --dim, --seed or --save-inputs, since no input is "
+          "generated");
     }
   });
 }

@@ -16,7 +16,8 @@
 
 namespace opscope::command {
 
-void Output::declare(CommandLine& line, const std::vector<std::string>& more, const char* help, const char* flag) {
+void Output::declare(CommandLine& line, const std::vector<std::string>& more, const char* help,
+                     const char* flag) {
   formats_.insert(formats_.end(), more.begin(), more.end());
   line.then([this] {
     format();

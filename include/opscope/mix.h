@@ -11,9 +11,9 @@
 namespace opscope {
 
 struct MixOptions {
-  std::string to{};              ///< "fp16", "bf16", or the file of the same model, quantized.
-  std::filesystem::path data{};  ///< Samples, as in DiffOptions.
-  double min_sqnr_db = 40;       ///< What every output must reach over those.
+  std::string to{};                ///< "fp16", "bf16", or the file of the same model, quantized.
+  std::filesystem::path data{};    ///< Samples, as in DiffOptions.
+  double min_sqnr_db = 40;         ///< What every output must reach over those.
   std::filesystem::path output{};  ///< The ONNX file to write, if any.
 
   TensorMap inputs{};          ///< For each sample that lacks them.

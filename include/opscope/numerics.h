@@ -219,8 +219,8 @@ struct DiffReport {
   std::string to_html() const;
   static DiffReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, against, (data), outputs, first_divergence, amplifier, (worst_layers), (generation),
-                 warnings, unmatched, only_reference, tensors)
+  OPSCOPE_FIELDS(model, against, (data), outputs, first_divergence, amplifier, (worst_layers),
+                 (generation), warnings, unmatched, only_reference, tensors)
 };
 
 struct SensitivityOptions {
@@ -237,11 +237,11 @@ struct TensorSensitivity {
   std::string name{};
   std::string node{};  ///< That computes it; for a weight or an input, the first that reads it.
   std::string op{};
-  std::string kind{};    ///< "weight", "bias", "activation" or "layer".
-  double scale = 0;      ///< The largest, if it has several.
-  double sqnr_db = 0;    ///< Of the tensor itself.
-  std::string output{};  ///< The model's output that suffers most,
-  TensorError harm{};    ///< and by how much.
+  std::string kind{};              ///< "weight", "bias", "activation" or "layer".
+  double scale = 0;                ///< The largest, if it has several.
+  double sqnr_db = 0;              ///< Of the tensor itself.
+  std::string output{};            ///< The model's output that suffers most,
+  TensorError harm{};              ///< and by how much.
   std::optional<Pooled> pooled{};  ///< Of that output.
 
   OPSCOPE_FIELDS(name, node, op, kind, scale, sqnr_db, output, harm, (pooled))
@@ -311,7 +311,8 @@ struct CheckReport {
     std::optional<std::int64_t> call{};
     std::string sample{};
 
-    OPSCOPE_FIELDS(node, op, tensor, (call), (sample), index, position, (trips), value, inputs, note, fate)
+    OPSCOPE_FIELDS(node, op, tensor, (call), (sample), index, position, (trips), value, inputs,
+                   note, fate)
   };
 
   std::string model{};
@@ -332,7 +333,8 @@ struct CheckReport {
   std::string to_html() const;
   static CheckReport from_json(std::string_view text);
 
-  OPSCOPE_FIELDS(model, (data), first_inf, first_nan, first_nonfinite, first_bad_scale, warnings, tensors)
+  OPSCOPE_FIELDS(model, (data), first_inf, first_nan, first_nonfinite, first_bad_scale, warnings,
+                 tensors)
 };
 
 }  // namespace opscope

@@ -26,7 +26,8 @@ OPSCOPE_KEYWORDS(compare_keywords, CompareOptions, KEYWORD(threshold), KEYWORD(m
                  KEYWORD(runs), KEYWORD(budget_ms), KEYWORD(progress))
 OPSCOPE_KEYWORDS(diff_keywords, DiffOptions, KEYWORD(rtol), KEYWORD(atol), KEYWORD(renames),
                  KEYWORD(progress), KEYWORD(ignore), KEYWORD(calls), KEYWORD(decode), KEYWORD(data))
-OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), KEYWORD(progress), KEYWORD(dtype), KEYWORD(layers), KEYWORD(data))
+OPSCOPE_KEYWORDS(sensitivity_keywords, SensitivityOptions, KEYWORD(quantized), KEYWORD(progress),
+                 KEYWORD(dtype), KEYWORD(layers), KEYWORD(data))
 OPSCOPE_KEYWORDS(check_keywords, CheckOptions, KEYWORD(ignore), KEYWORD(progress), KEYWORD(calls),
                  KEYWORD(decode), KEYWORD(data))
 

@@ -14,8 +14,15 @@ void bind_mix(nb::module_& module) {
       [](const Model& original, Path to, Path data, double min_sqnr_db, Given output,
          const TensorMap& inputs, const std::optional<Progress>& progress, Runtime runtime,
          Text server, Text token, Given tls_ca, const ExecutorOptions& executor) {
-        const MixOptions options{to.string(), data, min_sqnr_db, output.value_or(""), inputs, executor,
-                                 member_from<Progress>(progress), runtime, server,
+        const MixOptions options{to.string(),
+                                 data,
+                                 min_sqnr_db,
+                                 output.value_or(""),
+                                 inputs,
+                                 executor,
+                                 member_from<Progress>(progress),
+                                 runtime,
+                                 server,
                                  {token, tls_ca.value_or("")}};
         return call({}, [&] { return mix(original, options); });
       },

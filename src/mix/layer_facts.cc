@@ -32,11 +32,12 @@ std::vector<double> by_layer(const Lowering& lowering, const std::map<std::strin
 }  // namespace
 
 LayerCosts layer_costs(const Lowering& lowering, const Profile& original, const Profile& low) {
-  // A difference of two timings may be nothing, or less. So a layer costs at least this share of its
-  // float time: a CPU is no faster in 16 bits, but the device that the model is for will be.
+  // A difference of two timings may be nothing, or less. So a layer costs at least this share of
+  // its float time: a CPU is no faster in 16 bits, but the device that the model is for will be.
   constexpr double kLeastShare = 0.25;
-  // And these shares of a heavy layer's mean, for the conversions around it and for its weights.
-  constexpr double kHeavyOverhead = 0.25;
+  // These shares of a heavy layer's mean come on top, for the conversions around it and for what
+  // its weights push out of the caches. Whole runs of MiniLM showed about that much.
+  constexpr double kHeavyOverhead = 1;
   constexpr double kLightOverhead = 0.01;
 
   const std::vector<LowLayer>& layers = lowering.layers();
@@ -58,7 +59,7 @@ LayerCosts layer_costs(const Lowering& lowering, const Profile& original, const 
   const double mean =
       std::max(std::reduce(costs.us.begin(), costs.us.end()) / static_cast<double>(heavy), 0.01);
   for (std::size_t i = 0; i < layers.size(); ++i)
-    costs.us[i] = std::max(costs.us[i], mean * (layers[i].is_heavy ? kHeavyOverhead : kLightOverhead));
+    costs.us[i] += mean * (layers[i].is_heavy ? kHeavyOverhead : kLightOverhead);
   return costs;
 }
 

@@ -17,9 +17,6 @@ namespace {
 /// Of two or three samples, the last is held out.
 constexpr int kHeldOutEvery = 4;
 
-/// The search's samples must pass the goal by two standard errors, up to this, so that others do too.
-constexpr double kMostMarginDb = 1;
-
 class Mixer {
  public:
   Mixer(const Model& original, const MixOptions& options)
@@ -32,7 +29,8 @@ class Mixer {
         external_weights_(original.impl().file->has_external_weights) {
     samples_.share(options.inputs);
     if (options.to == "fp16" || options.to == "bf16") {
-      lowering_ = lower_to_half(original, options.to == "fp16" ? DType::kFloat16 : DType::kBFloat16);
+      lowering_ =
+          lower_to_half(original, options.to == "fp16" ? DType::kFloat16 : DType::kBFloat16);
     } else {
       const Model quantized = Model::load(options.to);
       external_weights_ |= quantized.impl().file->has_external_weights;
@@ -55,17 +53,18 @@ class Mixer {
     costs_ = layer_costs(*lowering_, before, low);
 
     // Even where the samples let it pass, a value that does not fit is not left in float16.
-    const LayerGroup forced = options_.to == "fp16"
-                                  ? overflowing_layers(*lowering_, trials_.samples(), options_.executor)
-                                  : LayerGroup();
+    const LayerGroup forced =
+        options_.to == "fp16" ? overflowing_layers(*lowering_, trials_.samples(), options_.executor)
+                              : LayerGroup();
     MixSearch search(*lowering_, trials_, costs_.us, forced, options_.progress);
     const Restored start = search.state_of({});
     const double goal = options_.min_sqnr_db;
     report_.reached = search.run(goal, [&](const Restored& state) {
       if (state == start) return verdict(state).all.sqnr_db() >= goal;
       const Tally& score = search.score(state);
-      return score.sqnr_db() - std::min(2 * score.uncertainty_db(), kMostMarginDb) >= goal &&
-             verdict(state).searched.sqnr_db() >= goal && !(verdict(state).held_out.sqnr_db() < goal);
+      return score.sqnr_db() - margin_db(score) >= goal &&
+             verdict(state).searched.sqnr_db() >= goal &&
+             !(verdict(state).held_out.sqnr_db() < goal);
     });
     describe_curve(search, start != none);
     finish(search.state_of(search.chosen()), data);
@@ -119,7 +118,8 @@ class Mixer {
         if (i == added[0]) point.node = head.name;
         const double gain = i == added[0] && point.sqnr_db != before ? point.sqnr_db - before : 0;
         report_.restored.push_back({head.name, head.op->name, gain, costs_.us[i],
-                                    std::ssize(report_.curve), count == 0 ? "overflow" : "accuracy"});
+                                    std::ssize(report_.curve),
+                                    count == 0 ? "overflow" : "accuracy"});
         point.latency_us += costs_.us[i];
         ++point.restored;
         for (const NodeId id : layer.nodes)
@@ -188,8 +188,7 @@ MixReport mix(const Model& original, const MixOptions& options) {
     if (original.impl().file->tvm)
       throw unsupported("a TVM graph is only calls into its library, so it cannot be mixed");
     if (is_quantized(original.impl().graph())) {
-      throw invalid(
-          "expected the float original, found a quantized model; that goes after --to");
+      throw invalid("expected the float original, found a quantized model; that goes after --to");
     }
     return Mixer(original, options).run();
   });

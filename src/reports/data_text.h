@@ -22,7 +22,8 @@ inline std::string describe_data(const std::optional<DataSet>& data, int width) 
                    width);
   }
   if (data->masks.empty()) return text;
-  return text + wrapped(strf("Positions hidden by {} are left out", quoted_list(data->masks)), width);
+  return text +
+         wrapped(strf("Positions hidden by {} are left out", quoted_list(data->masks)), width);
 }
 
 }  // namespace opscope

@@ -29,10 +29,11 @@ std::string MixReport::to_table(const TableOptions& options) const {
   text += warning_lines(warnings, options.width);
   if (!reached) {
     return text + line(strf("{:g} dB is out of reach with any arithmetic in the low precision. The "
-                            "table shows what is within it.", min_sqnr_db));
+                            "table shows what is within it.",
+                            min_sqnr_db));
   }
-  text += line(strf("With {} restored: {} dB on {}, for a goal of {:g}", count_of(restored.size(), "node"),
-                    decibels(sqnr_db), judge, min_sqnr_db));
+  text += line(strf("With {} restored: {} dB on {}, for a goal of {:g}",
+                    count_of(restored.size(), "node"), decibels(sqnr_db), judge, min_sqnr_db));
   if (held_out_samples > 0) {
     text += line(strf("  {} dB on the search's samples, and {} dB on {} that it did not use",
                       decibels(search_sqnr_db), decibels(held_out_sqnr_db), held_out_samples));
@@ -44,10 +45,11 @@ std::string MixReport::to_table(const TableOptions& options) const {
 }
 
 std::string MixReport::to_csv() const {
-  Table table({{"node"}, {"op"}, {"reason"}, {"group", true}, {"gain_db", true}, {"cost_us", true}});
+  Table table(
+      {{"node"}, {"op"}, {"reason"}, {"group", true}, {"gain_db", true}, {"cost_us", true}});
   for (const Restored& row : restored) {
-    table.add_row({row.node, row.op, row.reason, std::to_string(row.group), number_cell(row.gain_db),
-                   number_cell(row.cost_us)});
+    table.add_row({row.node, row.op, row.reason, std::to_string(row.group),
+                   number_cell(row.gain_db), number_cell(row.cost_us)});
   }
   return table.to_csv();
 }

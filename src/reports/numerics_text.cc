@@ -85,7 +85,8 @@ std::string some_rows(Table table, const std::vector<Row>& rows, std::size_t foc
 std::string in_sample(const std::string& name) { return name.empty() ? "" : " of sample " + name; }
 
 Columns pool_columns() {
-  return {{"worst_sample"}, {"min_sqnr_db", true}, {"max_sqnr_db", true}, {"min", true}, {"max", true}};
+  return {
+      {"worst_sample"}, {"min_sqnr_db", true}, {"max_sqnr_db", true}, {"min", true}, {"max", true}};
 }
 
 Cells pool_cells(const std::optional<Pooled>& pool) {
@@ -178,11 +179,10 @@ std::string describe_divergence(const DiffReport& report, int width) {
   const std::string place = row.verdict == "unknown"
                                 ? "source unknown, seen" + in_call(first.call)
                                 : strf("node '{}'{},", first.node, in_call(first.call));
-  std::string text =
-      wrapped(strf("First divergence: {} in tensor '{}' {}{}", place,
-                   name_with_trips(row.name, row.trips), TensorType{row.dtype, row.shape},
-                   in_sample(row.pooled ? row.pooled->worst_sample : "")),
-              width);
+  std::string text = wrapped(
+      strf("First divergence: {} in tensor '{}' {}{}", place, name_with_trips(row.name, row.trips),
+           TensorType{row.dtype, row.shape}, in_sample(row.pooled ? row.pooled->worst_sample : "")),
+      width);
   if (const TensorError& error = row.error; error.index >= 0) {
     text += wrapped(
         strf("  At {} it is {}, and the reference's is {}.", position_of(error.index, row.shape),
@@ -215,11 +215,11 @@ std::string describe_finding(std::string_view kind,
     return strf("No node creates {}{}.\n", kind == "Inf" ? "an Inf" : "a NaN",
                 some_discarded ? " that an output depends on" : "");
   }
-  std::string text =
-      wrapped(strf("First {}: node '{}' ({}){}, in tensor '{}' at {}{}", kind, finding->node,
-                   finding->op, in_call(finding->call),
-                   name_with_trips(finding->tensor, finding->trips), finding->position, in_sample(finding->sample)),
-              width);
+  std::string text = wrapped(
+      strf("First {}: node '{}' ({}){}, in tensor '{}' at {}{}", kind, finding->node, finding->op,
+           in_call(finding->call), name_with_trips(finding->tensor, finding->trips),
+           finding->position, in_sample(finding->sample)),
+      width);
   for (const CheckReport::Input& input : finding->inputs) {
     const TensorStats& stats = input.stats;
     Cells facts;
@@ -245,30 +245,30 @@ std::string listed(std::string_view what, const std::vector<std::string>& names,
 }  // namespace
 
 std::string DiffReport::to_table(const TableOptions& options) const {
-  const Table table(joined<Table::Column>({{"node", false, 28},
-                     {"op", false, 10},
-                     {"max abs", true},
-                     {"max rel", true, 0, 4},
-                     {"cosine", true, 0, 1},
-                     {"SQNR dB", true, 0, 2},
-                     {"own", true},
-                     {"inherited", true, 0, 3},
-                     {"verdict"}}, data ? Columns{{"worst sample", false, 12, 5}} : Columns()));
+  const Table table(
+      joined<Table::Column>({{"node", false, 28},
+                             {"op", false, 10},
+                             {"max abs", true},
+                             {"max rel", true, 0, 4},
+                             {"cosine", true, 0, 1},
+                             {"SQNR dB", true, 0, 2},
+                             {"own", true},
+                             {"inherited", true, 0, 3},
+                             {"verdict"}},
+                            data ? Columns{{"worst sample", false, 12, 5}} : Columns()));
   return describe_data(data, options.width) + describe_outputs(outputs, options.width) +
          wrapped(strf("{} compared with {}", count_rows(tensors), against), options.width) + "\n" +
          some_rows(
              table, tensors, first_divergence ? first_divergence->row : SIZE_MAX, options,
              [](const TensorDiff& row) { return row.note.empty() ? row.error.max_rel : 0; },
              [this](const TensorDiff& row) -> Cells {
-               return joined<std::string>({label_of(row, tensors),
-                       row.op,
-                       brief(row.error.max_abs),
-                       brief(row.error.max_rel),
-                       std::isnan(row.error.cosine) ? "" : strf("{:.6f}", row.error.cosine),
-                       std::isnan(row.error.sqnr_db) ? "" : strf("{:.1f}", row.error.sqnr_db),
-                       row.own ? brief(row.own->max_abs) : "",
-                       brief(row.inherited),
-                       row.verdict}, data ? Cells{pool_cells(row.pooled)[0]} : Cells());
+               return joined<std::string>(
+                   {label_of(row, tensors), row.op, brief(row.error.max_abs),
+                    brief(row.error.max_rel),
+                    std::isnan(row.error.cosine) ? "" : strf("{:.6f}", row.error.cosine),
+                    std::isnan(row.error.sqnr_db) ? "" : strf("{:.1f}", row.error.sqnr_db),
+                    row.own ? brief(row.own->max_abs) : "", brief(row.inherited), row.verdict},
+                   data ? Cells{pool_cells(row.pooled)[0]} : Cells());
              }) +
          listed("Not in the reference", unmatched, options.width) +
          listed("Only in the reference", only_reference, options.width) +
@@ -334,14 +334,27 @@ std::string SensitivityReport::to_table(const TableOptions& options) const {
 }
 
 std::string SensitivityReport::to_csv() const {
-  const Columns columns{{"name"}, {"node"}, {"op"}, {"kind"}, {"output"}, {"scale", true},
-               {"sqnr_db", true}, {"output_sqnr_db", true}, {"output_max_abs", true}};
+  const Columns columns{{"name"},
+                        {"node"},
+                        {"op"},
+                        {"kind"},
+                        {"output"},
+                        {"scale", true},
+                        {"sqnr_db", true},
+                        {"output_sqnr_db", true},
+                        {"output_max_abs", true}};
   const bool has_many = data && !data->path.empty();
   Table table(has_many ? joined(columns, pool_columns()) : columns);
   for (const TensorSensitivity& row : tensors) {
-    const Cells cells{row.name, row.node, row.op, row.kind, row.output, number_cell(row.scale),
-                   number_cell(row.sqnr_db), number_cell(row.harm.sqnr_db),
-                   number_cell(row.harm.max_abs)};
+    const Cells cells{row.name,
+                      row.node,
+                      row.op,
+                      row.kind,
+                      row.output,
+                      number_cell(row.scale),
+                      number_cell(row.sqnr_db),
+                      number_cell(row.harm.sqnr_db),
+                      number_cell(row.harm.max_abs)};
     table.add_row(has_many ? joined(cells, pool_cells(row.pooled)) : cells);
   }
   return table.to_csv();

@@ -169,7 +169,10 @@ def rounded_outlier(opscope, scale, back_scale, back_zero):
     for name, zero in {"z": 0, "back_z": back_zero}.items():
         constants[name] = {"dtype": "int8", "shape": [], "data": zero}
     add, last = ("Add", ["x", "none"], "a"), "a_DequantizeLinear_Output"
-    rounding = [("QuantizeLinear", ["a", "s", "z"], "q"), ("DequantizeLinear", ["q", "back_s", "back_z"], last)]
+    rounding = [
+        ("QuantizeLinear", ["a", "s", "z"], "q"),
+        ("DequantizeLinear", ["q", "back_s", "back_z"], last),
+    ]
     shapes = {"x": [4096]}
     opscope.graph([add, ("Neg", ["a"], "y")], shapes, "float.json", constants=constants)
     opscope.graph([add, *rounding, ("Neg", [last], "y")], shapes, "int8.json", constants=constants)

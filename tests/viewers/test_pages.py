@@ -131,3 +131,24 @@ def test_another_runtimes_profile_has_no_gaps_where_it_has_no_figures(opscope, p
     text = page.inner_text("body")
     assert "TensorRT" in text
     assert [word for word in ("NaN", "undefined", "null", "false") if word in text] == []
+
+
+def test_mix_plots_accuracy_against_latency(opscope, page, tmp_path):
+    name = NAMES[3]
+    big = {"dtype": "float32", "shape": [2, 2], "data": [1e5, 2e5, 3e5, 4e5]}
+    small = big | {"data": [0.1, 0.2, 0.3, 0.4]}
+    nodes = [
+        {"op": "Constant", "outputs": ["big"], "attrs": {"value": big}},
+        {"op": "Constant", "outputs": ["small"], "attrs": {"value": small}},
+        {"name": "first", "op": "MatMul", "inputs": ["x", "small"], "outputs": ["a"]},
+        {"name": name, "op": "MatMul", "inputs": ["a", "big"], "outputs": ["y"]},
+    ]
+    inputs = [{"name": "x", "dtype": "float32", "shape": [8, 2]}]
+    graph = {"format": "opscope", "version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}
+    (tmp_path / "g.json").write_text(json.dumps(graph))
+    opscope("run", "g.json", "--save-inputs", "x.npz")
+    opscope("mix", "g.json", "--to", "fp16", "--data", "x.npz", "--report", "m.html")
+    page.goto((tmp_path / "m.html").as_uri())
+    assert page.locator("#curve circle").count() == 2
+    assert first_column(page) == [name]
+    assert "NaN" not in page.inner_html("#curve") + page.inner_text("body")

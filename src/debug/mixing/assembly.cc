@@ -11,7 +11,8 @@ namespace {
 /// An LSTM may leave out its first.
 const std::string& first_output(const Node& node) {
   static const std::string none;
-  const auto found = std::ranges::find_if(node.outputs, [](const auto& key) { return !key.empty(); });
+  const auto found =
+      std::ranges::find_if(node.outputs, [](const auto& key) { return !key.empty(); });
   return found == node.outputs.end() ? none : *found;
 }
 

@@ -37,8 +37,8 @@ Counterparts::Counterparts(const Program& original, const Program& quantized)
   for (const NodeId id : theirs.order) {
     const ResolvedNode& node = theirs.nodes[id];
     const bool dequantizes = node.op->name == "DequantizeLinear";
-    if ((dequantizes || node.op->name == "QuantizeLinear") && original_of[node.inputs[0]] != kNone &&
-        original_of[node.outputs[0]] == kNone) {
+    if ((dequantizes || node.op->name == "QuantizeLinear") &&
+        original_of[node.inputs[0]] != kNone && original_of[node.outputs[0]] == kNone) {
       const ValueId same = original_of[node.outputs[0]] = original_of[node.inputs[0]];
       if (dequantizes && common[same].rounded == kNone) common[same].rounded = node.outputs[0];
       continue;

@@ -12,8 +12,8 @@ namespace opscope {
 /// forms: as computed, and then as QuantizeLinear and DequantizeLinear convert that.
 struct Counterparts {
   struct Common {
-    ValueId computed = kNone;  ///< In floats or in integers.
-    ValueId rounded = kNone;   ///< Floats again, if nothing but conversions reads `computed`.
+    ValueId computed = kNone;        ///< In floats or in integers.
+    ValueId rounded = kNone;         ///< Floats again, if nothing but conversions reads `computed`.
     std::optional<Coding> coding{};  ///< If `computed` is integers.
   };
 

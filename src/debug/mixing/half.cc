@@ -42,7 +42,8 @@ bool onnx_allows(const ResolvedNode& node, DType dtype) {
     return std::ranges::count(split(names, ' '), node.op->name) > 0;
   };
   if (!node.source->domain.empty())
-    return node.source->domain == "com.microsoft" && dtype == DType::kFloat16 && lists(kMicrosoftHalfOps);
+    return node.source->domain == "com.microsoft" && dtype == DType::kFloat16 &&
+           lists(kMicrosoftHalfOps);
   return std::ranges::any_of(kHalfOps, [&](const auto& row) {
     return (dtype == DType::kFloat16 || node.opset >= row.first) && lists(row.second);
   });
@@ -62,7 +63,7 @@ class HalfLowering final : public Lowering {
       throw invalid(
           "expected a float32 convolution or matrix product that ONNX allows in {} at opset {}, "
           "found none{}",
-          dtype, opsets_of(original)[""],
+          dtype, opsets_of(*original.impl().file)[""],
           dtype == DType::kBFloat16 ? "; MatMul needs opset 13, and Conv 22" : "");
     }
   }
@@ -84,7 +85,7 @@ class HalfLowering final : public Lowering {
     for (const NodeId id : graph().order) builder.add(id);
     for (const std::string& name : graph().source->outputs)
       builder.parts.set_output(name, builder.wide(name));
-    return builder.parts.finish(opsets_of(original_));
+    return builder.parts.finish(opsets_of(*original_.impl().file));
   }
 
  private:
@@ -154,10 +155,12 @@ class HalfLowering final : public Lowering {
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         std::string& name = node.inputs[i];
         const bool is_setting = i > 0 && (op == "Resize" || op == "Dropout");
-        name = resolved.op->value ? own(name) : is_low(id) && !is_setting ? narrow(name) : wide(name);
+        name = resolved.op->value          ? own(name)
+               : is_low(id) && !is_setting ? narrow(name)
+                                           : wide(name);
       }
       for (std::string& name : node.outputs) name = own(name);
-      if (is_low(id) && op == "Cast") node.attrs.set("to", int64_t{onnx_code(self.dtype_)});
+      if (is_low(id) && op == "Cast") node.attrs = {{"to", int64_t{onnx_code(self.dtype_)}}};
       const std::string key = parts.add(std::move(node));
       for (const Subgraph& body : resolved.subgraphs) {
         for (const std::string& name : free_names(*body.graph->source))

@@ -20,19 +20,13 @@ bool is_heavy(const Program& program, const ResolvedNode& node) {
   return table && table->shape.size() > 1;
 }
 
-Opsets opsets_of(const Model& model) {
-  Opsets opsets = model.impl().file->opsets;
-  for (const ResolvedNode& node : model.impl().graph().nodes)  // A function may have its own.
-    opsets.emplace(node.source->domain, node.opset);
-  return opsets;
-}
-
 std::vector<bool> Lowering::stranded(const Restored& restored) const {
   const int count = static_cast<int>(layers_.size());
   std::vector<bool> after(count);  // A heavy layer that is low, or on a low path from one,
   for (int i = 0; i < count; ++i) {
-    after[i] = !restored[i] && (layers_[i].is_heavy ||
-                                std::ranges::any_of(layers_[i].inputs, [&](int j) -> bool { return after[j]; }));
+    after[i] = !restored[i] &&
+               (layers_[i].is_heavy ||
+                std::ranges::any_of(layers_[i].inputs, [&](int j) -> bool { return after[j]; }));
   }
   std::vector<bool> before(count);  // and to one.
   std::vector<bool> result(count);
@@ -56,9 +50,11 @@ Restored Lowering::closed(Restored restored) const {
 
 Model with_rounded_factors(const Model& original) {
   const Program& program = *original.impl().program;
-  GraphFile file{.graph = *program.graph->source, .functions = {}, .opsets = opsets_of(original)};
+  GraphFile file{
+      .graph = *program.graph->source, .functions = {}, .opsets = opsets_of(*original.impl().file)};
   Graph& graph = file.graph;
-  std::erase_if(graph.inputs, [&](const auto& input) { return graph.constants.contains(input.name); });
+  std::erase_if(graph.inputs,
+                [&](const auto& input) { return graph.constants.contains(input.name); });
   graph.nodes.clear();
   for (const ResolvedNode& resolved : program.graph->nodes) {
     Node node = *resolved.source;
@@ -72,7 +68,8 @@ Model with_rounded_factors(const Model& original) {
       if (const Constant& weights = program.constants[resolved.inputs[i]]) {
         const Coding coding = Coding::spanning(weights->dense(), true);
         graph.constants[parts[0]] = coding.encode(weights->dense());
-        (graph.constants[parts[1]] = Tensor(DType::kFloat32, {})).data<float>()[0] = coding.scales[0];
+        (graph.constants[parts[1]] = Tensor(DType::kFloat32, {})).data<float>()[0] =
+            coding.scales[0];
       } else {
         parts.push_back(stem + "_zero");
         graph.nodes.push_back(

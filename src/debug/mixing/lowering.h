@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "debug/mixing/assembly.h"
+#include "graph/support.h"
 
 namespace opscope {
 
@@ -52,8 +53,6 @@ bool is_product(const ResolvedNode& node);
 
 /// A product, or a look-up in a table of weights.
 bool is_heavy(const Program& program, const ResolvedNode& node);
-
-Opsets opsets_of(const Model& model);
 
 /// `dtype` is float16 or bfloat16. Inputs and outputs stay as they are.
 std::unique_ptr<Lowering> lower_to_half(const Model& original, DType dtype);

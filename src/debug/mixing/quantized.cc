@@ -35,9 +35,11 @@ Piece piece_ending_in(const ResolvedGraph& graph, NodeId last, const IsCommon& i
 }
 
 bool works_on_levels(const ResolvedNode& node) {
-  return std::ranges::any_of(node.op->input_list, [](const Parameter& input) {
-           return input.name.ends_with("_zero_point") || input.name == "zero_points";
-         }) ||
+  return std::ranges::any_of(node.op->input_list,
+                             [](const Parameter& input) {
+                               return input.name.ends_with("_zero_point") ||
+                                      input.name == "zero_points";
+                             }) ||
          node.op->name == "DynamicQuantizeLinear";
 }
 
@@ -46,8 +48,11 @@ bool works_on_levels(const ResolvedNode& node) {
 /// through.
 void keep_from_being_quantized(Assembly& parts) {
   const auto passes_on = [](const Node& node) {
-    return std::ranges::count(split("Identity Cast Reshape Flatten Transpose Squeeze Unsqueeze Slice "
-                                    "MaxPool Relu Clip Add Mul BatchNormalization", ' '), node.op) > 0;
+    return std::ranges::count(
+               split("Identity Cast Reshape Flatten Transpose Squeeze Unsqueeze Slice "
+                     "MaxPool Relu Clip Add Mul BatchNormalization",
+                     ' '),
+               node.op) > 0;
   };
   const auto origin = [&](const Node& reader, bool is_before) {
     Node* node = parts.producer(reader.inputs[0]);
@@ -125,19 +130,21 @@ class QuantizedLowering final : public Lowering {
       builder.add(node, "b", [&](const std::string& name) { return builder.exact(name); });
     for (std::size_t i = 0; i < low_.nodes.size(); ++i) {
       builder.add(low_.nodes[i], "c", [&](const std::string& name) {
-        return builder.low(name, reads_levels_[i] || low_.nodes[i].op->name.ends_with("uantizeLinear"));
+        return builder.low(name,
+                           reads_levels_[i] || low_.nodes[i].op->name.ends_with("uantizeLinear"));
       });
     }
     for (const std::string& name : graph().source->outputs)
       builder.parts.set_output(name, builder.any ? builder.exact(name) : builder.low(name, true));
     keep_from_being_quantized(builder.parts);
-    Opsets opsets = opsets_of(quantized_);
-    opsets.merge(opsets_of(original_));
+    Opsets opsets = opsets_of(*quantized_.impl().file);
+    opsets.merge(opsets_of(*original_.impl().file));
     return builder.parts.finish(std::move(opsets));
   }
 
  private:
-  // The keys are "b" for the original's tensors, "c" for the quantized model's, and "x" for new ones.
+  // The keys are "b" for the original's tensors, "c" for the quantized model's, and "x" for new
+  // ones.
   struct Builder {
     const QuantizedLowering& self;
     const Restored& restored;
@@ -168,7 +175,8 @@ class QuantizedLowering final : public Lowering {
       const auto found = self.pairs_.common.find(id);
       if (std::ranges::count(self.graph().inputs, id) > 0) return Assembly::input_key(name);
       const int layer = layer_of(id);
-      if (found == self.pairs_.common.end() || (layer != kNone && restored[layer])) return "b" + name;
+      if (found == self.pairs_.common.end() || (layer != kNone && restored[layer]))
+        return "b" + name;
       const auto& [computed, rounded, coding] = found->second;
       const std::string key =
           "c" + self.low_.values[layer != kNone && rounded != kNone ? rounded : computed].name;
@@ -213,10 +221,12 @@ class QuantizedLowering final : public Lowering {
       for (const TensorInfo& each : list) entries.insert(strf("'{}' {}", each.name, each.dtype));
       return join({entries.begin(), entries.end()}, ", ");
     };
-    for (const auto& [role, list] : {std::pair{"inputs", &Model::inputs}, {"outputs", &Model::outputs}}) {
+    for (const auto& [role, list] :
+         {std::pair{"inputs", &Model::inputs}, {"outputs", &Model::outputs}}) {
       const std::string expected = describe((original_.*list)());
       if (const std::string found = describe((quantized_.*list)()); found != expected)
-        throw invalid("{}: expected the original's {} ({}), found {}", name(), role, expected, found);
+        throw invalid("{}: expected the original's {} ({}), found {}", name(), role, expected,
+                      found);
     }
   }
 
@@ -230,8 +240,9 @@ class QuantizedLowering final : public Lowering {
     for (const ValueId id : graph().nodes[last].outputs) {
       const auto found = pairs_.common.find(id);
       if (found == pairs_.common.end()) continue;
-      const Piece piece = piece_ending_in(low_, low_.values[found->second.computed].producer,
-                                          [&](ValueId each) { return pairs_.original_of[each] != kNone; });
+      const Piece piece =
+          piece_ending_in(low_, low_.values[found->second.computed].producer,
+                          [&](ValueId each) { return pairs_.original_of[each] != kNone; });
       low_nodes.insert(low_nodes.end(), piece.nodes.begin(), piece.nodes.end());
       inputs.insert(piece.inputs.begin(), piece.inputs.end());
       has_levels |= found->second.coding.has_value();
@@ -239,8 +250,8 @@ class QuantizedLowering final : public Lowering {
     }
     if (low_nodes.empty()) return;
     for (const NodeId id : piece_ending_in(graph(), last, [&](ValueId each) {
-           return pairs_.common.contains(each) || program.constants[each];
-         }).nodes) {
+                             return pairs_.common.contains(each) || program.constants[each];
+                           }).nodes) {
       layer.nodes.push_back(id);
       if (layer.is_heavy || !is_heavy(program, graph().nodes[id])) continue;
       layer.head = id;
@@ -252,7 +263,9 @@ class QuantizedLowering final : public Lowering {
     }
 
     // In the QDQ form, a runtime takes a node between conversions to be a quantized one.
-    std::erase_if(inputs, [&](ValueId id) { return !is_float(graph().values[pairs_.original_of[id]].dtype); });
+    std::erase_if(inputs, [&](ValueId id) {
+      return !is_float(graph().values[pairs_.original_of[id]].dtype);
+    });
     const bool reads_rounded = !inputs.empty() && std::ranges::all_of(inputs, [&](ValueId id) {
       return pairs_.is_conversion(id);
     });

@@ -116,7 +116,7 @@ bool MixSearch::run(double goal_db, const IsEnough& is_enough) {
   choose({});
   for (std::size_t blind = 1; !is_enough(state_);) {
     if (candidates_.empty()) return false;
-    if (const Candidate* next = best(goal_db + 2 * score(state_).uncertainty_db())) {
+    if (const Candidate* next = best(goal_db + margin_db(score(state_)))) {
       choose({next->layers});
       continue;
     }
@@ -128,7 +128,54 @@ bool MixSearch::run(double goal_db, const IsEnough& is_enough) {
     blind *= 2;
   }
   take_back(is_enough);
+  while (exchange(goal_db, is_enough)) {
+  }
   return true;
+}
+
+/// Puts one group in the place of one or two costlier ones, where the gains promise that it is
+/// enough.
+bool MixSearch::exchange(double goal_db, const IsEnough& is_enough) {
+  constexpr std::size_t kMostTried = 6;
+  constexpr std::size_t kMostChosen = 32;  // Among more, one exchange saves little.
+  if (chosen_.empty() || chosen_.size() > kMostChosen) return false;
+  const auto without = [&](std::size_t a, std::size_t b) {
+    std::vector<LayerGroup> rest;
+    for (std::size_t i = 0; i < chosen_.size(); ++i) {
+      if (i != a && i != b) rest.push_back(chosen_[i]);
+    }
+    return rest;
+  };
+  const double spare = std::pow(10, -(goal_db + margin_db(score(state_))) / 10) - noise(state_);
+  const auto loss = [&](std::size_t i) { return noise(state_of(without(i, i))) - noise(state_); };
+  // Timings are no surer than this, and of two answers that cost alike, the shorter is the better.
+  const auto price = [&](const std::vector<LayerGroup>& groups) {
+    return cost_of(state_of(groups)) * std::pow(1.05, groups.size());
+  };
+  const double present = price(chosen_);
+  std::multimap<double, std::vector<LayerGroup>> by_cost;
+  for (std::size_t a = 0; a < chosen_.size(); ++a) {
+    for (std::size_t b = a; b < chosen_.size(); ++b) {
+      const double lost = loss(a) + (a == b ? 0 : loss(b));
+      for (const Candidate& candidate : candidates_) {
+        if (candidate.gain <= 0 || lost - candidate.gain > spare + kChance * noise(state_))
+          continue;
+        std::vector<LayerGroup> groups = without(a, b);
+        groups.push_back(candidate.layers);
+        if (const double cost = price(groups); cost < 0.98 * present)
+          by_cost.emplace(cost, std::move(groups));
+      }
+    }
+  }
+  std::size_t tried = 0;
+  for (const auto& entry : by_cost) {
+    if (tried++ == kMostTried) break;
+    if (!is_enough(state_of(entry.second))) continue;
+    chosen_ = entry.second;
+    state_ = state_of(chosen_);
+    return true;
+  }
+  return false;
 }
 
 /// Whole groups, and then single heavy layers; each time the costliest first.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "debug/mixing/trials.h"
 
 namespace opscope {
+
+/// By how much some samples must pass a goal, so that others reach it too.
+inline double margin_db(const Tally& tally) { return std::min(2 * tally.uncertainty_db(), 1.0); }
 
 /// Finds which layers to restore, by the noise that each takes from the outputs for its cost.
 class MixSearch {
@@ -19,7 +23,8 @@ class MixSearch {
             LayerGroup forced, Progress progress);
 
   /// Restores one group after another until that is enough, and then takes back what is needless.
-  /// `goal_db` is about where it will be. Returns false if even all of them are not enough.
+  /// `goal_db` is where it will be, but for the margin. Returns false if even all of them are not
+  /// enough.
   bool run(double goal_db, const IsEnough& is_enough);
 
   /// In the order of their choice, after the forced one.
@@ -34,7 +39,7 @@ class MixSearch {
  private:
   struct Candidate {
     LayerGroup layers;
-    double gain = 0;          ///< In noise, as a share of the signal.
+    double gain = 0;           ///< In noise, as a share of the signal.
     int64_t measured_at = -1;  ///< The number of groups that had been chosen by then.
   };
 
@@ -45,6 +50,7 @@ class MixSearch {
   Candidate* best(double goal_db);
   void choose(const std::vector<LayerGroup>& groups);
   void take_back(const IsEnough& is_enough);
+  bool exchange(double goal_db, const IsEnough& is_enough);
 
   const Lowering& lowering_;
   MixtureTrials& trials_;

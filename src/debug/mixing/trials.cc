@@ -70,7 +70,8 @@ TensorMap MixtureTrials::inputs_of(const Model& rest, const Mixture& mixture,
     const auto given = samples_[sample].inputs.find(input.name);
     if (given != samples_[sample].inputs.end()) {
       inputs.insert(*given);
-    } else if (const auto kept = kept_.find(mixture.signatures.at(input.name)); kept != kept_.end()) {
+    } else if (const auto kept = kept_.find(mixture.signatures.at(input.name));
+               kept != kept_.end()) {
       inputs[input.name] = kept->second.by_sample[sample];
     }
   }
@@ -99,7 +100,8 @@ void MixtureTrials::settle(const Mixture& mixture) {
   DebugExecutor executor(rest, options_);
   DebugImpl& impl = DebugImpl::of(executor);
   const auto give = [&](std::size_t sample) {
-    for (const auto& [name, tensor] : inputs_of(rest, mixture, sample)) executor.set_input(name, tensor);
+    for (const auto& [name, tensor] : inputs_of(rest, mixture, sample))
+      executor.set_input(name, tensor);
   };
   give(0);
   std::vector<std::pair<std::string, int64_t>> stored;
@@ -119,7 +121,8 @@ void MixtureTrials::settle(const Mixture& mixture) {
   }
   // Short of room, it keeps a few neighbours at a time, which are the likeliest to cut the graph.
   constexpr int kNeighbours = 3;
-  const int64_t period = kNeighbours * ceil_div(std::max<int64_t>(wanted, 1), std::max<int64_t>(room, 1));
+  const int64_t period =
+      kNeighbours * ceil_div(std::max<int64_t>(wanted, 1), std::max<int64_t>(room, 1));
   CaptureOptions options;
   for (int64_t i = 0; i < std::ssize(stored); ++i) {
     if (i % period >= period - kNeighbours) options.only.push_back(stored[i].first);
@@ -131,13 +134,16 @@ void MixtureTrials::settle(const Mixture& mixture) {
     executor.capture(
         [&](CapturedTensor tensor) {
           const auto signature = mixture.signatures.find(tensor.name);
-          if (signature == mixture.signatures.end() || (room -= tensor.value.byte_size()) < 0) return;
-          Kept& kept = fresh.try_emplace(signature->second, Kept{tensor.value.dtype(), {}}).first->second;
+          if (signature == mixture.signatures.end() || (room -= tensor.value.byte_size()) < 0)
+            return;
+          Kept& kept =
+              fresh.try_emplace(signature->second, Kept{tensor.value.dtype(), {}}).first->second;
           kept.by_sample.push_back(std::move(tensor.value));
         },
         options);
   }
-  std::erase_if(fresh, [&](const auto& entry) { return entry.second.by_sample.size() != samples_.size(); });
+  std::erase_if(
+      fresh, [&](const auto& entry) { return entry.second.by_sample.size() != samples_.size(); });
   kept_.merge(fresh);
 }
 

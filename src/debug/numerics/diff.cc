@@ -107,12 +107,12 @@ class Differ {
               : 0;
       if (ours.shape() == theirs.shape() && std::ranges::count(state_, name) > 0) {
         const Tensor known = theirs.dtype() == ours.dtype() ? theirs : theirs.cast(ours.dtype());
-        live_.set_input(runner.graph(), id, {
-            .known = {nullptr, known},
-            .ours = {nullptr, ours},
-            .is_ours = same_bits(known, ours),
-            .size = is_float(ours.dtype()) ? input_sizes_[id] : 0,
-            .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)});
+        live_.set_input(runner.graph(), id,
+                        {.known = {nullptr, known},
+                         .ours = {nullptr, ours},
+                         .is_ours = same_bits(known, ours),
+                         .size = is_float(ours.dtype()) ? input_sizes_[id] : 0,
+                         .sqnr_db = sqnr_or_worst(measure_error(ours, theirs, 0, true).error)});
       } else if (ours.shape() != theirs.shape() ||
                  measure_error(ours, theirs, 0, true).needed_rtol > rtol) {
         report_.warnings.push_back(strf("input '{}' is not the one that the reference had", name));
@@ -124,7 +124,8 @@ class Differ {
   /// What the node's inputs have in common, without their values.
   StandIn inputs_of(const ObservedTensor& seen) const {
     StandIn all;
-    // An excuse may change a body's trips or its branch, so one before it or in it covers all of it.
+    // An excuse may change a body's trips or its branch, so one before it or in it covers all of
+    // it.
     if (const auto inside = excused_bodies_.find(seen.outer); inside != excused_bodies_.end())
       all.join({.excuse = inside->second, .is_blind = true});
     if (seen.runner.parent()) {
@@ -390,8 +391,8 @@ class Differ {
            tolerances_.is_layer_noise(own, false);
   }
 
-  /// Beside its float original, a layer is broken if its error is biased, comes from weights that no
-  /// rounding gives, or rivals its signal. Single elements may be far off in a sound one.
+  /// Beside its float original, a layer is broken if its error is biased, comes from weights that
+  /// no rounding gives, or rivals its signal. Single elements may be far off in a sound one.
   void judge_quantized_layer(const ObservedTensor& seen, const Pairing::Pair& pair,
                              const Tensor& result, const Tensor& theirs, TensorDiff& row,
                              Outcome& outcome) const {
@@ -401,7 +402,8 @@ class Differ {
     std::string fault = *weights;
     const double level = pair.coding ? pair.coding->level() : 0;
     if (fault.empty() && std::isfinite(level)) {
-      fault = pairing_.is_ours_quantized() ? bias_in(result, theirs, level) : bias_in(theirs, result, level);
+      fault = pairing_.is_ours_quantized() ? bias_in(result, theirs, level)
+                                           : bias_in(theirs, result, level);
     }
     if (!fault.empty()) {
       outcome.is_own = true;

@@ -15,7 +15,8 @@ Pairing::Pairing(const DebugImpl& ours, const TensorSource& reference, const Dif
   const Program* other = reference.program();
   quantized_ = side_ == Side::kOurs ? own.graph.get() : other->graph.get();
   if (other)
-    weight_faults_ = side_ == Side::kOurs ? misrounded_weights(own, *other) : misrounded_weights(*other, own);
+    weight_faults_ =
+        side_ == Side::kOurs ? misrounded_weights(own, *other) : misrounded_weights(*other, own);
   our_ranges_ = ranges_in_use(own);
   if (side_ == Side::kOurs && reference.program())
     their_ranges_ = ranges_in_use(*reference.program());
@@ -52,7 +53,8 @@ Range Pairing::range_in_use(const ObservedTensor& seen, const Pair& pair) const 
   return found == their_ranges_.end() ? Range{} : found->second;
 }
 
-std::optional<std::string> Pairing::quantized_layer(const std::string& ours, const Pair& pair) const {
+std::optional<std::string> Pairing::quantized_layer(const std::string& ours,
+                                                    const Pair& pair) const {
   if (!quantized_) return std::nullopt;
   const auto result = quantized_->by_name.find(side_ == Side::kOurs ? ours : pair.name);
   if (result == quantized_->by_name.end()) return std::nullopt;

@@ -24,7 +24,8 @@ class Pairing {
   /// A quantizer gives no levels to the rest. Infinite unless one side is the other, quantized.
   Range range_in_use(const ObservedTensor& seen, const Pair& pair) const;
 
-  /// For the result of a layer that the quantizer has touched: what is wrong with its weights, or "".
+  /// For the result of a layer that the quantizer has touched: what is wrong with its weights, or
+  /// "".
   std::optional<std::string> quantized_layer(const std::string& ours, const Pair& pair) const;
 
   /// One side is the other, quantized.

@@ -297,7 +297,8 @@ std::map<std::string, std::string> misrounded_weights(const Program& quantized,
     if (const auto reader = readers.find(coded->second);
         reader != readers.end() && reader->second->op->name == "DequantizeLinear" &&
         coding->scales.size() > 1) {
-      coding->axis = normalize_axis(reader->second->attrs().integer("axis"), rank_of(levels->shape));
+      coding->axis =
+          normalize_axis(reader->second->attrs().integer("axis"), rank_of(levels->shape));
       if (levels->shape[coding->axis] != std::ssize(coding->scales)) continue;
     }
     const Tensor expected = coding->encode(weights->dense()).cast(DType::kFloat32);
@@ -309,7 +310,8 @@ std::map<std::string, std::string> misrounded_weights(const Program& quantized,
     if (!(off > kMostRounding)) continue;
     faults[coded->first] = strf(
         "the weights '{}' are {:.3g} levels from the original's, as a wrong scale, zero point or "
-        "axis gives", name, off);
+        "axis gives",
+        name, off);
   }
   return faults;
 }

@@ -34,11 +34,13 @@ std::string bias_in(const Tensor& quantized, const Tensor& original, double leve
   const double chance = kSigmas * std::sqrt(noise / count / count);
   const double most = kLeastBias * size + level / 2 + chance;
   if (std::abs(along / signal) * size > most) {
-    return strf("its result is {:.3g} times the original's, as a wrong scale or a clipped range gives",
-                1 + along / signal);
+    return strf(
+        "its result is {:.3g} times the original's, as a wrong scale or a clipped range gives",
+        1 + along / signal);
   }
   if (std::abs(offset / count) <= most) return "";
-  return strf("its result is off by {:.3g} on average, as a wrong zero point gives", offset / count);
+  return strf("its result is off by {:.3g} on average, as a wrong zero point gives",
+              offset / count);
 }
 
 }  // namespace opscope

@@ -168,9 +168,10 @@ std::vector<Ranked> rank_tensors(DebugImpl& executor, const SensitivityOptions& 
                                  const Samples& samples) {
   const ResolvedGraph& graph = executor.graph();
   const Program& program = *executor.model().impl().program;
-  Candidates candidates = options.dtype       ? all_floats(program)
-                          : options.quantized ? rounded_in(*options.quantized->impl().program, graph)
-                                              : operands_of_products(program);
+  Candidates candidates = options.dtype ? all_floats(program)
+                          : options.quantized
+                              ? rounded_in(*options.quantized->impl().program, graph)
+                              : operands_of_products(program);
   std::erase_if(candidates, [&](const auto& entry) {
     return !is_float(graph.values[graph.by_name.at(entry.first)].dtype);
   });
@@ -199,7 +200,8 @@ std::vector<Ranked> rank_layers(DebugImpl& executor, const SensitivityOptions& o
   const Model& model = executor.model();
   const std::unique_ptr<Lowering> lowering =
       options.dtype ? lower_to_half(model, *options.dtype)
-                    : lower_as_in(model, options.quantized ? *options.quantized : with_rounded_factors(model));
+                    : lower_as_in(model, options.quantized ? *options.quantized
+                                                           : with_rounded_factors(model));
   const std::vector<LowLayer>& layers = lowering->layers();
   std::vector<Ranked> rows(layers.size());
   const Restored all(layers.size(), true);
@@ -257,7 +259,9 @@ SensitivityReport rank_by_harm(DebugImpl& executor, const SensitivityOptions& op
                   *options.dtype, options.quantized ? " and such a model" : "");
   const Samples samples = samples_for(executor, options.data);
   SensitivityReport report{executor.model().impl().source,
-                           options.quantized ? options.quantized->impl().source : "", {}, options.dtype};
+                           options.quantized ? options.quantized->impl().source : "",
+                           {},
+                           options.dtype};
   for (Ranked& ranked : (options.layers ? rank_layers : rank_tensors)(executor, options, samples)) {
     TensorSensitivity& row = report.tensors.emplace_back(std::move(ranked.row));
     const int worst = ranked.harm.worst();
@@ -271,7 +275,8 @@ SensitivityReport rank_by_harm(DebugImpl& executor, const SensitivityOptions& op
                    [](const auto& a, const auto& b) { return a.harm.sqnr_db < b.harm.sqnr_db; });
   DataSet data{options.data.string(), samples.size()};
   for (int i = 0; i < samples.size(); ++i) add_names(data.masks, Padding(samples.load(i)).names());
-  if (!report.tensors.empty()) data.worst_sample = report.tensors[0].pooled.value_or(Pooled()).worst_sample;
+  if (!report.tensors.empty())
+    data.worst_sample = report.tensors[0].pooled.value_or(Pooled()).worst_sample;
   if (!data.path.empty() || !data.masks.empty()) report.data = std::move(data);
   return report;
 }

@@ -1,5 +1,5 @@
-// Beside each of our tensors in a diff goes a stand-in: the reference's if it has one, and otherwise
-// what our node makes of its inputs' stand-ins.
+// Beside each of our tensors in a diff goes a stand-in: the reference's if it has one, and
+// otherwise what our node makes of its inputs' stand-ins.
 #pragma once
 
 #include <cmath>
@@ -41,8 +41,8 @@ struct StandIn {
   }
 };
 
-/// Those that nodes still have to read. A body's inputs get theirs from the graph around it, or from
-/// the trip before.
+/// Those that nodes still have to read. A body's inputs get theirs from the graph around it, or
+/// from the trip before.
 class StandIns {
  public:
   explicit StandIns(const ResolvedGraph& root) : bodies_(root) {}

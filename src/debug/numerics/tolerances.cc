@@ -79,7 +79,8 @@ bool Tolerances::is_half() const {
 }
 
 bool Tolerances::is_rounding_noise(const TensorError& error) const {
-  return inherits_levels_ && !options_.rtol && (across_quantization_ || error.sqnr_db > kRoundingNoiseDb);
+  return inherits_levels_ && !options_.rtol &&
+         (across_quantization_ || error.sqnr_db > kRoundingNoiseDb);
 }
 
 // On SmolLM2, 4-bit weights leave a layer 16 dB or more, and 8-bit activations 33 dB.

@@ -34,7 +34,9 @@ void pool_errors(TensorError& into, double signal, const TensorError& more, doub
 /// where they went.
 template <class Row, class Add>
 std::vector<int64_t> add_rows(std::vector<Row>& total, std::vector<Row> rows, const Add& add) {
-  const auto key = [](const Row& row) { return std::tuple(row.name, row.node, row.trips, row.call); };
+  const auto key = [](const Row& row) {
+    return std::tuple(row.name, row.node, row.trips, row.call);
+  };
   std::map<decltype(key(Row{})), int64_t> by_key;
   for (int64_t i = 0; i < std::ssize(total); ++i) by_key.emplace(key(total[i]), i);
   std::vector<int64_t> places;
@@ -47,12 +49,15 @@ std::vector<int64_t> add_rows(std::vector<Row>& total, std::vector<Row> rows, co
 }
 
 int gravity_of(const std::string& verdict) {
-  return verdict == "differs" ? 4 : verdict == "unknown" ? 3 : verdict == "inherited" ? 2
-         : verdict == "excused" ? 1 : 0;
+  return verdict == "differs"     ? 4
+         : verdict == "unknown"   ? 3
+         : verdict == "inherited" ? 2
+         : verdict == "excused"   ? 1
+                                  : 0;
 }
 
 void add_diff_row(TensorDiff& total, TensorDiff& row) {
-  if (!total.pooled || !row.pooled) 
+  if (!total.pooled || !row.pooled)
     throw unsupported("the server is too old to compare a folder of samples");
   if (std::pair(gravity_of(row.verdict), -row.pooled->min_sqnr_db) >
       std::pair(gravity_of(total.verdict), -total.pooled->min_sqnr_db))

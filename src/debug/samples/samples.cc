@@ -57,8 +57,8 @@ Samples::Samples(const fs::path& path, std::vector<TensorInfo> inputs)
           "folders; found none",
           path);
     }
-    paths_ = is_one ? std::vector{path.has_filename() ? path : path.parent_path()}
-                    : std::move(entries);
+    paths_ =
+        is_one ? std::vector{path.has_filename() ? path : path.parent_path()} : std::move(entries);
   }
   given_ = keys_of(read(paths_[0]));
 }

@@ -44,7 +44,8 @@ double Tally::uncertainty_db() const {
   const double noise = output.pool.signal * output.error.rel_l2 * output.error.rel_l2;
   double variance = 0;  // Of the logarithm of the ratio of the two sums.
   for (const auto& [its_noise, its_signal] : output.energies) {
-    if (its_signal > 0) variance += std::pow(its_noise / noise - its_signal / output.pool.signal, 2);
+    if (its_signal > 0)
+      variance += std::pow(its_noise / noise - its_signal / output.pool.signal, 2);
   }
   return 10 / std::numbers::ln10 * std::sqrt(variance);
 }

@@ -243,9 +243,11 @@ void write_onnx(const ResolvedGraph& graph, const std::vector<TensorInfo>& outpu
   Out front(head);
   front.add_int64(1, ir_version(opset));
   front.add_string(2, options.keeps_producer ? metadata.take("producer_name") : "opscope");
-  front.add_string(3, options.keeps_producer ? metadata.take("producer_version") : std::string(version()));
+  front.add_string(
+      3, options.keeps_producer ? metadata.take("producer_version") : std::string(version()));
   metadata.write_own(front, 4, "domain");
-  if (MetadataWriter rest = metadata; const auto number = number_in<int64_t>(rest.take("model_version"))) {
+  if (MetadataWriter rest = metadata;
+      const auto number = number_in<int64_t>(rest.take("model_version"))) {
     front.add_int64(5, *number);
     metadata = rest;
   }

@@ -106,8 +106,7 @@ KernelOrReason prepare_product_conv(const KernelRequest& request) {
     as_it_lies &= w.strides[axis] == 1 && w.pads_begin[axis] == 0 && w.pads_end[axis] == 0;
   const bool by_planes = !as_it_lies && w.channels % kLanes != 0;
   const bool on_tensor_cores = is_half(factors) || gpu.precision() == Precision::kTf32;
-  if (on_tensor_cores && !as_it_lies && w.channels >= kLanes && !request.chosen)
-    return kNotItsKind;
+  if (on_tensor_cores && !as_it_lies && w.channels >= kLanes && !request.chosen) return kNotItsKind;
   const int64_t width = as_it_lies ? depth : round_up(depth, kLanes);
   if (!as_it_lies && pixels * width * static_cast<int64_t>(size_of(factors)) > 4 * kMostUnfolded)
     return decline("would need over 256 MiB for the windows");
