@@ -174,20 +174,21 @@ def resnet18(folder: Path, args: argparse.Namespace) -> bool:
         "--data",
         folder / "resnet18",
     )
-    ranked = [row["node"] for row in ranking["tensors"]]
+    ranked = [row["nodes"] for row in ranking["tensors"]]
     unseen = samples[50:]
     expected = outputs(original, unseen)
     goal_db = sqnr_db(outputs(low, unseen), expected) + 6
     for count in range(1, len(ranked) + 1):
-        path = quantized("resnet18.excluded.onnx", ranked[:count])
+        excluded = [node for layer in ranked[:count] for node in layer]
+        path = quantized("resnet18.excluded.onnx", excluded)
         if sqnr_db(outputs(path, unseen, optimized=False), expected) >= goal_db:
             break
     steps = opscope("inspect", original, "--plan", "-i", folder / "resnet18/0.npz", "--no-fuse")[
         "steps"
     ]
-    restored = sum(step["flops"] for step in steps if set(step["nodes"]) & set(ranked[:count]))
+    restored = sum(step["flops"] for step in steps if set(step["nodes"]) & set(excluded))
     share = 1 - restored / sum(step["flops"] for step in steps)
-    print(f"  a one-pass ranking restores {count} nodes, and leaves {share:.1%} low")
+    print(f"  a one-pass ranking restores {count} layers, and leaves {share:.1%} low")
     if args.peers:
         run_nncf(original, samples, report["min_sqnr_db"], folder / "resnet18.nncf.onnx")
     return bool(gained and report["low_share"] > share)

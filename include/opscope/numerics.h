@@ -237,14 +237,15 @@ struct TensorSensitivity {
   std::string name{};
   std::string node{};  ///< That computes it; for a weight or an input, the first that reads it.
   std::string op{};
-  std::string kind{};              ///< "weight", "bias", "activation" or "layer".
-  double scale = 0;                ///< The largest, if it has several.
-  double sqnr_db = 0;              ///< Of the tensor itself.
-  std::string output{};            ///< The model's output that suffers most,
-  TensorError harm{};              ///< and by how much.
-  std::optional<Pooled> pooled{};  ///< Of that output.
+  std::string kind{};                ///< "weight", "bias", "activation" or "layer".
+  double scale = 0;                  ///< The largest, if it has several.
+  double sqnr_db = 0;                ///< Of the tensor itself.
+  std::string output{};              ///< The model's output that suffers most,
+  TensorError harm{};                ///< and by how much.
+  std::optional<Pooled> pooled{};    ///< Of that output.
+  std::vector<std::string> nodes{};  ///< All of a layer's, as `nodes_to_exclude` takes them.
 
-  OPSCOPE_FIELDS(name, node, op, kind, scale, sqnr_db, output, harm, (pooled))
+  OPSCOPE_FIELDS(name, node, op, kind, scale, sqnr_db, output, harm, (pooled), (nodes))
 };
 
 struct SensitivityReport {

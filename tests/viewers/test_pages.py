@@ -138,8 +138,8 @@ def test_mix_plots_accuracy_against_latency(opscope, page, tmp_path):
     big = {"dtype": "float32", "shape": [2, 2], "data": [1e5, 2e5, 3e5, 4e5]}
     small = big | {"data": [0.1, 0.2, 0.3, 0.4]}
     nodes = [
-        {"op": "Constant", "outputs": ["big"], "attrs": {"value": big}},
-        {"op": "Constant", "outputs": ["small"], "attrs": {"value": small}},
+        {"op": "Constant", "outputs": ["big"], "attrs": {"value": {"tensor": big}}},
+        {"op": "Constant", "outputs": ["small"], "attrs": {"value": {"tensor": small}}},
         {"name": "first", "op": "MatMul", "inputs": ["x", "small"], "outputs": ["a"]},
         {"name": name, "op": "MatMul", "inputs": ["a", "big"], "outputs": ["y"]},
     ]

@@ -253,9 +253,9 @@ class QuantizedLowering final : public Lowering {
                              return pairs_.common.contains(each) || program.constants[each];
                            }).nodes) {
       layer.nodes.push_back(id);
-      if (layer.is_heavy || !is_heavy(program, graph().nodes[id])) continue;
-      layer.head = id;
-      layer.is_heavy = true;
+      if (layer.is_heavy) continue;
+      layer.head = id;  // The earliest, since a Relu that the quantizer dropped comes last.
+      layer.is_heavy = is_heavy(program, graph().nodes[id]);
     }
     for (const NodeId id : low_nodes) {
       has_levels |= works_on_levels(low_.nodes[id]);

@@ -11,7 +11,7 @@
 namespace opscope {
 
 /// By how much some samples must pass a goal, so that others reach it too.
-inline double margin_db(const Tally& tally) { return std::min(2 * tally.uncertainty_db(), 1.0); }
+inline double margin_db(const Tally& tally) { return std::min(tally.uncertainty_db(), 0.5); }
 
 /// Finds which layers to restore, by the noise that each takes from the outputs for its cost.
 class MixSearch {

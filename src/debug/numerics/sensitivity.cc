@@ -222,6 +222,8 @@ std::vector<Ranked> rank_layers(DebugImpl& executor, const SensitivityOptions& o
       Restored others = all;
       others[i] = false;
       rows[i].row = {node.source->outputs[0], node.name, node.op->name, "layer", kNotMeasured};
+      for (const NodeId id : layers[i].nodes)
+        rows[i].row.nodes.push_back(lowering->graph().nodes[id].name);
       trials.run(lowering->build(others), rows[i].harm);
     }
   }
