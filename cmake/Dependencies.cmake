@@ -12,6 +12,7 @@ pkg_check_modules(OPSCOPE_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(OPSCOPE_ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 find_package(ZLIB REQUIRED)
 find_path(OPSCOPE_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
+find_path(OPSCOPE_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
 find_path(OPSCOPE_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
 
 # By hand, because oneDNN's CMake package insists on OpenCL's headers.

@@ -1,7 +1,7 @@
 opscope_units(parsers formats/*.cc formats/dumps/*.cc formats/json/*.cc formats/numpy/*.cc
-  formats/onnx/*.cc formats/tvm/*.cc)
+  formats/onnx/*.cc formats/tflite/*.cc formats/tvm/*.cc)
 opscope_units(sources
-  runtime/*.cc graph/*.cc graph/ops/*.cc
+  runtime/*.cc graph/*.cc graph/ops/*.cc graph/ops/tflite/*.cc
   kernels/*.cc kernels/reference/*.cc kernels/tvm/*.cc kernels/cpu/*.cc kernels/cpu/integers/*.cc
   kernels/cpu/products/*.cc kernels/cpu/rows/*.cc kernels/cpu/windows/*.cc
   planner/*.cc planner/fusions/*.cc executor/*.cc executor/state/*.cc reports/*.cc
@@ -22,7 +22,7 @@ if(NOT SKBUILD)  # A wheel cannot hold links.
 endif()
 target_include_directories(opscope PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(opscope SYSTEM PRIVATE
-  ${OPSCOPE_DLPACK_INCLUDE} ${OPSCOPE_PROTOZERO_INCLUDE})
+  ${OPSCOPE_DLPACK_INCLUDE} ${OPSCOPE_PROTOZERO_INCLUDE} ${OPSCOPE_FLATBUFFERS_INCLUDE})
 target_compile_definitions(opscope PRIVATE OPSCOPE_VERSION="${PROJECT_VERSION}")
 
 if(OPSCOPE_BUILD_FUZZER)  # The values that parsers compare guide it; in kernels they only cost.

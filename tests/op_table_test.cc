@@ -31,7 +31,7 @@ const char* cpu_form(const Op& op) {
 std::string op_table() {
   std::string text = "| Op | CPU | Inputs | Attributes |\n| --- | --- | --- | --- |\n";
   for (const Op* op : all_ops()) {
-    if (op->custom) continue;
+    if (op->custom || op->domain == "tflite") continue;  // docs/tflite.md lists those.
     text += strf("| {} | {} | {} | {} |\n", op->qualified_name(), cpu_form(*op),
                  names_of(op->input_list), names_of(op->attr_list));
   }

@@ -28,8 +28,9 @@ void Setup::declare(CommandLine& line) {
 }
 
 void Setup::declare_model(CommandLine& line) {
-  line.text("MODEL", "", "Graph JSON, ONNX or its folder, or a TVM graph, library or package",
-            model, true);
+  line.text("MODEL", "",
+            "Graph JSON, ONNX or its folder, .tflite, or a TVM graph, library or package", model,
+            true);
 }
 
 void Setup::declare_loading(CommandLine& line) {
@@ -112,7 +113,7 @@ void Setup::declare_calls(CommandLine& line) {
   line.number("--decode", "Generate so many tokens, greedily, after the prompt", decode, 1);
   line.then([this] {
     if (calls > 0 && decode > 0) throw invalid("expected --calls or --decode, found both");
-    if (calls > 1 && executor.state.empty())
+    if (calls > 1 && executor.state.empty() && !lower_case(model).ends_with(".tflite"))
       notice("warning: without --state, every call is the same");
   });
 }
@@ -150,7 +151,7 @@ void Setup::declare_remote(CommandLine& line) {
 
 void Setup::declare_runtime(CommandLine& line) {
   line.group(kRuntimeGroup);
-  line.text("--runtime", "NAME", "onnxruntime, openvino, or an adapter's FILE.py",
+  line.text("--runtime", "NAME", "onnxruntime, openvino, litert, or an adapter's FILE.py",
             [this](const std::string& name) {
               if (name.empty()) throw invalid("--runtime: expected a name, found nothing");
               runtime.name = name == "opscope" ? "" : name;

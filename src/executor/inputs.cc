@@ -58,6 +58,10 @@ DimBindings bind_dims(const Model& model, const std::map<std::string, Shape>& sh
     if (!still_needed.contains(symbol)) bindings.check_set(symbol);
   }
   bindings.solve();
+  for (const auto& [symbol, size] : model.impl().file->default_dims) {
+    if (still_needed.contains(symbol) && !bindings.open_names(symbol).empty())
+      bindings.set(symbol, size);
+  }
   return bindings;
 }
 

@@ -25,7 +25,7 @@ std::optional<std::string> recognize_content(std::string_view content) {
       (start.find("<!doctype html") == first || start.find("<html") == first)) {
     return "an HTML page, perhaps saved in place of a download";
   }
-  if (content.size() >= 8 && content.substr(4, 4) == "TFL3") return "a TFLite model";
+  if (is_tflite(content)) return "a TFLite model";
   if (content.starts_with("\x89HDF")) return "an HDF5 file";
   if (content.starts_with(std::string_view("\x12\x01\0\0\0\0\0\0", 8))) return "MXNet's .params";
   if (content.starts_with("GGUF")) return "a GGUF file";
@@ -39,6 +39,7 @@ std::optional<std::string> recognize_content(std::string_view content) {
 }
 
 GraphFile read_graph(const Bytes& content, const ReadOptions& options) {
+  if (is_tflite(content.view)) return read_tflite(content);
   std::optional<std::string> other = recognize_content(content.view);
   if (!other && is_npy(content.view)) other = "a NumPy array";
   if (!other && is_tvm_params(content.view)) other = "TVM's .params, which has no graph";

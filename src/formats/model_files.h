@@ -35,6 +35,13 @@ GraphFile read_graph(const Bytes& content, const ReadOptions& options);
 GraphFile read_graph_json(std::string_view text, const ReadOptions& options);
 GraphFile read_onnx(const Bytes& content, const ReadOptions& options);
 
+bool is_tflite(std::string_view content);
+GraphFile read_tflite(const Bytes& content);
+
+/// For a graph whose nodes are all of the domain "tflite", and in order. `types` has those of its
+/// inputs and of its nodes' outputs.
+std::string tflite_bytes(const GraphFile& file, const std::map<std::string, TensorType>& types);
+
 /// Writes graph JSON, and any weights to a .safetensors file beside it.
 void write_graph_json(const GraphFile& file, const std::filesystem::path& path);
 

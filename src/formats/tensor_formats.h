@@ -66,4 +66,10 @@ void write_tvm_params(OutputFile& file, const TensorMap& tensors);
 TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& folder);
 void write_tensor_proto(OutputFile& file, const std::string& name, const Tensor& tensor);
 
+// In ONNX and .tflite files, 4-bit integers lie two to a byte, the earlier in the low half. Each of
+// these leaves any other tensor as it is.
+TensorType stored_type(const TensorType& type);
+Tensor unpacked_nibbles(const Tensor& stored, const TensorType& type);
+Tensor packed_nibbles(const Tensor& tensor);
+
 }  // namespace opscope

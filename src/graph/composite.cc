@@ -29,10 +29,13 @@ std::string Composite::new_name(std::string_view kind) {
 
 Parts Composite::several(int outputs, const std::string& name, const Parts& inputs,
                          Attributes attributes) {
-  const Op* inner = find_op("", name);
+  const std::size_t dot = name.rfind('.');
+  const std::string domain = dot == std::string::npos ? "" : name.substr(0, dot);
+  const Op* inner = find_op(domain, name.substr(dot + 1));
   if (!inner) throw internal_error("there is no op {}", name);
-  Node node{.name = new_name(name),
-            .op = name,
+  Node node{.name = new_name(inner->name),
+            .op = inner->name,
+            .domain = domain,
             .device = op.node->device,
             .attrs = std::move(attributes)};
   OpContext context{&node, kPartsOpset, outputs, {inputs.begin(), inputs.end()}, inner};

@@ -36,6 +36,7 @@ class Composite {
   /// 16-bit floats are widened to float32, so that only the outputs are rounded.
   Part in(int index);
 
+  /// An op of another domain than ONNX's is "domain.name".
   Part operator()(const std::string& name, const Parts& inputs, Attributes attributes = {}) {
     return several(1, name, inputs, std::move(attributes))[0];
   }

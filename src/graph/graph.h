@@ -75,12 +75,21 @@ struct Function {
   Metadata metadata;
 };
 
+/// State that the file itself declares: after each run, the output becomes the input.
+struct StoredState {
+  std::string input;
+  std::string output;
+  Tensor start;
+};
+
 struct GraphFile {
   Graph graph;
   std::vector<Function> functions;
   Opsets opsets;
-  std::shared_ptr<const TvmGraph> tvm{};  ///< If TVM compiled it.
-  bool has_external_weights = false;      ///< As an ONNX file may.
+  std::shared_ptr<const TvmGraph> tvm{};          ///< If TVM compiled it.
+  bool has_external_weights = false;              ///< As an ONNX file may.
+  std::vector<StoredState> state{};               ///< Its inputs and outputs come after the others.
+  std::map<std::string, int64_t> default_dims{};  ///< For generated inputs, by symbol.
 };
 
 /// The names that a graph's nodes and outputs read, in its subgraphs too, and that it does not

@@ -48,7 +48,7 @@ Attribute default_of(const Parameter& attribute) {
 /// Built-in ops that the first release lacked, and ONNX Runtime's, of which it had only some. A
 /// program may have its own, which then comes first.
 bool is_replaceable(const Op& op) {
-  if (op.domain.starts_with(kMicrosoftDomain)) return !op.custom;
+  if (op.domain.starts_with(kMicrosoftDomain) || op.domain == kTfliteDomain) return !op.custom;
   const std::vector<std::string_view> names = split(
       "Affine Crop DequantizePacked DynamicSlice GroupedMatMul ImageScaler LogCumSumExp MaxRoiPool "
       "MemcpyFromHost MemcpyToHost Multinomial Pack ParametricSoftplus Scale ScaledTanh Unpack",
@@ -82,6 +82,7 @@ class Registry {
     define_random_ops(definitions);
     define_packed_ops(definitions);
     define_retired_ops(definitions);
+    define_tflite_ops(definitions);
     for (OpDef& definition : definitions) add(std::move(definition));
   }
 

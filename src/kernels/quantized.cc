@@ -5,6 +5,8 @@ namespace opscope {
 IntegerProduct IntegerProduct::of(const KernelRequest& request) {
   const auto given = [&](int input) { return request.has(input) ? input : kNone; };
   if (request.op.ends_with("Integer")) return {1, given(2), given(3)};
+  if (request.op.starts_with("tflite."))
+    return {.x_zero = 2, .w_zero = 3, .whole_bias = given(4), .factors = 5, .shifts = given(6)};
   if (request.op.starts_with("QLinear")) return {3, 2, 5, 1, 4, 6, 7, given(8)};
   return {.x_zero = given(fused::kInputZero),
           .w_zero = given(fused::kWeightZero),

@@ -49,6 +49,10 @@ struct IntegerProduct {
   int bias = kNone;
   int residual = kNone;
 
+  /// In place of all scales: the sums are rescaled by these as `tflite.rescale` does it.
+  int factors = kNone;
+  int shifts = kNone;
+
   static IntegerProduct of(const KernelRequest& request);
 };
 

@@ -39,7 +39,7 @@ constexpr const char* kWhichPython =
 }  // namespace
 
 bool names_a_runtime(const std::string& word) {
-  return word == "onnxruntime" || word == "openvino" || word.ends_with(".py");
+  return word == "onnxruntime" || word == "openvino" || word == "litert" || word.ends_with(".py");
 }
 
 Adapter::Adapter(const RuntimeOptions& options) : options_(options) {
@@ -47,8 +47,8 @@ Adapter::Adapter(const RuntimeOptions& options) : options_(options) {
   check_not_negative("timeout_s", options.timeout_s);
   if (!names_a_runtime(options.name)) {
     throw invalid(
-        "expected the runtime onnxruntime, openvino or an adapter's FILE.py, found '{}'{}",
-        options.name, did_you_mean(options.name, {"onnxruntime", "openvino"}));
+        "expected the runtime onnxruntime, openvino, litert or an adapter's FILE.py, found '{}'{}",
+        options.name, did_you_mean(options.name, {"onnxruntime", "openvino", "litert"}));
   }
   const bool is_file = options.name.ends_with(".py");
   if (is_file) map_file(options.name);  // For its error, and so that it is guarded as an input.

@@ -5,8 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/json/tensor.h"
+#include "formats/tensor_formats.h"
 #include "graph/ops/fixed_point.h"
-#include "kernels/reference/fixed_point_math.h"
+#include "graph/ops/fixed_point_math.h"
 #include "runtime/errors.h"
 
 namespace opscope {
@@ -25,16 +26,6 @@ Tensor real_output(const Layer& layer) {
   Attributes attrs = layer.window;
   attrs.set("group", x.shape()[3] / filters.shape()[1]);
   return apply_op("Conv", {transposed(x, {0, 3, 1, 2}), filters, layer.bias}, attrs);
-}
-
-/// The earlier value of each pair is in the low half.
-Tensor packed_nibbles(const Tensor& values) {
-  Tensor packed(DType::kInt8, {ceil_div(values.size(), 2)});
-  const std::span<std::int8_t> bytes = packed.data<std::int8_t>();
-  for (int64_t i = 0; i < values.size(); ++i)
-    bytes[i / 2] = static_cast<std::int8_t>(bytes[i / 2] | (values.data<std::int8_t>()[i] & 15)
-                                                               << (i % 2 * 4));
-  return packed;
 }
 
 Shape as_image(const Shape& shape) {
@@ -200,11 +191,14 @@ class Quantizer {
          graph.constant("multipliers", multipliers), graph.constant("shifts", shifts)});
     node_.attrs.set("input_offset", -inputs_[0].zero);
     node_.attrs.set("sum_bits", sum_bits);
-    golden_.arrays.insert(golden_.arrays.end(),
-                          {{"weights", weight_bits == 4 ? packed_nibbles(weights) : weights},
-                           {"biases", bias},
-                           {"output_mult", multipliers},
-                           {"output_shift", shifts}});
+    golden_.arrays.insert(
+        golden_.arrays.end(),
+        {{"weights", weight_bits == 4
+                         ? packed_nibbles(weights.cast(DType::kInt4)).cast(DType::kInt8)
+                         : weights},
+         {"biases", bias},
+         {"output_mult", multipliers},
+         {"output_shift", shifts}});
     if (levels.scales.size() == 1) {
       golden_.define("OUTPUT_MULTIPLIER", multipliers.data<std::int32_t>()[0]);
       golden_.define("OUTPUT_SHIFT", shifts.data<std::int32_t>()[0]);

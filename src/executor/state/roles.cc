@@ -68,6 +68,8 @@ std::map<int, int> stated_pairs(const Model& model, const StatePatterns& pattern
       }
     });
   }
+  for (const StoredState& own : model.impl().file->state)
+    pairs.emplace(index_named(model.inputs(), own.input), index_named(model.outputs(), own.output));
   return pairs;
 }
 

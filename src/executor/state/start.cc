@@ -127,6 +127,9 @@ void StateStart::replace_values(const TensorMap& given, TensorMap& made) const {
     if (const auto found = made.find(name(pair.input)); found != made.end())
       found->second = Tensor(found->second.dtype(), found->second.shape());
   }
+  for (const StoredState& own : model_.impl().file->state) {
+    if (made.contains(own.input)) made[own.input] = own.start.clone();
+  }
   if (!decoder_) return;
   TensorMap all = made;
   all.insert(given.begin(), given.end());

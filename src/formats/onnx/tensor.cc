@@ -58,33 +58,6 @@ TensorMessage parse(std::string_view bytes) {
   return message;
 }
 
-/// How a message holds a tensor: 4-bit integers lie two to a byte, the earlier in the low half.
-TensorType stored_type(const TensorType& type) {
-  return is_nibble(type.dtype) ? TensorType{DType::kUInt8, {ceil_div(element_count(type.shape), 2)}}
-                               : type;
-}
-
-Tensor unpacked(const Tensor& stored, const TensorType& type) {
-  if (!is_nibble(type.dtype)) return stored;
-  Tensor tensor = uninitialized(type);
-  const auto* from = static_cast<const std::uint8_t*>(stored.raw_data());
-  auto* to = static_cast<std::uint8_t*>(tensor.raw_data());
-  const int sign = is_signed(type.dtype) ? 8 : 0;
-  for (int64_t i = 0, count = tensor.size(); i < count; ++i)
-    to[i] = ((from[i >> 1] >> (i & 1) * 4 & 15) ^ sign) - sign;
-  release_pages(stored.owner(), from, stored.byte_size());
-  return tensor;
-}
-
-Tensor packed(const Tensor& tensor) {
-  if (!is_nibble(tensor.dtype())) return tensor;
-  Tensor stored(DType::kUInt8, stored_type(tensor.type()).shape);
-  const auto* from = static_cast<const std::uint8_t*>(tensor.raw_data());
-  const std::span<std::uint8_t> to = stored.data<std::uint8_t>();
-  for (int64_t i = 0; i < tensor.size(); ++i) to[i / 2] |= (from[i] & 15) << i % 2 * 4;
-  return stored;
-}
-
 Tensor from_typed_fields(const TensorMessage& message, const TensorType& type) {
   const DType dtype = type.dtype;
   const bool from_reals = dtype == DType::kFloat32 || dtype == DType::kFloat64;
@@ -132,7 +105,7 @@ std::pair<std::string, Tensor> OnnxTensorReader::read(const Bytes& bytes) {
             ? tensor_in(external_bytes(message.external, byte_count(stored)), stored)
         : message.raw ? tensor_in(bytes.part(*message.raw), stored)
                       : from_typed_fields(message, stored);
-    return {message.name, unpacked(elements, type)};
+    return {message.name, unpacked_nibbles(elements, type)};
   } catch (const Error& error) {
     throw error.within(message.name.empty() ? "a tensor" : strf("tensor '{}'", message.name));
   }
@@ -169,7 +142,7 @@ TensorMap read_tensor_proto(const Bytes& content, const std::filesystem::path& f
 
 std::string tensor_proto(const std::string& name, const Tensor& tensor) {
   std::string message = without_elements(name, tensor);
-  const Tensor stored = packed(tensor);
+  const Tensor stored = packed_nibbles(tensor);
   protozero::pbf_writer(message).add_bytes(kRawData, static_cast<const char*>(stored.raw_data()),
                                            stored.byte_size());
   return message;
@@ -178,7 +151,7 @@ std::string tensor_proto(const std::string& name, const Tensor& tensor) {
 std::string ExternalData::add(const std::string& name, const Tensor& tensor) {
   constexpr std::size_t kAlignment = 64;  // So that a reader can use them where they are mapped.
   const std::size_t offset = (size_ + kAlignment - 1) / kAlignment * kAlignment;
-  const Tensor stored = packed(tensor);
+  const Tensor stored = packed_nibbles(tensor);
   file_.write(std::string(offset - size_, '\0'));
   file_.write(bytes_of(stored));
   size_ = offset + stored.byte_size();

@@ -31,8 +31,10 @@ void define_fixed_point_ops(OpDefs& ops);
 void define_random_ops(OpDefs& ops);
 void define_packed_ops(OpDefs& ops);
 void define_retired_ops(OpDefs& ops);
+void define_tflite_ops(OpDefs& ops);
 
 inline constexpr const char* kOwnDomain = "opscope";
+inline constexpr const char* kTfliteDomain = "tflite";
 inline constexpr const char* kMicrosoftDomain = "com.microsoft";
 inline constexpr const char* kConvAttrs =
     "kernel_shape?:ints group:int=1 auto_pad:string=NOTSET dilations?:ints pads?:ints "

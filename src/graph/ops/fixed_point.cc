@@ -22,7 +22,7 @@ void expect_count(const OpContext& op, const char* attribute, std::size_t count)
 
 void check_offsets(const OpContext& op) {
   const FixedPointOutput checked(op);
-  const int64_t most = int64_t{1} << (8 * size_of(op.dtype(0)) - 1);
+  const int64_t most = int64_t{1} << (8 * size_of(op.dtype(0)) - (is_signed(op.dtype(0)) ? 1 : 0));
   expect_within("output_offset", checked.offset, -most, most);
   expect_within("input_offset", op.attrs().integer_or("input_offset", 0), -most, most);
   for (const int64_t offset : op.attrs().integers("input_offsets"))
@@ -154,11 +154,16 @@ void define_fixed_point_ops(OpDefs& ops) {
   for (const char* name : {"quantized_average_pool", "quantized_max_pool"})
     add(name, "x:T -> y:T", clamp + window + "kernel_shape:ints", fixed_pool_shapes);
   const std::string pair = rescale + "input_offsets:ints=0,0 multiplier:int shift:int ";
-  add("quantized_add", "a:T b:T -> y:T",
-      pair + "input_multipliers:ints input_shifts:ints left_shift:int", pair_shapes);
-  add("quantized_mul", "a:T b:T -> y:T", pair, pair_shapes);
-  add("quantized_softmax", "x:T -> y:T",
-      "multiplier:int shift:int diff_min:int=-2147483648 rounding:string=double", softmax_shapes);
+  const auto add_any = adder(ops, kBytes | only(DType::kInt16), kOwnDomain);
+  add_any("quantized_add", "a:T b:T -> y:T",
+          pair + "input_multipliers:ints input_shifts:ints left_shift:int", pair_shapes);
+  add_any("quantized_mul", "a:T b:T -> y:T", pair, pair_shapes);
+  add_any("quantized_softmax", "x:T -> y:any",
+          "multiplier:int shift:int diff_min:int=-2147483648 rounding:string=double wide:int=0",
+          softmax_shapes)
+      .dtypes = [](const TypeContext& op) {
+    return DTypes{op.attrs.flag("wide") ? DType::kInt16 : op.dtype(0)};
+  };
 }
 
 }  // namespace opscope

@@ -23,6 +23,7 @@ const KernelRegistry& cpu_kernels() {
     add_gemm_conv_kernels(kernels);
     add_integer_matmul_kernels(kernels);
     add_integer_window_kernels(kernels);
+    add_fixed_point_kernels(kernels);
     add_quantize_kernels(kernels);
     add_requantized_kernels(kernels);
     add_conversion_kernels(kernels);

@@ -25,6 +25,7 @@ void add_gemm_conv_kernels(KernelRegistry& registry);
 void add_onednn_kernels(KernelRegistry& registry);
 void add_integer_matmul_kernels(KernelRegistry& registry);
 void add_integer_window_kernels(KernelRegistry& registry);
+void add_fixed_point_kernels(KernelRegistry& registry);
 void add_quantize_kernels(KernelRegistry& registry);
 void add_requantized_kernels(KernelRegistry& registry);
 void add_conversion_kernels(KernelRegistry& registry);

@@ -1,6 +1,7 @@
 #include "graph/ops/fixed_point.h"
 
-#include "kernels/reference/fixed_point_math.h"
+#include "graph/ops/fixed_point_math.h"
+#include "graph/ops/quantized.h"
 #include "kernels/reference/reference.h"
 
 namespace opscope {
@@ -157,8 +158,10 @@ void run_fixed_softmax(const ReferenceCall& call) {
     const std::span<int64_t> row(&values[start], size);
     const int64_t largest = *std::max_element(row.begin(), row.end());
     for (int64_t& value : row) value -= largest;
-    if (call.op.dtype(0) == DType::kInt8) {
-      softmax_int8(row, scale, call.attrs().integer("diff_min"));
+    if (size_of(call.op.dtype(0)) == 1) {
+      const DType to = call.out().dtype;
+      softmax_int8(row, scale, call.attrs().integer("diff_min"), 8 * static_cast<int>(size_of(to)));
+      for (int64_t& value : row) value += integer_range(to).first;
     } else {
       softmax_int16(row, scale, rounds_once);
     }

@@ -25,6 +25,7 @@ const ReferenceKernel& find_reference(const KernelRequest& request) {
     add_decoder_references(all);
     add_quantized_references(all);
     add_fixed_point_references(all);
+    add_tflite_references(all);
     add_random_references(all);
     add_packed_references(all);
     return all;

@@ -77,6 +77,7 @@ void add_microsoft_references(ReferenceKernels& kernels);
 void add_decoder_references(ReferenceKernels& kernels);
 void add_quantized_references(ReferenceKernels& kernels);
 void add_fixed_point_references(ReferenceKernels& kernels);
+void add_tflite_references(ReferenceKernels& kernels);
 void add_random_references(ReferenceKernels& kernels);
 void add_packed_references(ReferenceKernels& kernels);
 

@@ -124,8 +124,8 @@ KernelOrReason prepare_integer_matmul(const KernelRequest& request) {
 }  // namespace
 
 void add_integer_matmul_kernels(KernelRegistry& registry) {
-  registry.add(strf("MatMulInteger QLinearMatMul {}", fused::kIntegerMatMul), "highway.int8_gemm",
-               prepare_integer_matmul);
+  registry.add(strf("MatMulInteger QLinearMatMul tflite.rescaled_matmul {}", fused::kIntegerMatMul),
+               "highway.int8_gemm", prepare_integer_matmul);
 }
 
 }  // namespace opscope

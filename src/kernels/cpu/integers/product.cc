@@ -40,7 +40,7 @@ std::optional<std::string> not_plain_integer_product(const KernelRequest& reques
     if (count(input) != 1 && (count(input) != columns || request.shape(input).back() != columns))
       return "needs the weights' scales to be one row";
   }
-  return std::nullopt;
+  return roles.factors == kNone ? std::nullopt : FixedPointStage::refusal(request, columns);
 }
 
 IntegerEpilogue::IntegerEpilogue(const KernelRequest& request, int64_t columns)
@@ -53,9 +53,12 @@ IntegerEpilogue::IntegerEpilogue(const KernelRequest& request, int64_t columns)
       coding_(request, output_, roles_.y_scale, roles_.y_zero),
       activation_(request.activation),
       rounds_at_once_(roles_.y_scale != kNone && roles_.residual == kNone &&
-                      (activation_.kind == Unary::kIdentity || activation_.kind == Unary::kClip)) {}
+                      (activation_.kind == Unary::kIdentity || activation_.kind == Unary::kClip)),
+      fixed_point_(roles_.factors == kNone ? nullptr
+                                           : std::make_shared<FixedPointStage>(request, columns)) {}
 
 void IntegerEpilogue::prepare(const KernelArgs& args) const {
+  if (fixed_point_) return;
   auto* scale = reinterpret_cast<float*>(args.scratch);
   float* bias = scale + padded_;
   auto* whole_bias = reinterpret_cast<std::int32_t*>(bias + padded_);
@@ -85,6 +88,8 @@ void IntegerEpilogue::prepare(const KernelArgs& args) const {
 
 void IntegerEpilogue::finish(const KernelArgs& args, std::int32_t* sums, int64_t stride, Range rows,
                              Range columns) const {
+  if (fixed_point_)
+    return fixed_point_->finish(args.out<std::uint8_t>(), sums, stride, rows, columns);
   const int64_t corner = rows.begin * columns_ + columns.begin;
   if (output_ == DType::kInt32) {
     for (int64_t i = 0; i < rows.size(); ++i)

@@ -1,6 +1,7 @@
 // What the 8-bit kernels share.
 #pragma once
 
+#include "kernels/cpu/integers/fixed_point.h"
 #include "kernels/cpu/integers/packing.h"
 #include "kernels/quantized.h"
 
@@ -61,6 +62,7 @@ class IntegerEpilogue {
   ByteCoding coding_;
   Unary activation_;
   bool rounds_at_once_;  // With no activation but a clip, the output's scale is part of the terms.
+  std::shared_ptr<const FixedPointStage> fixed_point_;  // In place of all those.
   const IntegerKernels* kernels_ = &integer_kernels();
   const RowKernels* rows_ = &row_kernels();
 };

@@ -297,7 +297,8 @@ Memory filters_by_tap(const Strided& filters) {
 }
 
 void add_integer_window_kernels(KernelRegistry& registry) {
-  const std::string ops = strf("ConvInteger QLinearConv {}", fused::kIntegerConv);
+  const std::string ops =
+      strf("ConvInteger QLinearConv tflite.rescaled_conv {}", fused::kIntegerConv);
   registry.add(ops, "highway.int8_winograd", [](const KernelRequest& request) {
     return prepare_conv(request, plan_integer_winograd);
   });

@@ -35,10 +35,7 @@ HWY_INLINE V bounded(V value, V low, V high) {
 #endif
 }
 
-HWY_INLINE void store_levels(V value, ByteCode code, Byte* to, int64_t count) {
-  // Adding this leaves the rounded value in the lowest bits. To flip a byte's top bit is to add it.
-  const VI levels = hn::Add(hn::BitCast(DI(), hn::Add(value, splat(0x1.8p23F))),
-                            hn::Set(DI(), code.zero + code.flip));
+HWY_INLINE void store_low_bytes(VI levels, Byte* to, int64_t count) {
 #if HWY_TARGET == HWY_AVX3
   if (count == kLanes)
     return _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
@@ -51,6 +48,13 @@ HWY_INLINE void store_levels(V value, ByteCode code, Byte* to, int64_t count) {
   hn::StoreU(bytes, DB(), rest);
   std::memcpy(to, rest, count);
 #endif
+}
+
+HWY_INLINE void store_levels(V value, ByteCode code, Byte* to, int64_t count) {
+  // Adding this leaves the rounded value in the lowest bits. To flip a byte's top bit is to add it.
+  store_low_bytes(hn::Add(hn::BitCast(DI(), hn::Add(value, splat(0x1.8p23F))),
+                          hn::Set(DI(), code.zero + code.flip)),
+                  to, count);
 }
 
 /// Stores `values(i, lanes)`, rounded to even. They and their bounds count from the zero point.
@@ -229,6 +233,114 @@ void round_sums(const IntegerRows& given, ByteCode code, float low, float high, 
   }
 }
 
+/// Multiplies in Q31 with ties upward, and then shifts right with ties away from 0.
+class FixedPoint {
+ public:
+  HWY_INLINE FixedPoint(VI multipliers, VI shifts)
+      : multipliers_(multipliers),
+        odd_multipliers_(odd_lanes(multipliers)),
+        shifts_(shifts),
+        half_(hn::BitCast(DI(), hn::ShiftRight<1>(hn::BitCast(hn::RebindToUnsigned<D>(),
+                                                              hn::Set(DI(), 1) << shifts)))),
+        rounds_(hn::VecFromMask(DI(), hn::Gt(shifts, hn::Zero(DI())))) {}
+
+  /// Where negative results are clamped away, their ties need no care.
+  template <bool kSigned = true>
+  HWY_INLINE VI times(VI x) const {
+    VI high = high_product(x);
+    if constexpr (kSigned) high = hn::Add(high, hn::And(hn::ShiftRight<31>(high), rounds_));
+    return hn::Add(high, half_) >> shifts_;
+  }
+
+ private:
+#if HWY_TARGET == HWY_SCALAR
+  static VI odd_lanes(VI x) { return x; }
+  VI high_product(VI x) const {
+    return hn::Set(
+        DI(), static_cast<std::int32_t>((int64_t{x.raw} * odd_multipliers_.raw + (1 << 30)) >> 31));
+  }
+#else
+  using Wide = hn::Repartition<std::uint64_t, D>;
+
+  static HWY_INLINE VI odd_lanes(VI x) { return hn::Shuffle2301(x); }
+  HWY_INLINE VI high_product(VI x) const {
+    const auto half = hn::Set(Wide(), 1 << 30);
+    const auto even = hn::Add(hn::BitCast(Wide(), hn::MulEven(x, multipliers_)), half);
+    const auto odd =
+        hn::Add(hn::BitCast(Wide(), hn::MulEven(odd_lanes(x), odd_multipliers_)), half);
+    return hn::OddEven(hn::BitCast(DI(), hn::Add(odd, odd)),
+                       hn::BitCast(DI(), hn::ShiftRight<31>(even)));
+  }
+#endif
+
+  VI multipliers_;
+  VI odd_multipliers_;
+  VI shifts_;
+  VI half_;
+  VI rounds_;
+};
+
+template <bool kSigned>
+void rescale_fixed(const FixedPointRows& given, Byte* y) {
+  const FixedPointRows rows = given;  // A copy, which stores of bytes cannot be taken to change.
+  const VI low = hn::Set(DI(), rows.low);
+  const VI high = hn::Set(DI(), rows.high);
+  const VI zero = hn::Set(DI(), rows.zero);
+  for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+    const FixedPoint scale(hn::LoadU(DI(), rows.multipliers + i), hn::LoadU(DI(), rows.shifts + i));
+    const VI bias = hn::LoadU(DI(), rows.bias + i);
+    for (int64_t row = 0; row < rows.rows; ++row) {
+      const VI sum = hn::Add(hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i), bias);
+      store_low_bytes(hn::Add(hn::Min(hn::Max(scale.times<kSigned>(sum), low), high), zero),
+                      y + row * rows.y_stride + i, lanes);
+    }
+  });
+}
+
+void rescale_sums(const FixedPointRows& given, Byte* y) {
+  if (!given.factors)
+    return given.low < 0 ? rescale_fixed<true>(given, y) : rescale_fixed<false>(given, y);
+  const FixedPointRows rows = given;
+  for (int64_t row = 0; row < rows.rows; ++row, y += rows.y_stride) {
+    const std::int32_t* sums = rows.sums + row * rows.sums_stride;
+#pragma omp simd
+    for (int64_t i = 0; i < rows.columns; ++i) {
+      // With no factor above 1, this fits. Just below a half, the addition cannot round up to 1.
+      const double real =
+          static_cast<std::int32_t>(static_cast<std::uint32_t>(sums[i]) + rows.bias[i]) *
+          rows.factors[i];
+      const auto level =
+          static_cast<std::int32_t>(real + __builtin_copysign(0x1.FFFFFFFFFFFFFp-2, real));
+      y[i] = static_cast<Byte>(HWY_MIN(HWY_MAX(level, rows.low), rows.high) + rows.zero);
+    }
+  }
+}
+
+void rescale_pair(const FixedPointPair& given, const Byte* a, const Byte* b, Byte* y,
+                  int64_t count) {
+  const FixedPointPair pair = given;
+  const auto scale = [&](int i) OPSCOPE_INLINE {
+    return FixedPoint(hn::Set(DI(), pair.multipliers[i]), hn::Set(DI(), pair.shifts[i]));
+  };
+  const FixedPoint first = scale(0);
+  const FixedPoint second = scale(1);
+  const FixedPoint last = scale(2);
+  const auto steps = [&](const Byte* x, int64_t lanes, int input) OPSCOPE_INLINE {
+    Byte rest[kLanes] = {};
+    if (lanes < kLanes) x = static_cast<const Byte*>(std::memcpy(rest, x, lanes));
+    const VI levels = hn::Xor(hn::PromoteTo(DI(), hn::LoadU(DB(), x)), hn::Set(DI(), pair.flip));
+    return hn::ShiftLeftSame(hn::Sub(levels, hn::Set(DI(), pair.zeros[input])), pair.left_shift);
+  };
+  for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+    const VI left = steps(a + i, lanes, 0);
+    const VI right = steps(b + i, lanes, 1);
+    const VI value = last.times(pair.adds ? hn::Add(first.times(left), second.times(right))
+                                          : hn::Mul(left, right));
+    const VI level = hn::Min(hn::Max(value, hn::Set(DI(), pair.low)), hn::Set(DI(), pair.high));
+    store_low_bytes(hn::Add(level, hn::Set(DI(), pair.zeros[2])), y + i, lanes);
+  });
+}
+
 /// Quantizes `values(i, lanes)`. Division is slow, and a product with the reciprocal that is then
 /// corrected by its remainder has the same bits (Markstein), if nothing overflows on the way.
 template <class Values>
@@ -382,9 +494,10 @@ void narrow_bfloat16(const float* x, std::uint16_t* y, int64_t count) {
 
 const IntegerKernels* integers_table() {
   static constexpr IntegerKernels kTable{
-      widen,        flip_runs,     largest_of_taps, sum_levels,     to_points,      from_points,
-      scale_sums,   round_sums,    quantize,        dequantize,     combine,        look_up,
-      extend_range, widen_float16, narrow_float16,  widen_bfloat16, narrow_bfloat16};
+      widen,         flip_runs,      largest_of_taps, sum_levels,     to_points,
+      from_points,   scale_sums,     round_sums,      rescale_sums,   rescale_pair,
+      quantize,      dequantize,     combine,         look_up,        extend_range,
+      widen_float16, narrow_float16, widen_bfloat16,  narrow_bfloat16};
   return &kTable;
 }
 

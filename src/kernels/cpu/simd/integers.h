@@ -1,6 +1,7 @@
 // The vectorised inner loops for 8-bit and 16-bit tensors. Like those of simd.h.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,6 +30,35 @@ struct IntegerRows {
   const float* scale = nullptr;
   const float* bias = nullptr;
   std::int64_t y_stride = 0;
+};
+
+/// LiteRT's last stage, for rows of sums. Each array has a value for each column, and is padded
+/// likewise. Without `factors`, a sum is multiplied in Q31, and shifted right.
+struct FixedPointRows {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  const std::int32_t* sums = nullptr;
+  std::int64_t sums_stride = 0;
+  const std::int32_t* bias = nullptr;
+  const std::int32_t* multipliers = nullptr;
+  const std::int32_t* shifts = nullptr;
+  const double* factors = nullptr;
+  std::int64_t y_stride = 0;
+  std::int32_t zero = 0;
+  std::int32_t low = 0;  ///< These two count from the zero point.
+  std::int32_t high = 0;
+};
+
+/// The same for the sum or the product of two tensors of bytes. The third of each is the result's.
+struct FixedPointPair {
+  bool adds = false;
+  int flip = 0;
+  int left_shift = 0;
+  std::array<std::int32_t, 3> zeros{};  ///< The inputs' are those after flipping.
+  std::array<std::int32_t, 3> multipliers{};
+  std::array<std::int32_t, 3> shifts{};
+  std::int32_t low = 0;
+  std::int32_t high = 0;
 };
 
 /// `count` runs of `length` levels. Steps are in bytes.
@@ -71,6 +101,10 @@ struct IntegerKernels {
   void (*scale_sums)(const IntegerRows& rows, const float* residual, float* y);
   void (*round_sums)(const IntegerRows& rows, ByteCode code, float low, float high,
                      std::uint8_t* y);
+
+  void (*rescale_sums)(const FixedPointRows& rows, std::uint8_t* y);
+  void (*rescale_pair)(const FixedPointPair& pair, Bytes a, Bytes b, std::uint8_t* y,
+                       std::int64_t count);
 
   void (*quantize)(const float* x, ByteCode code, std::uint8_t* y, std::int64_t count);
   void (*dequantize)(Bytes x, ByteCode code, float* y, std::int64_t count);

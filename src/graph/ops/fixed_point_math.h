@@ -21,14 +21,29 @@ struct Multiplier {
 
   /// For 64-bit sums, which leave room for only the upper 16 bits of the value.
   std::int64_t times_wide(std::int64_t x) const;
+
+  /// Rounds twice, and saturates where `times` would throw. The value may be negative.
+  std::int64_t saturating_times(std::int64_t x) const;
+
+  /// 1 / sqrt(x).
+  static Multiplier inverse_root(std::int64_t x);
 };
 
 /// Each takes a row less its largest value, and leaves the output's levels there. In the first,
-/// `scale` turns a difference into Q26, and one below `least` counts for nothing.
-void softmax_int8(std::span<std::int64_t> row, const Multiplier& scale, std::int64_t least);
+/// `scale` turns a difference into Q26, and one below `least` counts for nothing. The levels are
+/// unsigned, of `bits` bits.
+void softmax_int8(std::span<std::int64_t> row, const Multiplier& scale, std::int64_t least,
+                  int bits);
 
 /// Here it turns -10 into -65535.
 void softmax_int16(std::span<std::int64_t> row, const Multiplier& scale, bool rounds_once);
+
+// These give Q15. The first two are those of LiteRT's LSTM, of Q12 and of `point` bits after the
+// point. The third is that of its plain 16-bit ops, and of CMSIS-NN, of 3 * 4096 times the real
+// value.
+std::int64_t series_sigmoid(std::int64_t x);
+std::int64_t series_tanh(std::int64_t x, int point);
+std::int64_t tabled_sigmoid(std::int64_t x, bool as_tanh);
 
 /// In Q15, at even steps: exp(x) from -10 to 0, and 1 / (1 + x) from 0 to 1.
 using LookupTable = std::array<std::int16_t, 513>;

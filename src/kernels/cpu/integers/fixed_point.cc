@@ -1,0 +1,191 @@
+// 8-bit kernels that round as LiteRT's reference ones do.
+#include "kernels/cpu/integers/fixed_point.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/ops/fixed_point.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "runtime/tensor_stats.h"
+#include "runtime/threads.h"
+
+namespace opscope {
+namespace {
+
+constexpr int64_t kWidestVector = 16;
+
+/// One of a kernel's constants for each of `count` columns, over and over. Zeros if it is omitted.
+template <class T>
+std::vector<T> repeated(const KernelRequest& request, int input, int64_t count) {
+  std::vector<T> values(count);
+  if (input == kNone) return values;
+  const Tensor given = request.inputs[input].constant->dense();
+  const std::span<const T> each = given.data<T>();
+  for (int64_t i = 0; i < count; ++i) values[i] = each[i % std::ssize(each)];
+  return values;
+}
+
+bool shifts_right(int64_t multiplier, int64_t shift) {
+  return multiplier >= 0 && multiplier <= INT32_MAX && shift <= 0 && shift > -31;
+}
+
+Kernel elementwise_bytes(const std::function<void(const KernelArgs&, int64_t, int64_t)>& part,
+                         int64_t count) {
+  Kernel kernel;
+  kernel.variant = simd_target();
+  kernel.input(0).in_place = true;
+  kernel.run = [=](const KernelArgs& args) {
+    parallel_for(count, kElementsPerThread,
+                 [&](int64_t begin, int64_t end) { part(args, begin, end - begin); });
+  };
+  return kernel;
+}
+
+KernelOrReason prepare_fixed_pair(const KernelRequest& request) {
+  const FixedPointOutput output(request);
+  if (size_of(request.dtype(0)) > 1 || output.rounds_once)
+    return decline("needs 8 bits, and two roundings");
+  const AttributeReader attrs = request.attrs();
+  FixedPointPair pair{.adds = request.op.ends_with("add"),
+                      .flip = request.dtype(0) == DType::kInt8 ? 0x80 : 0,
+                      .left_shift = static_cast<int>(attrs.integer_or("left_shift", 0)),
+                      .low = static_cast<std::int32_t>(output.low - output.offset),
+                      .high = static_cast<std::int32_t>(output.high - output.offset)};
+  Ints multipliers = attrs.integers_or("input_multipliers", {0, 0});
+  Ints shifts = attrs.integers_or("input_shifts", {0, 0});
+  multipliers.push_back(attrs.integer("multiplier"));
+  shifts.push_back(attrs.integer("shift"));
+  for (const int i : {0, 1, 2}) {
+    if (!shifts_right(multipliers[i], shifts[i]) || pair.left_shift > 20)
+      return decline("needs multipliers below 1");
+    pair.multipliers[i] = static_cast<std::int32_t>(multipliers[i]);
+    pair.shifts[i] = static_cast<std::int32_t>(-shifts[i]);
+    pair.zeros[i] = static_cast<std::int32_t>(
+        i == 2 ? output.offset : pair.flip - attrs.integers("input_offsets")[i]);
+  }
+  return elementwise_bytes(
+      [pair, rescale = integer_kernels().rescale_pair](const KernelArgs& args, int64_t at,
+                                                       int64_t count) {
+        rescale(pair, args.in<std::uint8_t>(0) + at, args.in<std::uint8_t>(1) + at,
+                args.out<std::uint8_t>() + at, count);
+      },
+      element_count(request.shape(0)));
+}
+
+KernelOrReason prepare_look_up(const KernelRequest& request) {
+  if (size_of(request.dtype(0)) > 1 || size_of(request.dtype(1)) > 1) return kNotItsKind;
+  Kernel kernel = elementwise_bytes(
+      [look_up = integer_kernels().look_up](const KernelArgs& args, int64_t at, int64_t count) {
+        look_up(args.in<std::uint8_t>(1), args.in<std::uint8_t>(0) + at,
+                args.out<std::uint8_t>() + at, count);
+      },
+      element_count(request.shape(0)));
+  kernel.input(0).in_place = request.dtype(1) == request.dtype(0);
+  return kernel;
+}
+
+/// Floats that only have to be rounded to bytes, as QUANTIZE has them.
+KernelOrReason prepare_rounding(const KernelRequest& request) {
+  const Constant& factor = request.inputs[1].constant;
+  if (request.dtype(0) != DType::kFloat32 || size_of(request.outputs[0].dtype) > 1 || !factor ||
+      element_count(factor->shape) != 1 || value_at(factor->dense(), 0) != 1)
+    return kNotItsKind;
+  const auto zero = static_cast<int>(request.attrs().integer("zero_point"));
+  const auto bound = [&](const char* name) {
+    return static_cast<float>(request.attrs().integer(name) - zero);
+  };
+  Kernel kernel = elementwise_bytes(
+      [zero, low = bound("low"), high = bound("high")](const KernelArgs& args, int64_t at,
+                                                       int64_t count) {
+        const float* x = args.in(0) + at;
+        std::uint8_t* y = args.out<std::uint8_t>() + at;
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) {
+          const float above = x[i] > low ? x[i] : low;
+          const float inside = above < high ? above : high;
+          y[i] = static_cast<std::uint8_t>(
+              static_cast<int>(inside + __builtin_copysignf(0x1.FFFFFEp-2F, inside)) + zero);
+        }
+      },
+      element_count(request.shape(0)));
+  kernel.input(0).in_place = false;
+  return kernel;
+}
+
+}  // namespace
+
+std::optional<std::string> FixedPointStage::refusal(const KernelRequest& request, int64_t columns) {
+  const IntegerProduct roles = IntegerProduct::of(request);
+  if (size_of(request.outputs[0].dtype) > 1) return "needs an output of 8 bits";
+  for (const int input : {roles.whole_bias, roles.factors, roles.shifts}) {
+    if (input != kNone && (!request.inputs[input].constant || request.rank(input) > 1))
+      return "needs a constant bias and constant factors";
+  }
+  const auto is_small = [](double factor) { return factor >= 0 && factor <= 1 + 1e-9; };
+  if (roles.shifts == kNone)
+    return std::ranges::all_of(repeated<double>(request, roles.factors, columns), is_small)
+               ? std::nullopt
+               : std::optional("needs factors up to 1");
+  const std::vector<std::int32_t> shifts = repeated<std::int32_t>(request, roles.shifts, columns);
+  const std::vector<std::int32_t> multipliers =
+      repeated<std::int32_t>(request, roles.factors, columns);
+  for (int64_t i = 0; i < columns; ++i) {
+    if (!shifts_right(multipliers[i], std::max(shifts[i], -30))) return "needs multipliers below 1";
+  }
+  return std::nullopt;
+}
+
+FixedPointStage::FixedPointStage(const KernelRequest& request, int64_t columns)
+    : columns_(columns), period_(std::lcm(columns, kWidestVector)) {
+  const IntegerProduct roles = IntegerProduct::of(request);
+  if (period_ > 8 * kWidestVector) period_ = columns;
+  const int64_t count = period_ + kWidestVector;  // A whole vector may be read from any column.
+  bias_ = repeated<std::int32_t>(request, roles.whole_bias, count);
+  if (roles.shifts == kNone) {
+    factors_ = repeated<double>(request, roles.factors, count);
+  } else {
+    multipliers_ = repeated<std::int32_t>(request, roles.factors, count);
+    shifts_ = repeated<std::int32_t>(request, roles.shifts, count);
+    for (std::int32_t& shift : shifts_) shift = -std::max(shift, -31);
+  }
+  const AttributeReader attrs = request.attrs();
+  bounds_.zero = static_cast<std::int32_t>(attrs.integer("zero_point"));
+  bounds_.low = static_cast<std::int32_t>(attrs.integer("low")) - bounds_.zero;
+  bounds_.high = static_cast<std::int32_t>(attrs.integer("high")) - bounds_.zero;
+}
+
+void FixedPointStage::finish(std::uint8_t* y, const std::int32_t* sums, int64_t stride, Range rows,
+                             Range columns) const {
+  FixedPointRows block = bounds_;
+  block.bias = bias_.data() + columns.begin;
+  if (factors_.empty()) {
+    block.multipliers = multipliers_.data() + columns.begin;
+    block.shifts = shifts_.data() + columns.begin;
+  } else {
+    block.factors = factors_.data() + columns.begin;
+  }
+  y += rows.begin * columns_ + columns.begin;
+  const auto run = [&](int64_t count, int64_t width, int64_t sums_stride, int64_t y_stride) {
+    std::tie(block.rows, block.columns, block.sums, block.sums_stride, block.y_stride) =
+        std::tuple(count, width, sums, sums_stride, y_stride);
+    kernels_->rescale_sums(block, y);
+    sums += count * sums_stride;
+    y += count * y_stride;
+  };
+  int64_t left = rows.size();
+  if (period_ > columns_ && stride == columns_ &&
+      columns.size() == columns_) {  // So that vectors are full.
+    run(left * columns_ / period_, period_, period_, period_);
+    left %= period_ / columns_;
+  }
+  run(left, columns.size(), stride, columns_);
+}
+
+void add_fixed_point_kernels(KernelRegistry& registry) {
+  registry.add("opscope.quantized_add opscope.quantized_mul", "highway.fixed_point",
+               prepare_fixed_pair);
+  registry.add("tflite.look_up", "highway.look_up", prepare_look_up);
+  registry.add("tflite.rescale", "highway.rounding", prepare_rounding);
+}
+
+}  // namespace opscope

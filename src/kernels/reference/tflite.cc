@@ -1,0 +1,147 @@
+// The stages that the ops of .tflite files are built from. Each is typed, since most have no other
+// kernel.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "graph/ops/fixed_point_math.h"
+#include "kernels/reference/reference.h"
+
+namespace opscope {
+namespace {
+
+void run_rescale(const ReferenceCall& call) {
+  const AttributeReader attrs = call.attrs();
+  const int64_t zero = attrs.integer("zero_point");
+  const int64_t low = attrs.integer("low") - zero;
+  const int64_t high = attrs.integer("high") - zero;
+  const Elements x = call.in(0);
+  const Elements factors = call.in(1);
+  const Strides strides = factors.strides_as(x.shape);
+  const bool has_one = factors.count() == 1;
+  Ints position(x.shape.size());
+  for (int64_t i = 0, count = x.count(); i < count; ++i) {
+    int64_t at = 0;
+    for (std::size_t axis = 0; !has_one && axis < strides.size(); ++axis)
+      at += position[axis] * strides[axis];
+    if (!has_one) advance(position, x.shape);
+    int64_t value = 0;
+    if (call.op.has(2)) {
+      const Multiplier scale{factors.get<int64_t>(at), call.in(2).get<int64_t>(at)};
+      value = x.dtype == DType::kInt64
+                  ? scale.times_wide(x.get<int64_t>(i))
+                  : scale.saturating_times(static_cast<std::int32_t>(x.get<int64_t>(i)));
+    } else {
+      value = static_cast<int64_t>(
+          std::fmin(std::fmax(std::round(x.get(i) * factors.get(at)), -0x1p40), 0x1p40));
+    }
+    call.out().set(i, std::clamp(value, low, high) + zero);
+  }
+}
+
+void run_look_up(const ReferenceCall& call) {
+  const Elements x = call.in(0);
+  const Elements table = call.in(1);
+  const Elements y = call.out();
+  for (int64_t i = 0, count = x.count(), mask = table.count() - 1; i < count; ++i)
+    y.copy(i, table, x.get<int64_t>(i) & mask);
+}
+
+void run_unit_rows(const ReferenceCall& call) {
+  const Ints x = call.in(0).all<int64_t>();
+  for (int64_t start = 0, size = call.op.shape(0).back(); start < std::ssize(x); start += size) {
+    int64_t squares = 0;
+    for (int64_t i = start; i < start + size; ++i)
+      squares = std::min<int64_t>(squares + x[i] * x[i], INT32_MAX);
+    Multiplier scale = Multiplier::inverse_root(squares);
+    scale.shift += 7;
+    for (int64_t i = start; i < start + size; ++i) call.out().set(i, scale.saturating_times(x[i]));
+  }
+}
+
+/// An output position's two neighbours in the input, and the second's weight.
+template <class Weight>
+struct Between {
+  int64_t first;
+  int64_t second;
+  Weight weight;
+};
+
+/// For uint8 LiteRT works in float32, and otherwise in 1024ths.
+template <class Weight>
+std::vector<Between<Weight>> neighbours(const ReferenceCall& call, int axis) {
+  const int64_t from = call.op.shape(0)[axis];
+  const int64_t to = call.op.output_shape()[axis];
+  const int64_t less = call.attrs().flag("align_corners") && to > 1 ? 1 : 0;
+  const bool is_centred = call.attrs().flag("half_pixel_centers");
+  std::vector<Between<Weight>> all;
+  for (int64_t i = 0; i < to; ++i) {
+    const auto inside = [&](auto at) {
+      return std::clamp<int64_t>(static_cast<int64_t>(at), 0, from - 1);
+    };
+    if constexpr (std::is_same_v<Weight, float>) {
+      const float step = static_cast<float>(from - less) / static_cast<float>(to - less);
+      const float at =
+          is_centred ? (static_cast<float>(i) + 0.5F) * step - 0.5F : static_cast<float>(i) * step;
+      all.push_back({inside(at), inside(std::ceil(at)), at - static_cast<float>(inside(at))});
+    } else {
+      const int64_t step = (1024 * (from - less) + (to - less) / 2) / (to - less);
+      const int64_t at = i * step + (is_centred ? step / 2 - 512 : 0);
+      all.push_back({inside(at / 1024), inside((at + 1023) / 1024), at - 1024 * inside(at / 1024)});
+    }
+  }
+  return all;
+}
+
+template <class T, class Weight>
+void blend(const ReferenceCall& call) {
+  const Shape& shape = call.op.shape(0);
+  const int64_t channels = shape[3];
+  const Tensor aligned = call.in(0).borrowed().clone();
+  const auto down = neighbours<Weight>(call, 1);
+  const auto across = neighbours<Weight>(call, 2);
+  T* out = call.args.out<T>();
+  for (int64_t image = 0; image < shape[0]; ++image) {
+    for (const Between<Weight>& y : down) {
+      for (const Between<Weight>& x : across) {
+        const auto pixel = [&](int64_t row, int64_t column) {
+          return aligned.data<T>().data() +
+                 ((image * shape[1] + row) * shape[2] + column) * channels;
+        };
+        const std::array corners{pixel(y.first, x.first), pixel(y.second, x.first),
+                                 pixel(y.first, x.second), pixel(y.second, x.second)};
+        constexpr Weight kOne = std::is_same_v<Weight, float> ? 1 : 1024;
+        const Weight dy = y.weight;
+        const Weight dx = x.weight;
+#pragma omp simd
+        for (int64_t i = 0; i < channels; ++i) {
+          const Weight sum = corners[0][i] * (kOne - dy) * (kOne - dx) +
+                             corners[1][i] * dy * (kOne - dx) + corners[2][i] * (kOne - dy) * dx +
+                             corners[3][i] * dy * dx;
+          if constexpr (std::is_same_v<Weight, float>) {
+            out[i] = static_cast<T>(static_cast<int>(sum + 0.5F));
+          } else {
+            out[i] = static_cast<T>((sum + (sum > 0 ? 1 << 19 : -(1 << 19))) / (1 << 20));
+          }
+        }
+        out += channels;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void add_tflite_references(ReferenceKernels& kernels) {
+  kernels["tflite.rescale"] = run_rescale;
+  kernels["tflite.look_up"] = run_look_up;
+  kernels["tflite.unit_rows"] = run_unit_rows;
+  kernels["tflite.blend"] = [](const ReferenceCall& call) {
+    const DType dtype = call.op.dtype(0);
+    dtype == DType::kUInt8  ? blend<std::uint8_t, float>(call)
+    : dtype == DType::kInt8 ? blend<std::int8_t, int64_t>(call)
+                            : blend<std::int16_t, int64_t>(call);
+  };
+}
+
+}  // namespace opscope
