@@ -4,6 +4,7 @@
 #include "command.h"
 #include "executor/fitting.h"
 #include "executor/input_tools.h"
+#include "executor/outline.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
 #include "graph/sequences.h"
@@ -200,6 +201,9 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
       executor.set_input(name, tensor);
     }
     values[name] = tensor;
+    if constexpr (kIsLocal<Executor>) {
+      if (is_own_state(executor.model(), name)) continue;
+    }
     described.push_back(strf("'{}' {}", name, tensor.type()));
   }
   // A decoder has a cache for each layer, so the others come first, and only a few of those.
@@ -210,7 +214,7 @@ void set_inputs(const Setup& setup, Executor& executor, const Generate& generate
     described[kMostShown] = strf("and {} more", described.size() - kMostShown);
     described.resize(kMostShown + 1);
   }
-  if (!generated.empty())
+  if (!described.empty())
     notice(strf("generated input {} (seed {})", join(described, ", "), options.seed));
   if (!generated.empty()) setup.seed_used = options.seed;
   if (!setup.save_inputs.empty()) save_tensors(setup.save_inputs, values);

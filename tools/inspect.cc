@@ -96,6 +96,8 @@ std::string summary(const Outline& model, int width) {
     text += strf("Input   {}  {}\n", visible(input.name), visible(type_text(input)));
   for (const Declaration& output : model.outputs)
     text += strf("Output  {}  {}\n", visible(output.name), visible(type_text(output)));
+  for (const Declaration& variable : model.state)
+    text += strf("State   {}  {}\n", visible(variable.name), visible(type_text(variable)));
   text += weights_line(model) + op_counts(model, width) + "\n";
   return model.refusal.empty() ? text : text + refusal_lines(model, width) + "\n";
 }
@@ -141,6 +143,7 @@ OrderedJson model_json(const Outline& model) {
   }
   return {{"inputs", declarations_json(model.inputs)},
           {"outputs", declarations_json(model.outputs)},
+          {"state", declarations_json(model.state)},
           {"weights", std::move(weights)},
           {"nodes", std::move(nodes)},
           {"unsupported", std::move(lacking)},

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "executor/outline.h"
 #include "formats/json/tensor.h"
 #include "formats/tensor_formats.h"
 #include "graph/sequences.h"
@@ -91,6 +92,7 @@ Outputs outputs_of(Executor& executor, const Setup& setup) {
   Outputs outputs;
   for (const TensorInfo& info : executor.outputs()) {
     if constexpr (kIsLocal<Executor>) {
+      if (is_own_state(executor.model(), info.name)) break;
       outputs.emplace_back(info.name, executor.get_output_zero_copy(outputs.size()));
     } else {
       outputs.emplace_back(info.name, executor.get_output(outputs.size()));

@@ -51,7 +51,17 @@ Outline outline_of(const Model& model) {
     if (value.kind != ValueKind{}) output.shape = declared[value.name].shape;
   }
   outline.nodes = model.nodes();
+  const auto is_state = [&](const Declaration& it) { return is_own_state(model, it.name); };
+  std::ranges::copy_if(outline.outputs, std::back_inserter(outline.state), is_state);
+  std::erase_if(outline.inputs, is_state);
+  std::erase_if(outline.outputs, is_state);
   return outline;
+}
+
+bool is_own_state(const Model& model, const std::string& name) {
+  return std::ranges::any_of(model.impl().file->state, [&](const StoredState& own) {
+    return own.input == name || own.output == name;
+  });
 }
 
 std::optional<Outline> outline_of_refused(const std::filesystem::path& path,

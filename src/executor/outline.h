@@ -16,10 +16,14 @@ struct Outline {
   std::vector<Declaration> foreign_weights;
   std::vector<NodeInfo> nodes;
   std::vector<UnsupportedNode> unsupported{};
+  std::vector<Declaration> state{};  ///< A .tflite file's variables, which are in neither list above.
   std::string refusal{};  ///< Why it cannot run, if it cannot.
 };
 
 Outline outline_of(const Model& model);
+
+/// Whether an input or an output stands for one of a .tflite file's variables.
+bool is_own_state(const Model& model, const std::string& name);
 
 /// For a file that `Model::load` has refused with this error. Empty if the file is wrong, and does
 /// not just need what opscope lacks.

@@ -64,7 +64,7 @@ struct Step {
   std::vector<NodeId> nodes;
   std::vector<NodeId> bypassed;  ///< Other steps' nodes, whose inputs it reads directly.
 
-  int opens = kNone;          ///< The splice that follows it and does its work.
+  int opens = kNone;          ///< The splice that follows it and does its work, or is it.
   int splice = kNone;         ///< The one that it is in.
   std::vector<NodeId> parts;  ///< The nodes of that one's graph that it computes.
 

@@ -32,6 +32,7 @@ class Planner {
   // In splice.cc.
   void splice(const Group& group, Reasons declined);
   void close(Splice& splice, int index);
+  void absorb_only_part(Splice& splice);
 
   Side preferred_side(const Group& group) const;
   KernelRequest request_for(const Group& group, Side side, const Group* whole = nullptr) const;

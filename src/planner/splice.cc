@@ -1,5 +1,6 @@
 #include <set>
 
+#include "graph/ops/definitions.h"
 #include "planner/composite.h"
 #include "planner/planner.h"
 #include "runtime/errors.h"
@@ -52,6 +53,25 @@ void Planner::splice(const Group& group, Reasons declined) {
     if (rounds) round_result(plan_.steps.back(), 0);
   }
   close(splice, index);
+  if (request.resolved->op->domain == kTfliteDomain && splice.end == splice.opener + 2)
+    absorb_only_part(splice);
+}
+
+/// So that a layer of a .tflite file is one step, as its user knows it.
+void Planner::absorb_only_part(Splice& splice) {
+  Step part = std::move(plan_.steps.back());
+  plan_.steps.pop_back();
+  Step& whole = plan_.steps.back();
+  part.main = part.costliest = whole.main;
+  part.nodes = whole.nodes;
+  part.parts.clear();
+  part.opens = whole.opens;
+  part.splice = whole.splice;
+  part.name = whole.name;
+  part.op = whole.op;
+  for (const int slot : part.outputs) plan_.buffers[plan_.slots[slot].buffer].producer = splice.opener;
+  whole = std::move(part);
+  --splice.end;
 }
 
 /// Has the inner steps list their nodes as parts, and the opener list their kernels.

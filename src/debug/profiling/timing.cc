@@ -114,7 +114,7 @@ class Timing final : public StepTimer {
     const NodeId main = plan.steps[step].main;
     if (main != kNone && !runner.graph().nodes[main].subgraphs.empty()) {
       result.note = kHasBody;
-    } else if (plan.steps[step].opens != kNone) {
+    } else if (plan.steps[step].opens != kNone && plan.steps[step].outputs.empty()) {
       result.number = options_.number;
       result.samples_us.assign(options_.repeat, 0);
     } else if (plan.steps[step].kernel != "none") {

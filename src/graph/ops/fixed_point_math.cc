@@ -124,12 +124,13 @@ int64_t Multiplier::times_wide(int64_t x) const {
   return fitting(round_half_up(fitting(x, 48, "a sum") * upper, 15 - shift), 32, "a scaled sum");
 }
 
-void softmax_int8(std::span<int64_t> row, const Multiplier& scale, int64_t least, int bits) {
+int64_t softmax_power(int64_t difference, const Multiplier& scale) {
+  return kQ31.exp_of_negative(scale.times(difference, false), 26);
+}
+
+void softmax_shares(std::span<int64_t> row, int bits) {
   int64_t sum = 0;  // Q19.
-  for (int64_t& x : row) {
-    x = x < least ? 0 : kQ31.exp_of_negative(scale.times(x, false), 26);
-    sum += round_half_up(x, 12);
-  }
+  for (const int64_t x : row) sum += round_half_up(x, 12);
   const int width = width_of(sum);
   const int64_t reciprocal = std::min(2 * kQ31.quarter_over(sum << (31 - width)), kQ31.one());
   for (int64_t& x : row)

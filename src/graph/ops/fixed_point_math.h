@@ -29,13 +29,14 @@ struct Multiplier {
   static Multiplier inverse_root(std::int64_t x);
 };
 
-/// Each takes a row less its largest value, and leaves the output's levels there. In the first,
-/// `scale` turns a difference into Q26, and one below `least` counts for nothing. The levels are
-/// unsigned, of `bits` bits.
-void softmax_int8(std::span<std::int64_t> row, const Multiplier& scale, std::int64_t least,
-                  int bits);
+/// For 8 bits: the exponential, in Q31, of a level less its row's largest. `scale` turns that
+/// into Q26.
+std::int64_t softmax_power(std::int64_t difference, const Multiplier& scale);
 
-/// Here it turns -10 into -65535.
+/// Turns a row of those into unsigned levels of `bits` bits.
+void softmax_shares(std::span<std::int64_t> row, int bits);
+
+/// Turns a row less its largest value into the output's levels. `scale` turns -10 into -65535.
 void softmax_int16(std::span<std::int64_t> row, const Multiplier& scale, bool rounds_once);
 
 // These give Q15. The first two are those of LiteRT's LSTM, of Q12 and of `point` bits after the

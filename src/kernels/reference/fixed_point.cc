@@ -160,7 +160,9 @@ void run_fixed_softmax(const ReferenceCall& call) {
     for (int64_t& value : row) value -= largest;
     if (size_of(call.op.dtype(0)) == 1) {
       const DType to = call.out().dtype;
-      softmax_int8(row, scale, call.attrs().integer("diff_min"), 8 * static_cast<int>(size_of(to)));
+      const int64_t least = call.attrs().integer("diff_min");
+      for (int64_t& value : row) value = value < least ? 0 : softmax_power(value, scale);
+      softmax_shares(row, 8 * static_cast<int>(size_of(to)));
       for (int64_t& value : row) value += integer_range(to).first;
     } else {
       softmax_int16(row, scale, rounds_once);

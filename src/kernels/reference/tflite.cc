@@ -101,31 +101,44 @@ void blend(const ReferenceCall& call) {
   const auto down = neighbours<Weight>(call, 1);
   const auto across = neighbours<Weight>(call, 2);
   T* out = call.args.out<T>();
+  constexpr Weight kOne = std::is_same_v<Weight, float> ? 1 : 1024;
+  constexpr int64_t kGroup = 8;  // Channels, of which a pixel's last may run over into the next.
+  const int64_t line = shape[2] * channels;
+  const int64_t length = std::ssize(across) * channels;
+  std::vector<Weight> upper(line + kGroup);
+  std::vector<Weight> lower(line + kGroup);
+  std::vector<Weight> sums(length + kGroup);
   for (int64_t image = 0; image < shape[0]; ++image) {
     for (const Between<Weight>& y : down) {
-      for (const Between<Weight>& x : across) {
-        const auto pixel = [&](int64_t row, int64_t column) {
-          return aligned.data<T>().data() +
-                 ((image * shape[1] + row) * shape[2] + column) * channels;
-        };
-        const std::array corners{pixel(y.first, x.first), pixel(y.second, x.first),
-                                 pixel(y.first, x.second), pixel(y.second, x.second)};
-        constexpr Weight kOne = std::is_same_v<Weight, float> ? 1 : 1024;
-        const Weight dy = y.weight;
-        const Weight dx = x.weight;
-#pragma omp simd
-        for (int64_t i = 0; i < channels; ++i) {
-          const Weight sum = corners[0][i] * (kOne - dy) * (kOne - dx) +
-                             corners[1][i] * dy * (kOne - dx) + corners[2][i] * (kOne - dy) * dx +
-                             corners[3][i] * dy * dx;
-          if constexpr (std::is_same_v<Weight, float>) {
-            out[i] = static_cast<T>(static_cast<int>(sum + 0.5F));
-          } else {
-            out[i] = static_cast<T>((sum + (sum > 0 ? 1 << 19 : -(1 << 19))) / (1 << 20));
-          }
-        }
-        out += channels;
+      const T* lines = aligned.data<T>().data() + image * shape[1] * line;
+      for (int64_t i = 0; i < line; ++i) {
+        upper[i] = lines[y.first * line + i] * (kOne - y.weight);
+        lower[i] = lines[y.second * line + i] * y.weight;
       }
+      Weight* sum = sums.data();
+      for (const Between<Weight>& x : across) {
+ const int64_t first = x.first;
+ const int64_t second = x.second;
+ const Weight dx = x.weight;
+        for (int64_t c = 0; c < channels; c += kGroup) {
+          const std::array<const Weight*, 4> at{&upper[first * channels + c], &lower[first * channels + c],
+                              &upper[second * channels + c], &lower[second * channels + c]};
+#pragma omp simd
+          for (int64_t i = 0; i < kGroup; ++i)
+            sum[c + i] = at[0][i] * (kOne - dx) + at[1][i] * (kOne - dx) + at[2][i] * dx + at[3][i] * dx;
+        }
+        sum += channels;
+      }
+      sum = sums.data();
+#pragma omp simd
+      for (int64_t i = 0; i < length; ++i) {
+        if constexpr (std::is_same_v<Weight, float>) {
+          out[i] = static_cast<T>(static_cast<int>(sum[i] + 0.5F));
+        } else {
+          out[i] = static_cast<T>((sum[i] + (sum[i] > 0 ? 1 << 19 : -(1 << 19))) / (1 << 20));
+        }
+      }
+      out += length;
     }
   }
 }

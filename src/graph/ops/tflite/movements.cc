@@ -244,12 +244,15 @@ void define_movements(const Definer& define) {
     define(names, inputs, [make](Composite& c) -> Parts { return {make(c)}; });
   };
   define("RESHAPE", "x shape?!", reshape);
+  define.last().view = reshaped_view;
   one("SQUEEZE", "x", [](Composite& c) {
     const Ints axes = c.attrs().integers("axes");
     return c("Squeeze", {c.in(0), axes.empty() ? Part{} : c.ints(axes)});
   });
+  define.last().view = reshaped_view;
   one("EXPAND_DIMS", "x axis!",
       [](Composite& c) { return inserted(c, c.in(0), one_integer(c.op, 1)); });
+  define.last().view = reshaped_view;
   one("TRANSPOSE", "x order!", [](Composite& c) {
     Ints order = c.op.ints(1);
     for (int64_t& axis : order) axis = normalize_axis(axis, c.op.rank(0));

@@ -115,7 +115,7 @@ Parts extreme_index(Composite& c) {
   c.op.expect_one_element(1);
   const Part x = c.in(0);
   return {c(is_op(c, "ARG_MAX") ? "ArgMax" : "ArgMin",
-            {size_of(x.dtype) > 2 ? x : c.cast(x, DType::kFloat32)},
+            {x.dtype == DType::kBool ? c.cast(x, DType::kUInt8) : x},
             {{"axis", c.op.ints(1)[0]}, {"keepdims", 0}})};
 }
 

@@ -2,9 +2,11 @@
 #include "kernels/cpu/integers/fixed_point.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "graph/ops/fixed_point.h"
+#include "graph/ops/fixed_point_math.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "runtime/tensor_stats.h"
 #include "runtime/threads.h"
@@ -63,6 +65,11 @@ KernelOrReason prepare_fixed_pair(const KernelRequest& request) {
     pair.zeros[i] = static_cast<std::int32_t>(
         i == 2 ? output.offset : pair.flip - attrs.integers("input_offsets")[i]);
   }
+  const auto real = [&](int i) { return std::ldexp(pair.multipliers[i], -31 - pair.shifts[i]); };
+  for (const int i : {0, 1}) pair.ratios[i] = static_cast<float>(std::ldexp(real(i) * real(2), pair.left_shift));
+  // Less what the inputs' roundings, the result's first one, and float32 may each add.
+  pair.sure_within = static_cast<float>(0.5 - 2 * real(2) - std::ldexp(1, -pair.shifts[2]) -
+                                        (1 + 255 * (pair.ratios[0] + pair.ratios[1])) * 0x1p-22);
   return elementwise_bytes(
       [pair, rescale = integer_kernels().rescale_pair](const KernelArgs& args, int64_t at,
                                                        int64_t count) {
@@ -112,6 +119,29 @@ KernelOrReason prepare_rounding(const KernelRequest& request) {
   return kernel;
 }
 
+KernelOrReason prepare_softmax(const KernelRequest& request) {
+  const int64_t size = request.shape(0).back();
+  if (size_of(request.dtype(0)) > 1 || size_of(request.outputs[0].dtype) > 1) return kNotItsKind;
+  const AttributeReader attrs = request.attrs();
+  std::array<std::int32_t, 256> powers{};  // By the distance below a row's largest.
+  for (int64_t i = 0; i < 256 && -i >= attrs.integer("diff_min"); ++i)
+    powers[i] = static_cast<std::int32_t>(softmax_power(-i, {attrs.integer("multiplier"), attrs.integer("shift")}));
+  Kernel kernel;
+  kernel.scratch_bytes = size * sizeof(int64_t);
+  kernel.run = [=, count = element_count(request.shape(0)), flip = request.dtype(0) == DType::kInt8 ? 0x80 : 0](const KernelArgs& args) {
+    const std::span row(reinterpret_cast<int64_t*>(args.scratch), size);
+    for (int64_t start = 0; start < count; start += size) {
+      const std::uint8_t* x = args.in<std::uint8_t>(0) + start;
+      int largest = 0;
+      for (int64_t i = 0; i < size; ++i) largest = std::max(largest, x[i] ^ flip);
+      for (int64_t i = 0; i < size; ++i) row[i] = powers[largest - (x[i] ^ flip)];
+      softmax_shares(row, 8);
+      for (int64_t i = 0; i < size; ++i) args.out<std::uint8_t>()[start + i] = static_cast<std::uint8_t>(row[i] ^ flip);
+    }
+  };
+  return kernel;
+}
+
 }  // namespace
 
 std::optional<std::string> FixedPointStage::refusal(const KernelRequest& request, int64_t columns) {
@@ -121,11 +151,11 @@ std::optional<std::string> FixedPointStage::refusal(const KernelRequest& request
     if (input != kNone && (!request.inputs[input].constant || request.rank(input) > 1))
       return "needs a constant bias and constant factors";
   }
-  const auto is_small = [](double factor) { return factor >= 0 && factor <= 1 + 1e-9; };
+  const auto is_small = [](double factor) { return factor >= 0 && factor < 0x1p30; };
   if (roles.shifts == kNone)
     return std::ranges::all_of(repeated<double>(request, roles.factors, columns), is_small)
                ? std::nullopt
-               : std::optional("needs factors up to 1");
+               : std::optional("needs factors from 0 to 2^30");
   const std::vector<std::int32_t> shifts = repeated<std::int32_t>(request, roles.shifts, columns);
   const std::vector<std::int32_t> multipliers =
       repeated<std::int32_t>(request, roles.factors, columns);
@@ -143,6 +173,7 @@ FixedPointStage::FixedPointStage(const KernelRequest& request, int64_t columns)
   bias_ = repeated<std::int32_t>(request, roles.whole_bias, count);
   if (roles.shifts == kNone) {
     factors_ = repeated<double>(request, roles.factors, count);
+    near_factors_.assign(factors_.begin(), factors_.end());
   } else {
     multipliers_ = repeated<std::int32_t>(request, roles.factors, count);
     shifts_ = repeated<std::int32_t>(request, roles.shifts, count);
@@ -163,6 +194,7 @@ void FixedPointStage::finish(std::uint8_t* y, const std::int32_t* sums, int64_t 
     block.shifts = shifts_.data() + columns.begin;
   } else {
     block.factors = factors_.data() + columns.begin;
+    block.near_factors = near_factors_.data() + columns.begin;
   }
   y += rows.begin * columns_ + columns.begin;
   const auto run = [&](int64_t count, int64_t width, int64_t sums_stride, int64_t y_stride) {
@@ -184,6 +216,7 @@ void FixedPointStage::finish(std::uint8_t* y, const std::int32_t* sums, int64_t 
 void add_fixed_point_kernels(KernelRegistry& registry) {
   registry.add("opscope.quantized_add opscope.quantized_mul", "highway.fixed_point",
                prepare_fixed_pair);
+  registry.add("opscope.quantized_softmax", "table.softmax", prepare_softmax);
   registry.add("tflite.look_up", "highway.look_up", prepare_look_up);
   registry.add("tflite.rescale", "highway.rounding", prepare_rounding);
 }

@@ -27,6 +27,7 @@ class FixedPointStage {
   std::vector<std::int32_t> multipliers_;
   std::vector<std::int32_t> shifts_;
   std::vector<double> factors_;
+  std::vector<float> near_factors_;
   FixedPointRows bounds_;
   const IntegerKernels* kernels_ = &integer_kernels();
 };

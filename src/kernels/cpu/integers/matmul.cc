@@ -48,6 +48,10 @@ class IntegerMatMul {
   void operator()(const KernelArgs& args) const {
     epilogue_.prepare(args);
     const int64_t items = batch_.count() * gemm_.parts();
+    if (items == 1 && packed_) {  // A small layer takes no longer than sharing it out would.
+      return gemm_.run(args, 0, args.scratch + epilogue_.terms_bytes(),
+                       {coding_(args), args.in<std::uint8_t>(0), problem_.a[problem_.a.size() - 2]}, *packed_, epilogue_);
+    }
     parallel_parts(workers_, [&](int worker) {
       std::byte* buffer = args.scratch + epilogue_.terms_bytes() + worker * worker_bytes();
       for (int64_t item = items * worker / workers_; item < items * (worker + 1) / workers_; ++item)

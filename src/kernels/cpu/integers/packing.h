@@ -1,6 +1,7 @@
 // The right-hand matrix of an 8-bit product, in the form that a micro-kernel reads.
 #pragma once
 
+#include <bit>
 #include <vector>
 
 #include "kernels/cpu/products/gemm.h"
@@ -56,11 +57,12 @@ class PackedBytes {
   };
 
   void lay_out(const ByteMatrix& matrix, bool quads);
-  std::byte* panel(int64_t column) const { return data_ + column / width_ * panel_bytes_; }
+  std::byte* panel(int64_t column) const { return data_ + (column >> width_bits_) * panel_bytes_; }
   void pack(const ByteMatrix& matrix, int64_t column);
   void take_out_excess(int64_t depth, int64_t column);
 
   int64_t width_ = byte_kernels().panel_width;
+  int width_bits_ = std::countr_zero(static_cast<std::uint64_t>(width_));
   bool quads_ = false;
   bool has_zeros_ = false;
   int64_t panel_bytes_ = 0;

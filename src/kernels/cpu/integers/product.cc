@@ -127,28 +127,23 @@ void IntegerEpilogue::finish(const KernelArgs& args, std::int32_t* sums, int64_t
   }
 }
 
-void LeftRows::copy(Range rows, int64_t at, const std::uint8_t* x, int64_t step,
-                    int64_t length) const {
-  const Runs runs{x,      step,        data + rows.begin * stride + (quads ? at : 2 * at),
-                  stride, rows.size(), length};
-  quads ? kernels.flip(runs, code.flip) : kernels.widen(runs, code);
-}
-
-void LeftRows::pad(Range rows, int64_t at, int64_t length) const {
-  const int64_t size = quads ? 1 : 2;
-  for (int64_t i = rows.begin; i < rows.end; ++i)
-    std::memset(data + i * stride + size * at, quads ? code.zero : 0, size * length);
+void copy_for_product(const Runs& runs, ByteCode code, bool quads) {
+  quads ? integer_kernels().flip(runs, code.flip ^ byte_kernels().flip)
+                : integer_kernels().widen(runs, code);
 }
 
 IntegerGemm::IntegerGemm(int64_t m, int64_t k, int64_t n, int threads)
-    : plan_(m, ceil_div(k, 2), n, threads), depth_(k), stride_(round_up(2 * k, 64) | 64) {
-  for (int part = 0; part < parts(); ++part)
-    width_ = std::max(width_, round_up(plan_.columns(part).size(), bytes_->panel_width));
+    : depth_(k), stride_(round_up(2 * k, 64) | 64) {
+  const GemmPlan plan(m, ceil_div(k, 2), n, threads);
+  for (int part = 0; part < plan.parts(); ++part) {
+    shares_.emplace_back(plan.rows(part), plan.columns(part));
+    width_ = std::max(width_, round_up(plan.columns(part).size(), bytes_->panel_width));
+  }
   width_ = std::min<int64_t>(width_, 256);
   // A block's rows share the level-2 cache with the weights, but too few would wait for those.
   constexpr int64_t kBlockBytes = 256 << 10;
   const int64_t most = std::clamp<int64_t>(kBlockBytes / stride_, 54, 120);
-  const int64_t height = plan_.rows(parts() - 1).size();
+  const int64_t height = shares_.back().first.size();
   block_rows_ = round_up(ceil_div(height, ceil_div(height, most)), bytes_->tile_rows);
   // Shallow products spend much of their time on the sums, so those stay in level 1.
   constexpr int64_t kShallow = 256;
@@ -164,47 +159,43 @@ std::size_t IntegerGemm::part_bytes() const {
 void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const LeftMatrix& a,
                       const PackedBytes& b, const IntegerEpilogue& epilogue, int64_t first_row,
                       int64_t first_column) const {
-  const Range all = plan_.rows(part);
-  const Range across = plan_.columns(part);
+  const auto& [all, across] = shares_[part];
+  const bool quads = b.has_quads();
+  const int flip = quads ? bytes_->flip : 0;
+  const bool in_place = a.row_at || (quads && a.code.flip == flip && depth_ % 4 == 0);
   const int64_t panel = bytes_->panel_width;
-  const int flip = b.has_quads() ? bytes_->flip : 0;
-  const LeftRows copy{buffer,
-                      b.has_quads() ? round_up(depth_, 64) | 64 : stride_,
-                      {a.code.flip ^ flip, a.code.zero ^ flip},
-                      b.has_quads(),
-                      *kernels_};
-  const bool in_place = b.has_quads() && a.data && copy.code.flip == 0 && depth_ % 4 == 0;
-  const int64_t stride = in_place ? a.stride : copy.stride;
+  ByteBlock block{.depth = quads ? depth_ : 2 * depth_,
+                  .a_stride = in_place ? a.stride : quads ? round_up(depth_, 64) | 64 : stride_,
+                  .a_zero = a.code.zero,
+                  .word_at = a.word_at};
   auto* sums = reinterpret_cast<std::int32_t*>(buffer + block_rows_ * stride_);
   std::int32_t* totals = sums + band_ * width_;
-
-  // `rows` count from the block's first, which lies at `block`.
-  const auto multiply = [&](const std::uint8_t* block, Range rows, Range columns, int64_t width) {
-    const auto after = [&](int64_t column) { return column < across.end ? column : across.begin; };
-    const std::uint8_t* first = block + rows.begin * stride;
-    for (int64_t j = columns.begin; j < columns.end; j += panel) {
-      (b.has_quads() ? bytes_->multiply : bytes_->multiply_pairs)(
-          {rows.size(), std::min(panel, columns.end - j), b.has_quads() ? depth_ : 2 * depth_,
-           first, stride, a.code.zero, totals + rows.begin, b.at(j), b.at(after(j + panel)).quads,
-           sums + (j - columns.begin), width});
-    }
-  };
   for (int64_t i = all.begin; i < all.end; i += block_rows_) {
     const int64_t count = std::min(block_rows_, all.end - i);
     // What follows an odd depth meets a weight of 0.
-    if (!a.data) a.gather({i, i + count}, copy);
-    if (a.data && !in_place) copy.copy({0, count}, 0, a.data + i * a.stride, a.stride, depth_);
-    const auto* block = in_place ? a.data + i * stride : reinterpret_cast<std::uint8_t*>(buffer);
-    for (int64_t r = 0; b.has_zeros() && r < count; ++r)
-      totals[r] = bytes_->total(block + r * stride, depth_);
-    for (int64_t j = across.begin; j < across.end; j += width_) {
-      const Range columns{j, std::min(j + width_, across.end)};
-      const int64_t width = round_up(columns.size(), panel);
+    if (!in_place) copy_for_product({a.data + i * a.stride, a.stride, buffer, block.a_stride, count, depth_}, a.code, quads);
+    const auto choose_rows = [&](int64_t first, int64_t most) {
+      block.rows = std::min(most, count - first);
+      block.a = (in_place ? a.data + i * a.stride : reinterpret_cast<std::uint8_t*>(buffer)) + first * block.a_stride;
+      block.row_at = a.row_at ? a.row_at + i + first : nullptr;
+      block.a_totals = totals + first;
+    };
+    choose_rows(0, count);
+    if (b.has_zeros()) bytes_->sum_rows(block, totals);
+    for (int64_t left = across.begin; left < across.end; left += width_) {
+      const int64_t right = std::min(left + width_, across.end);
+      block.sums_stride = (right - left + bytes_->lanes - 1) & -bytes_->lanes;
       for (int64_t r = 0; r < count; r += band_) {
-        const Range rows{r, std::min(r + band_, count)};
-        multiply(block, rows, columns, width);
-        epilogue.finish(args, sums, width, {first_row + i + rows.begin, first_row + i + rows.end},
-                        {first_column + columns.begin, first_column + columns.end});
+        choose_rows(r, band_);
+        for (int64_t j = left; j < right; j += panel) {
+          block.columns = std::min(panel, right - j);
+          block.b = b.at(j);
+          block.b_next = b.at(j + panel < across.end ? j + panel : across.begin).quads;
+          block.sums = sums + (j - left);
+          (quads ? bytes_->multiply : bytes_->multiply_pairs)(block);
+        }
+        epilogue.finish(args, sums, block.sums_stride, {first_row + i + r, first_row + i + r + block.rows},
+                        {first_column + left, first_column + right});
       }
     }
   }

@@ -67,32 +67,25 @@ class IntegerEpilogue {
   const RowKernels* rows_ = &row_kernels();
 };
 
-/// A block of the left-hand matrix, as it is written for the micro-kernel.
-struct LeftRows {
-  std::byte* data;
-  int64_t stride;
-  ByteCode code;  ///< For quads, its flip is the one that gives the micro-kernel's bytes.
-  bool quads;
-  const IntegerKernels& kernels;
-
-  /// To depths `at` on of these rows, each from `step` after the last.
-  void copy(Range rows, int64_t at, const std::uint8_t* x, int64_t step, int64_t length) const;
-  void pad(Range rows, int64_t at, int64_t length) const;
-};
-
 struct LeftMatrix {
   ByteCode code;
-  const std::uint8_t* data = nullptr;  ///< If its rows lie in memory as they are,
+  const std::uint8_t* data = nullptr;
   int64_t stride = 0;
-  std::function<void(Range rows, const LeftRows& to)> gather{};  ///< and otherwise.
+
+  // In place of the stride, as in a ByteBlock. The data is then as `copy_for_product` leaves it.
+  const std::int32_t* row_at = nullptr;
+  const std::int32_t* word_at = nullptr;
 };
+
+/// Writes levels as the micro-kernel reads them: in a byte each for quads, or else in two.
+void copy_for_product(const Runs& runs, ByteCode code, bool quads);
 
 /// How [m,k] by [k,n] is shared among threads, and cut into blocks of rows.
 class IntegerGemm {
  public:
   IntegerGemm(int64_t m, int64_t k, int64_t n, int threads);
 
-  int parts() const { return plan_.parts(); }
+  int parts() const { return static_cast<int>(shares_.size()); }
   std::size_t part_bytes() const;
 
   /// Its corner lies at the output's `first_row` and `first_column`.
@@ -101,13 +94,12 @@ class IntegerGemm {
            int64_t first_column = 0) const;
 
  private:
-  GemmPlan plan_;
   int64_t depth_;
   int64_t stride_;     // In bytes, with room for 16 bits.
   int64_t width_ = 0;  // The columns that are summed at a time,
   int64_t band_ = 0;   // and the rows.
   int64_t block_rows_;
-  const IntegerKernels* kernels_ = &integer_kernels();
+  std::vector<std::pair<Range, Range>> shares_;  // Each part's rows and columns.
   const ByteKernels* bytes_ = &byte_kernels();
 };
 

@@ -13,94 +13,6 @@ namespace {
 
 using Byte = std::uint8_t;
 
-/// A row for each pixel: its taps, each with the `channels` that start at `input`. It goes a tap,
-/// or a line of taps, at a time through the pixels of one output line that have it inside the
-/// input.
-void gather(const PlaneWindow& w, const Byte* input, int64_t channels, Range pixels,
-            const LeftRows& to) {
-  const int64_t step = w.x.stride * w.channels;
-  const auto first_from = [&](int64_t position,
-                              int64_t tap) {  // The output whose tap is there or later.
-    return ceil_div(std::max<int64_t>(position + w.x.pad - tap * w.x.dilation, 0), w.x.stride);
-  };
-  const bool adjacent = w.x.dilation == 1 && channels == w.channels;
-  for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
-    const int64_t line = pixel / w.x.output;
-    const int64_t column = pixel % w.x.output;
-    count = std::min(w.x.output - column, pixels.end - pixel);
-    const int64_t shift = pixel - pixels.begin - column;  // From a column to its row.
-    const auto rows = [&](int64_t begin, int64_t end) { return Range{begin + shift, end + shift}; };
-    for (int64_t i = 0; i < w.y.kernel; ++i) {
-      const int64_t y = w.y.origin(line % w.y.output) + i * w.y.dilation;
-      if (!w.y.holds(y)) {
-        to.pad(rows(column, column + count), i * w.x.kernel * channels, w.x.kernel * channels);
-        continue;
-      }
-      // Of these columns, those that have all of these taps inside.
-      const auto inside = [&](Range columns, int64_t tap, int64_t taps) {
-        const int64_t begin = std::clamp(first_from(0, tap), columns.begin, columns.end);
-        return Range{begin, std::clamp(first_from(w.x.input, tap + taps - 1), begin, columns.end)};
-      };
-      const auto copy = [&](Range columns, int64_t tap, int64_t taps) {
-        if (columns.size() == 0) return;
-        const int64_t x = w.x.origin(columns.begin) + tap * w.x.dilation;
-        to.copy(rows(columns.begin, columns.end), (i * w.x.kernel + tap) * channels,
-                input + ((line / w.y.output * w.y.input + y) * w.x.input + x) * w.channels, step,
-                taps * channels);
-      };
-      const Range whole =
-          adjacent ? inside({column, column + count}, 0, w.x.kernel) : Range{column, column};
-      copy(whole, 0, w.x.kernel);
-      for (const Range edge : {Range{column, whole.begin}, Range{whole.end, column + count}}) {
-        if (edge.size() == 0) continue;
-        to.pad(rows(edge.begin, edge.end), i * w.x.kernel * channels, w.x.kernel * channels);
-        for (int64_t tap = 0; tap < w.x.kernel; ++tap) copy(inside(edge, tap, 1), tap, 1);
-      }
-    }
-  }
-}
-
-/// A matrix product for each group.
-void plan_dense(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
-                Kernel& kernel) {
-  const int64_t groups = request.attrs().integer("group");
-  const int64_t channels = w.channels / groups;
-  const int64_t filters = w.filters / groups;
-  const IntegerEpilogue epilogue(request, w.filters);
-  const IntegerGemm gemm(w.pixels(), channels * w.taps(), filters, request.threads);
-  const auto packed =
-      IntegerFilters(request, roles)
-          .packed(strf("by tap in {} groups", groups), [&](const ByteMatrix& matrix) {
-            std::vector<PackedBytes> each;
-            each.reserve(groups);
-            for (int64_t group = 0; group < groups; ++group)
-              each.emplace_back(matrix.part({group * filters, (group + 1) * filters}));
-            return each;
-          });
-  kernel.multiplies = DType::kInt8;
-  kernel.scratch_bytes = epilogue.terms_bytes() + gemm.parts() * gemm.part_bytes();
-  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
-                   const KernelArgs& args) {
-    epilogue.prepare(args);
-    parallel_parts(gemm.parts(), [&](int part) {
-      for (int64_t group = 0; group < groups; ++group) {
-        const Byte* input = args.in<Byte>(0) + group * channels;
-        const auto fetch = [&](Range rows, const LeftRows& to) {
-          gather(w, input, channels, rows, to);
-        };
-        gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
-                 {coding(args), w.is_pointwise() ? input : nullptr, w.channels, std::cref(fetch)},
-                 (*packed)[group], epilogue, 0, group * filters);
-      }
-    });
-  };
-}
-
-int workers_for(const KernelRequest& request, const PlaneWindow& w) {
-  return static_cast<int>(std::clamp<int64_t>(
-      w.pixels() * w.channels * w.taps() / (2 * kElementsPerThread), 1, request.threads));
-}
-
 /// Sums each channel's window, with weights or without, a few pixels at a time.
 class ChannelSums {
  public:
@@ -143,6 +55,7 @@ class ChannelSums {
   SlideWindow slide_ = window_slider();
 };
 
+/// In floats, for a CPU with no dot product.
 void plan_depthwise(const KernelRequest& request, const PlaneWindow& w, const IntegerProduct& roles,
                     Kernel& kernel) {
   const IntegerEpilogue epilogue(request, w.filters);
@@ -201,11 +114,9 @@ KernelOrReason prepare_conv(const KernelRequest& request, const Plan& plan) {
 std::optional<std::string> plan_direct(const KernelRequest& request, const PlaneWindow& w,
                                        const IntegerProduct& roles, Kernel& kernel) {
   const int64_t groups = request.attrs().integer("group");
-  if (groups > 1 && groups == w.channels && groups == w.filters && w.taps() <= kMostIntegerTaps) {
-    plan_depthwise(request, w, roles, kernel);
-  } else {
-    plan_dense(request, w, roles, kernel);
-  }
+  if (groups == 1 || groups != w.channels || groups != w.filters || w.taps() > kMostIntegerTaps)
+    return plan_integer_dense(request, w, roles, kernel);
+  if (plan_quad_depthwise(request, w, roles, kernel)) plan_depthwise(request, w, roles, kernel);
   return std::nullopt;
 }
 

@@ -1,6 +1,7 @@
 // What the kernels for windows over 8-bit tensors share.
 #pragma once
 
+#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/integers/product.h"
 #include "kernels/cpu/windows/conv.h"
 #include "kernels/weight_cache.h"
@@ -64,7 +65,21 @@ struct IntegerFilters {
   }
 };
 
-/// Completes a kernel for a 3x3 convolution, or gives the reason to decline.
+inline int workers_for(const KernelRequest& request, const PlaneWindow& w) {
+  return static_cast<int>(std::clamp<int64_t>(
+      w.pixels() * w.channels * w.taps() / (2 * kElementsPerThread), 1, request.threads));
+}
+
+/// The input positions that an axis's windows span, from the start of its padding.
+inline int64_t padded_size(const PlaneWindow::Axis& axis) {
+  return (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+}
+
+// Each completes a kernel for a convolution, or gives the reason to decline.
+std::optional<std::string> plan_integer_dense(const KernelRequest& request, const PlaneWindow& w,
+                                              const IntegerProduct& roles, Kernel& kernel);
+std::optional<std::string> plan_quad_depthwise(const KernelRequest& request, const PlaneWindow& w,
+                                               const IntegerProduct& roles, Kernel& kernel);
 std::optional<std::string> plan_integer_winograd(const KernelRequest& request, const PlaneWindow& w,
                                                  const IntegerProduct& roles, Kernel& kernel);
 

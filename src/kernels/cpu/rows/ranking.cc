@@ -1,6 +1,7 @@
-// The ops that a detector ends with: TopK, NonMaxSuppression and NonZero.
+// The ops that a detector ends with: TopK, ArgMax, NonMaxSuppression and NonZero.
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "graph/ops/definitions.h"
 #include "kernels/cpu/cpu_kernels.h"
@@ -51,6 +52,31 @@ KernelOrReason prepare_top_k(const KernelRequest& request) {
           args.out()[to] = x[position_in(ranks[i]) * line.inner];
           if (has_indices) args.out<int64_t>(1)[to] = position_in(ranks[i]);
         }
+      }
+    });
+  };
+  return kernel;
+}
+
+/// As segmentation models end, with a row of classes for each pixel.
+KernelOrReason prepare_extreme_byte(const KernelRequest& request) {
+  if (!(only(request.dtype(0)) & kBytes)) return kNotItsKind;
+  const AxisSplit line = split_at(request.shape(0), request.axis());
+  if (line.inner != 1 || line.size == 0 || request.attrs().is_set("select_last_index"))
+    return decline("needs the first index along the last axis");
+  Kernel kernel;
+  kernel.run = [line, flip = static_cast<std::uint8_t>((request.dtype(0) == DType::kInt8 ? 0x80 : 0) ^
+                                                       (request.op == "ArgMin" ? 0xFF : 0))](const KernelArgs& args) {
+    parallel_for(line.outer, ceil_div(kElementsPerThread, line.size), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const std::uint8_t* x = args.in<std::uint8_t>(0) + row * line.size;
+        std::uint8_t best = 0;
+#pragma omp simd reduction(max : best)
+        for (int64_t i = 0; i < line.size; ++i) {
+          const std::uint8_t level = x[i] ^ flip;
+          best = level > best ? level : best;
+        }
+        args.out<int64_t>()[row] = static_cast<const std::uint8_t*>(std::memchr(x, best ^ flip, line.size)) - x;
       }
     });
   };
@@ -145,6 +171,7 @@ KernelOrReason prepare_non_zero(const KernelRequest& request) {
 
 void add_ranking_kernels(KernelRegistry& registry) {
   registry.add("TopK", "sorting.top_k", prepare_top_k);
+  registry.add("ArgMax ArgMin", "strided.extreme", prepare_extreme_byte);
   registry.add("NonMaxSuppression", "sorting.suppression", prepare_suppression);
   registry.add("NonZero", "strided.non_zero", prepare_non_zero);
 }

@@ -18,20 +18,29 @@ constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 constexpr int64_t kWidth = kVectors * kLanes;
 constexpr int64_t kQuadBytes = 4 * kWidth;
 
-/// Rows from `row` on, of which the last repeats, by kUsed vectors from `column` on.
-template <Dot kDot, int kRows, int kUsed>
+/// The last row repeats.
+HWY_INLINE const std::uint8_t* row_of(const ByteBlock& block, bool is_listed, int64_t row) {
+  row = HWY_MIN(row, block.rows - 1);
+  return block.a + (is_listed ? block.row_at[row] : row * block.a_stride);
+}
+
+/// Rows from `row` on, by kUsed vectors from `column` on.
+template <Dot kDot, bool kListed, int kRows, int kUsed>
 HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t column,
                                 const std::int32_t* start, const std::int8_t* prefetch,
                                 int64_t prefetch_step) {
   VI sums[kRows][kUsed];
   const std::uint8_t* a[kRows];
   OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = block.a + HWY_MIN(row + r, block.rows - 1) * block.a_stride;
+    a[r] = row_of(block, kListed, row + r);
     OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) sums[r][v] =
         load_words(start + column + v * kLanes);
   }
   const VI ones = hn::Set(DI(), 0x10001);
   const std::int8_t* b = block.b.quads + 4 * column;
+  const auto place = [word_at = block.word_at](int64_t at) OPSCOPE_INLINE -> int64_t {
+    return kListed ? word_at[at >> 2] : at;
+  };
   const auto step = [&](int64_t at) OPSCOPE_INLINE {
     VI right[kUsed];
     OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) right[v] = load_words(b + 4 * v * kLanes);
@@ -46,10 +55,10 @@ HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t col
   for (const int64_t end = block.depth - 4; kDot != Dot::kSimulated && at < end;
        at += 8, prefetch += prefetch_step) {
     __builtin_prefetch(prefetch, 0, 2);
-    step(at);
-    step(at + 4);
+    step(place(at));
+    step(place(at + 4));
   }
-  for (; at < block.depth; at += 4) step(at);
+  for (; at < block.depth; at += 4) step(place(at));
   if constexpr (kDot == Dot::kHalves) {
     const std::int32_t* from = block.b.excess_from;
     OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) {
@@ -58,7 +67,7 @@ HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t col
            ++i) {
         const VI right = load_words(block.b.excess + 4 * kLanes * i);
         OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r)
-            add_products<kDot>(sums[r][v], repeated_word(a[r] + block.b.excess_at[i]), right, ones);
+            add_products<kDot>(sums[r][v], repeated_word(a[r] + place(block.b.excess_at[i])), right, ones);
       }
     }
   }
@@ -69,8 +78,11 @@ HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t col
   }
 }
 
-template <Dot kDot, int kUsed>
-void multiply_columns(const ByteBlock& block, int64_t column, const std::int32_t* start) {
+template <Dot kDot, bool kListed, int kUsed>
+void multiply_rows(const ByteBlock& block, int64_t column, const std::int32_t* start) {
+  if constexpr (kDot != Dot::kSimulated && !kListed) {
+    if (block.rows == 1) return multiply_tile<kDot, false, 1, kUsed>(block, 0, column, start, block.b_next, 0);
+  }
   // Each tile fetches its share of the next panel.
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
   const int64_t prefetch_step = HWY_MIN(2 * kQuadBytes / tiles + 1, 64);
@@ -80,12 +92,18 @@ void multiply_columns(const ByteBlock& block, int64_t column, const std::int32_t
     const int64_t left = block.rows - row;
     if constexpr (kDot != Dot::kSimulated) {
       if (left <= 2)
-        return multiply_tile<kDot, 2, kUsed>(block, row, column, start, prefetch, prefetch_step);
+        return multiply_tile<kDot, kListed, 2, kUsed>(block, row, column, start, prefetch, prefetch_step);
       if (left <= 4)
-        return multiply_tile<kDot, 4, kUsed>(block, row, column, start, prefetch, prefetch_step);
+        return multiply_tile<kDot, kListed, 4, kUsed>(block, row, column, start, prefetch, prefetch_step);
     }
-    multiply_tile<kDot, kTileRows, kUsed>(block, row, column, start, prefetch, prefetch_step);
+    multiply_tile<kDot, kListed, kTileRows, kUsed>(block, row, column, start, prefetch, prefetch_step);
   }
+}
+
+template <Dot kDot, int kUsed>
+void multiply_columns(const ByteBlock& block, int64_t column, const std::int32_t* start) {
+  block.row_at ? multiply_rows<kDot, true, kUsed>(block, column, start)
+               : multiply_rows<kDot, false, kUsed>(block, column, start);
 }
 
 // With A and B for the bytes as they are: the sum of (A - a_zero)(B - zero) is that of AB, less
@@ -131,6 +149,72 @@ std::int32_t total(const std::uint8_t* row, int64_t count) {
   return static_cast<std::int32_t>(sum - kFlip * count);
 }
 
+template <Dot kDot>
+void sum_rows(const ByteBlock& block, std::int32_t* totals) {
+  constexpr int64_t kLongRow = 128;
+  if (!block.row_at && (block.depth >= kLongRow || block.depth % 4 != 0)) {
+    for (int64_t r = 0; r < block.rows; ++r) totals[r] = total(row_of(block, false, r), block.depth);
+    return;
+  }
+  for (int64_t row = 0; row < block.rows; row += kTileRows) {
+    VI sums[kTileRows];
+    const std::uint8_t* a[kTileRows];
+    OPSCOPE_UNROLL for (int r = 0; r < kTileRows; ++r) {
+      a[r] = row_of(block, block.row_at != nullptr, row + r);
+      sums[r] = hn::Zero(DI());
+    }
+    for (int64_t word = 0; 4 * word < block.depth; ++word) {
+      const int64_t at = block.word_at ? block.word_at[word] : 4 * word;
+      OPSCOPE_UNROLL for (int r = 0; r < kTileRows; ++r)
+        add_products<kDot>(sums[r], repeated_word(a[r] + at), hn::Set(DI(), 0x01010101), hn::Set(DI(), 0x10001));
+    }
+    OPSCOPE_UNROLL for (int r = 0; r < kTileRows; ++r) {
+      if (row + r < block.rows) totals[row + r] = hn::GetLane(sums[r]);
+    }
+  }
+}
+
+void interleave(const std::uint8_t* const* given, int flip, std::int32_t* quads, int64_t count) {
+  const hn::Repartition<std::uint8_t, D> bytes;
+  const std::uint8_t* lines[] = {given[0], given[1], given[2], given[3]};
+  auto* to = reinterpret_cast<std::uint8_t*>(quads);
+  if (count < 4 * kLanes) {
+    for (int64_t i = 0; i < 4 * count; ++i) to[i] = lines[i % 4][i / 4] ^ flip;
+    return;
+  }
+  for (int64_t next = 0; next < count; next += 4 * kLanes) {
+    const int64_t i = HWY_MIN(next, count - 4 * kLanes);
+    const auto line = [&](int k) OPSCOPE_INLINE {
+      return hn::Xor(hn::LoadU(bytes, lines[k] + i), hn::Set(bytes, static_cast<std::uint8_t>(flip)));
+    };
+    hn::StoreInterleaved4(line(0), line(1), line(2), line(3), bytes, to + 4 * i);
+  }
+}
+
+// The last channels go first, because their vector may run over into the next pixel.
+template <Dot kDot>
+void weigh(const QuadWindows& given) {
+  const QuadWindows w = given;
+  for (int64_t first = 0; first < w.pixels; first += kQuadPixels) {
+    int64_t at[kQuadPixels];
+    OPSCOPE_UNROLL for (int p = 0; p < kQuadPixels; ++p) at[p] = w.pixel_at[first + p];
+    for (int64_t c = (w.channels - 1) / kLanes * kLanes; c >= 0; c -= kLanes) {
+      const std::int32_t* weights = w.weights + c;
+      const VI start = hn::Mul(load_words(weights), hn::Set(DI(), kFlip - w.x_zero));
+      VI sums[kQuadPixels];
+      OPSCOPE_UNROLL for (VI& sum : sums) sum = start;
+      for (int64_t tap = 0; tap < w.taps; ++tap) {
+        const VI right = load_words(weights += w.weight_step);
+        const std::int32_t* x = w.x + w.tap_at[tap] + c;
+        OPSCOPE_UNROLL for (int p = 0; p < kQuadPixels; ++p)
+          add_products<kDot>(sums[p], load_words(x + at[p]), right, right);
+      }
+      std::int32_t* to = w.sums + first * w.channels + c;
+      OPSCOPE_UNROLL for (int p = 0; p < kQuadPixels; ++p, to += w.channels) hn::StoreU(sums[p], DI(), to);
+    }
+  }
+}
+
 bool saturates(const std::int8_t* quad) {
   const hn::Repartition<std::int16_t, D> pairs;
   const auto both = hn::BitCast(pairs, load_words(quad));
@@ -141,7 +225,7 @@ bool saturates(const std::int8_t* quad) {
 template <Dot kDot>
 constexpr ByteKernels kWithQuads{
     kTileRows,      kWidth, kLanes,   multiply<Dot::kPairs>, kDot != Dot::kHalves, kFlip,
-    multiply<kDot>, total,  saturates};
+    multiply<kDot>, sum_rows<kDot>, saturates, interleave, weigh<kDot>};
 #endif
 
 }  // namespace

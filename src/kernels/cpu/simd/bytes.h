@@ -33,7 +33,27 @@ struct ByteBlock {
   const std::int8_t* b_next = nullptr;  ///< What to fetch meanwhile.
   std::int32_t* sums = nullptr;         ///< With room for whole tiles.
   std::int64_t sums_stride = 0;
+
+  // For rows that are windows of an image: where each starts, and where each four bytes lie from
+  // there. Both are null otherwise.
+  const std::int32_t* row_at = nullptr;
+  const std::int32_t* word_at = nullptr;
 };
+
+/// A depthwise convolution's sums. A quad of `x` has one channel of four lines, one below another.
+struct QuadWindows {
+  const std::int32_t* x = nullptr;
+  int x_zero = 0;
+  std::int64_t channels = 0;
+  std::int64_t pixels = 0;
+  const std::int32_t* pixel_at = nullptr;  ///< It has kQuadPixels more, as `sums` has room for.
+  std::int64_t taps = 0;
+  const std::int32_t* tap_at = nullptr;
+  const std::int32_t* weights = nullptr;  ///< Each channel's total, and then quads for each tap.
+  std::int64_t weight_step = 0;
+  std::int32_t* sums = nullptr;
+};
+inline constexpr int kQuadPixels = 8;
 
 struct ByteKernels {
   std::int64_t tile_rows = 0;
@@ -47,8 +67,13 @@ struct ByteKernels {
   int flip = 0;  ///< 0x80 where the instruction takes signed rows.
 
   void (*multiply)(const ByteBlock& block) = nullptr;  ///< Null if this CPU has neither way.
-  std::int32_t (*total)(const std::uint8_t* row, std::int64_t count) = nullptr;
+  void (*sum_rows)(const ByteBlock& block, std::int32_t* totals) = nullptr;
   bool (*saturates)(const std::int8_t* quad) = nullptr;  ///< In any lane of a vector.
+
+  // These two need `has_dot`.
+  void (*interleave)(const std::uint8_t* const* lines, int flip, std::int32_t* quads,
+                     std::int64_t count) = nullptr;
+  void (*weigh)(const QuadWindows& windows) = nullptr;
 };
 
 const ByteKernels& byte_kernels();

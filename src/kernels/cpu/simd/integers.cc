@@ -233,87 +233,146 @@ void round_sums(const IntegerRows& given, ByteCode code, float low, float high, 
   }
 }
 
-/// Multiplies in Q31 with ties upward, and then shifts right with ties away from 0.
+/// Multiplies in Q31 with ties upward, and then shifts right with ties away from 0. The second
+/// rounding's half is added with the first's.
 class FixedPoint {
  public:
   HWY_INLINE FixedPoint(VI multipliers, VI shifts)
       : multipliers_(multipliers),
         odd_multipliers_(odd_lanes(multipliers)),
         shifts_(shifts),
-        half_(hn::BitCast(DI(), hn::ShiftRight<1>(hn::BitCast(hn::RebindToUnsigned<D>(),
-                                                              hn::Set(DI(), 1) << shifts)))),
-        rounds_(hn::VecFromMask(DI(), hn::Gt(shifts, hn::Zero(DI())))) {}
+        rounds_(hn::VecFromMask(DI(), hn::Gt(shifts, hn::Zero(DI())))),
+        halves_(hn::BitCast(DI(), hn::ShiftRight<1>(hn::BitCast(hn::RebindToUnsigned<D>(),
+                                                                hn::Set(DI(), 1) << shifts)))) {}
 
-  /// Where negative results are clamped away, their ties need no care.
-  template <bool kSigned = true>
   HWY_INLINE VI times(VI x) const {
-    VI high = high_product(x);
-    if constexpr (kSigned) high = hn::Add(high, hn::And(hn::ShiftRight<31>(high), rounds_));
-    return hn::Add(high, half_) >> shifts_;
+    return hn::Add(high_product(x), hn::And(hn::ShiftRight<31>(x), rounds_)) >> shifts_;
+  }
+
+  HWY_INLINE bool always_shifts() const { return hn::AllTrue(DI(), hn::MaskFromVec(rounds_)); }
+
+  /// The same of x + bias, in fewer steps, if it `always_shifts`. Negative ties go upward.
+  HWY_INLINE VI positive_times(VI x, VI bias) const {
+#if HWY_TARGET == HWY_SCALAR
+    return times(hn::Add(x, bias));
+#else
+    const auto upper_halves = [&](VI sums, VI biases, VI multipliers, VI halves) OPSCOPE_INLINE {
+      return hn::BitCast(DI(), hn::Add(hn::BitCast(Wide(), hn::MulEven(sums, multipliers)),
+                                       even_products(biases, multipliers, halves)));
+    };
+    const VI even = upper_halves(x, bias, multipliers_, halves_);
+    const VI odd = upper_halves(odd_lanes(x), odd_lanes(bias), odd_multipliers_, odd_lanes(halves_));
+#if HWY_TARGET == HWY_AVX3
+    const VI both{_mm512_mask_shuffle_epi32(odd.raw, 0x5555, even.raw, _MM_PERM_CDAB)};
+#else
+    const VI both = hn::OddEven(odd, odd_lanes(even));
+#endif
+    return both >> hn::Add(shifts_, rounds_);
+#endif
   }
 
  private:
 #if HWY_TARGET == HWY_SCALAR
   static VI odd_lanes(VI x) { return x; }
   VI high_product(VI x) const {
-    return hn::Set(
-        DI(), static_cast<std::int32_t>((int64_t{x.raw} * odd_multipliers_.raw + (1 << 30)) >> 31));
+    const int64_t product = (int64_t{x.raw} * odd_multipliers_.raw + (1 << 30)) >> 31;
+    return hn::Set(DI(), static_cast<std::int32_t>(product + halves_.raw));
   }
 #else
   using Wide = hn::Repartition<std::uint64_t, D>;
 
   static HWY_INLINE VI odd_lanes(VI x) { return hn::Shuffle2301(x); }
+
+  /// The compiler takes the halves' part out of loops.
+  static HWY_INLINE hn::Vec<Wide> even_products(VI x, VI multipliers, VI halves) {
+    const auto both = hn::Add(hn::BitCast(Wide(), hn::MulEven(halves, hn::Set(DI(), 1 << 30))), hn::Set(Wide(), 1 << 29));
+    return hn::Add(hn::BitCast(Wide(), hn::MulEven(x, multipliers)), hn::Add(both, both));
+  }
+
   HWY_INLINE VI high_product(VI x) const {
-    const auto half = hn::Set(Wide(), 1 << 30);
-    const auto even = hn::Add(hn::BitCast(Wide(), hn::MulEven(x, multipliers_)), half);
-    const auto odd =
-        hn::Add(hn::BitCast(Wide(), hn::MulEven(odd_lanes(x), odd_multipliers_)), half);
-    return hn::OddEven(hn::BitCast(DI(), hn::Add(odd, odd)),
-                       hn::BitCast(DI(), hn::ShiftRight<31>(even)));
+    const auto even = even_products(x, multipliers_, halves_);
+    const auto odd = even_products(odd_lanes(x), odd_multipliers_, odd_lanes(halves_));
+    return hn::OddEven(hn::BitCast(DI(), hn::Add(odd, odd)), hn::BitCast(DI(), hn::ShiftRight<31>(even)));
   }
 #endif
 
   VI multipliers_;
   VI odd_multipliers_;
   VI shifts_;
-  VI half_;
   VI rounds_;
+  VI halves_;
 };
 
-template <bool kSigned>
-void rescale_fixed(const FixedPointRows& given, Byte* y) {
-  const FixedPointRows rows = given;  // A copy, which stores of bytes cannot be taken to change.
-  const VI low = hn::Set(DI(), rows.low);
-  const VI high = hn::Set(DI(), rows.high);
-  const VI zero = hn::Set(DI(), rows.zero);
-  for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-    const FixedPoint scale(hn::LoadU(DI(), rows.multipliers + i), hn::LoadU(DI(), rows.shifts + i));
-    const VI bias = hn::LoadU(DI(), rows.bias + i);
-    for (int64_t row = 0; row < rows.rows; ++row) {
-      const VI sum = hn::Add(hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i), bias);
-      store_low_bytes(hn::Add(hn::Min(hn::Max(scale.times<kSigned>(sum), low), high), zero),
-                      y + row * rows.y_stride + i, lanes);
-    }
-  });
+/// Clamps and stores `levels(row)`, which count from the zero point, for `lanes` columns.
+template <class Values>
+HWY_INLINE void store_rows(const FixedPointRows& rows, Byte* y, int64_t lanes, const Values& levels) {
+  int64_t row = 0;
+#if HWY_TARGET == HWY_AVX3  // Four rows are packed into one vector, and clamped there.
+  const __m512i order = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
+  const auto shorts = [&](int64_t first) OPSCOPE_INLINE {
+    return _mm512_subs_epi16(_mm512_packs_epi32(levels(first).raw, levels(first + 1).raw),
+                             _mm512_set1_epi16(static_cast<std::int16_t>(rows.low)));
+  };
+  const std::uint64_t mask = (1U << lanes) - 1;
+  for (; row + 4 <= rows.rows; row += 4, y += 4 * rows.y_stride) {
+    __m512i bytes = _mm512_packus_epi16(shorts(row), shorts(row + 2));
+    bytes = _mm512_min_epu8(bytes, _mm512_set1_epi8(static_cast<char>(rows.high - rows.low)));
+    bytes = _mm512_add_epi8(bytes, _mm512_set1_epi8(static_cast<char>(rows.low + rows.zero)));
+    bytes = _mm512_maskz_permutexvar_epi32(0xFFFF, order, bytes);
+    const auto put = [&](int k, __m128i part) OPSCOPE_INLINE {
+      Byte* to = y + k * rows.y_stride;
+      lanes == kLanes ? _mm_storeu_si128(reinterpret_cast<__m128i*>(to), part) : _mm_mask_storeu_epi8(to, mask, part);
+    };
+    put(0, _mm512_maskz_extracti32x4_epi32(0xF, bytes, 0));
+    put(1, _mm512_maskz_extracti32x4_epi32(0xF, bytes, 1));
+    put(2, _mm512_maskz_extracti32x4_epi32(0xF, bytes, 2));
+    put(3, _mm512_maskz_extracti32x4_epi32(0xF, bytes, 3));
+  }
+#endif
+  for (; row < rows.rows; ++row, y += rows.y_stride) {
+    const VI inside = hn::Min(hn::Max(levels(row), hn::Set(DI(), rows.low)), hn::Set(DI(), rows.high));
+    store_low_bytes(hn::Add(inside, hn::Set(DI(), rows.zero)), y, lanes);
+  }
+}
+
+HWY_INLINE bool is_clear_of_ties(V value, float sure_within) {
+  const V whole = hn::Sub(hn::Add(value, splat(0x1.8p23F)), splat(0x1.8p23F));
+  return HWY_LIKELY(hn::AllTrue(D(), hn::Lt(hn::AbsDiff(value, whole), splat(sure_within))));
+}
+
+/// A product in float32 gives the level of one in float64, except beside a tie.
+void rescale_by_factors(const FixedPointRows& given, Byte* y) {
+  const FixedPointRows rows = given;
+  const V low = splat(static_cast<float>(rows.low));
+  const V high = splat(static_cast<float>(rows.high));
+  for (int64_t row = 0; row < rows.rows; ++row, y += rows.y_stride) {
+    for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+      const VI sums = hn::Add(hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i), hn::LoadU(DI(), rows.bias + i));
+      const V near = bounded(hn::Mul(hn::ConvertTo(D(), sums), load(rows.near_factors + i)), low, high);
+      if (is_clear_of_ties(near, 0.5F - 0x1p-14F)) return store_levels(near, {0, rows.zero}, y + i, lanes);
+      std::int32_t each[kLanes];
+      hn::StoreU(sums, DI(), each);
+      for (int64_t j = 0; j < lanes; ++j) {
+        const auto level = static_cast<int64_t>(std::round(each[j] * rows.factors[i + j]));
+        y[i + j] = static_cast<Byte>(HWY_MIN(HWY_MAX(level, rows.low), rows.high) + rows.zero);
+      }
+    });
+  }
 }
 
 void rescale_sums(const FixedPointRows& given, Byte* y) {
-  if (!given.factors)
-    return given.low < 0 ? rescale_fixed<true>(given, y) : rescale_fixed<false>(given, y);
-  const FixedPointRows rows = given;
-  for (int64_t row = 0; row < rows.rows; ++row, y += rows.y_stride) {
-    const std::int32_t* sums = rows.sums + row * rows.sums_stride;
-#pragma omp simd
-    for (int64_t i = 0; i < rows.columns; ++i) {
-      // With no factor above 1, this fits. Just below a half, the addition cannot round up to 1.
-      const double real =
-          static_cast<std::int32_t>(static_cast<std::uint32_t>(sums[i]) + rows.bias[i]) *
-          rows.factors[i];
-      const auto level =
-          static_cast<std::int32_t>(real + __builtin_copysign(0x1.FFFFFFFFFFFFFp-2, real));
-      y[i] = static_cast<Byte>(HWY_MIN(HWY_MAX(level, rows.low), rows.high) + rows.zero);
+  if (given.factors) return rescale_by_factors(given, y);
+  const FixedPointRows rows = given;  // A copy, which stores of bytes cannot be taken to change.
+  for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+    const FixedPoint scale(hn::LoadU(DI(), rows.multipliers + i), hn::LoadU(DI(), rows.shifts + i));
+    const VI bias = hn::LoadU(DI(), rows.bias + i);
+    const auto sums = [&](int64_t row) OPSCOPE_INLINE { return hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i); };
+    if (rows.low >= 0 && scale.always_shifts()) {
+      store_rows(rows, y + i, lanes, [&](int64_t row) OPSCOPE_INLINE { return scale.positive_times(sums(row), bias); });
+    } else {
+      store_rows(rows, y + i, lanes, [&](int64_t row) OPSCOPE_INLINE { return scale.times(hn::Add(sums(row), bias)); });
     }
-  }
+  });
 }
 
 void rescale_pair(const FixedPointPair& given, const Byte* a, const Byte* b, Byte* y,
@@ -331,7 +390,15 @@ void rescale_pair(const FixedPointPair& given, const Byte* a, const Byte* b, Byt
     const VI levels = hn::Xor(hn::PromoteTo(DI(), hn::LoadU(DB(), x)), hn::Set(DI(), pair.flip));
     return hn::ShiftLeftSame(hn::Sub(levels, hn::Set(DI(), pair.zeros[input])), pair.left_shift);
   };
+  const std::array codes{LevelCode({pair.flip, pair.zeros[0]}), LevelCode({pair.flip, pair.zeros[1]})};
   for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
+    if (pair.adds) {
+      const V real = hn::MulAdd(load_levels(a + i, lanes, codes[0]), splat(pair.ratios[0]),
+                                hn::Mul(load_levels(b + i, lanes, codes[1]), splat(pair.ratios[1])));
+      const V inside = bounded(real, splat(static_cast<float>(pair.low)), splat(static_cast<float>(pair.high)));
+      if (is_clear_of_ties(inside, pair.sure_within))
+        return store_levels(inside, {0, pair.zeros[2]}, y + i, lanes);
+    }
     const VI left = steps(a + i, lanes, 0);
     const VI right = steps(b + i, lanes, 1);
     const VI value = last.times(pair.adds ? hn::Add(first.times(left), second.times(right))

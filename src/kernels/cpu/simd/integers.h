@@ -43,6 +43,7 @@ struct FixedPointRows {
   const std::int32_t* multipliers = nullptr;
   const std::int32_t* shifts = nullptr;
   const double* factors = nullptr;
+  const float* near_factors = nullptr;
   std::int64_t y_stride = 0;
   std::int32_t zero = 0;
   std::int32_t low = 0;  ///< These two count from the zero point.
@@ -59,6 +60,10 @@ struct FixedPointPair {
   std::array<std::int32_t, 3> shifts{};
   std::int32_t low = 0;
   std::int32_t high = 0;
+
+  /// A sum in floats by these ratios gives the same level, if it lies this near to one.
+  std::array<float, 2> ratios{};
+  float sure_within = 0;
 };
 
 /// `count` runs of `length` levels. Steps are in bytes.
