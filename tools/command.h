@@ -131,7 +131,11 @@ struct Setup {
 template <class Executor>
 inline constexpr bool kIsLocal = std::is_same_v<std::remove_cvref_t<Executor>, DebugExecutor>;
 
-/// Warns of the loading, input and execution options that were given, other than `used`.
+/// The loading, input and execution options that were given, other than `used`.
+std::vector<std::string> options_for_running(const CommandLine& line,
+                                             std::vector<std::string> used);
+
+/// Warns of those.
 void warn_of_ignored(const CommandLine& line, std::string_view subject,
                      std::vector<std::string> used = {});
 

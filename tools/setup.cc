@@ -232,8 +232,8 @@ Setup Setup::with(const std::string& verb, const std::string& text) const {
   return other;
 }
 
-void warn_of_ignored(const CommandLine& line, std::string_view subject,
-                     std::vector<std::string> used) {
+std::vector<std::string> options_for_running(const CommandLine& line,
+                                             std::vector<std::string> used) {
   used.insert(used.end(), {"--limit", "--log-level"});
   std::vector<std::string> ignored;
   for (const char* group : {kLoadingGroup, kInputsGroup, kExecutionGroup, kRuntimeGroup}) {
@@ -241,6 +241,12 @@ void warn_of_ignored(const CommandLine& line, std::string_view subject,
       if (std::ranges::count(used, name) == 0) ignored.push_back(name);
     }
   }
+  return ignored;
+}
+
+void warn_of_ignored(const CommandLine& line, std::string_view subject,
+                     std::vector<std::string> used) {
+  const std::vector<std::string> ignored = options_for_running(line, std::move(used));
   if (!ignored.empty()) notice(strf("warning: ignored for {}: {}", subject, join(ignored, ", ")));
 }
 

@@ -20,6 +20,7 @@ std::string listing(const std::vector<VectorCase>& cases, bool as_json) {
                     {"dtype", to_string(each.output.dtype)},
                     {"shape", each.output.shape},
                     {"warnings", each.warnings}});
+    if (!each.node.empty()) list.back()["node"] = each.node;
   }
   return as_json ? format_json({{"cases", list}}) : text;
 }
@@ -40,7 +41,8 @@ int vectors(CommandLine& line) {
   Setup setup;
   std::string folder;
   bool as_json = false;
-  line.text("SPEC|MODEL", "", "A JSON spec of cases; with --node, a model", setup.model, true);
+  line.text("SPEC|MODEL", "", "A JSON spec of cases; with --node or --all, a model", setup.model,
+            true);
   line.text("-o,--output", "DIR", "Each case gets a folder in this one", folder, true);
   line.choice("--format", {"table", "json"}, "Of the list of cases",
               [&](int index) { as_json = index == 1; });
@@ -64,6 +66,8 @@ int vectors(CommandLine& line) {
     });
   };
   declare_node(line, "--node", "The node; a Relu or Clip brings the layer before it", node);
+  bool all = false;
+  line.flag("--all", "Every layer, each as a case of its own", all);
   line.text("--name", "NAME", "Of the case (the node's)", options.name);
   choice("--type", {"int8", "int16"}, "Of activations (int8)",
          [&](int i) { arithmetic.activation_bits = 8 << i; });
@@ -83,16 +87,21 @@ int vectors(CommandLine& line) {
   spec.seed = setup.seed;
 
   std::vector<VectorCase> cases;
-  if (node) {
+  if (node || all) {
     if (!regenerated.empty() || !spec.only.empty())
-      throw invalid("--only and --regenerate are for a spec, not for --node");
+      throw invalid("--only and --regenerate are for a spec, not for {}", all ? "--all" : "--node");
+    if (all && (node || !options.name.empty()))
+      throw invalid("--node and --name are for one layer, not for --all");
     DebugExecutor executor = setup.prepare();
-    cases = {within(setup.model, [&] { return write_vectors(executor, *node, folder, options); })};
+    cases = within(setup.model, [&] {
+      return node ? std::vector{write_vectors(executor, *node, folder, options)}
+                  : write_all_vectors(executor, folder, arithmetic);
+    });
   } else {
     if (!options.name.empty()) node_option = "--name";
-    if (!setup.inputs.empty()) node_option = "--input";
-    if (!node_option.empty()) throw invalid("{} is for a model, and needs --node", node_option);
-    warn_of_ignored(line, "a spec, which runs no model", {"--seed"});
+    for (const std::string& option : options_for_running(line, {"--seed"})) node_option = option;
+    if (!node_option.empty())
+      throw invalid("{} is for a model, and needs --node or --all", node_option);
     cases = write_vectors(setup.model, folder, spec);
   }
   for (const VectorCase& each : cases) {

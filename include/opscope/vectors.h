@@ -50,6 +50,7 @@ struct VectorCase {
   std::filesystem::path folder{};
   TensorType output{};
   std::vector<std::string> warnings{};
+  std::string node{};  ///< Empty for a case of a spec.
 };
 
 /// Writes each case of a JSON spec into a folder of its own inside `folder`. If any case is
@@ -62,5 +63,10 @@ std::vector<VectorCase> write_vectors(const std::filesystem::path& spec,
 VectorCase write_vectors(DebugExecutor& executor, const NameOrIndex& node,
                          const std::filesystem::path& folder,
                          const NodeVectorOptions& options = {});
+
+/// And for each of the model's layers, as "layer07_conv_2d" and the like.
+std::vector<VectorCase> write_all_vectors(DebugExecutor& executor,
+                                          const std::filesystem::path& folder,
+                                          const VectorArithmetic& arithmetic = {});
 
 }  // namespace opscope

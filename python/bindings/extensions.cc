@@ -104,7 +104,7 @@ OPSCOPE_KEYWORDS(arithmetic_keywords, VectorArithmetic, KEYWORD(activation_bits)
 
 void bind_vectors(nb::module_& module) {
   auto it = record<VectorCase>(module, "VectorCase", "A case that has been written.");
-  MEMBER(name), MEMBER(op), MEMBER(folder), MEMBER(output), MEMBER(warnings);
+  MEMBER(name), MEMBER(op), MEMBER(folder), MEMBER(output), MEMBER(warnings), MEMBER(node);
   define<const Path&, const Path&>(
       module, "write_vectors", spec_keywords(),
       [](const Path& spec, const Path& folder, const SpecVectorOptions& options) {
@@ -120,6 +120,12 @@ void bind_vectors(nb::module_& module) {
       },
       "Or for one node, with its inputs in this run.", "executor"_a, "node"_a, "folder"_a,
       "name"_a = "");
+  define<DebugExecutor&, const Path&>(
+      module, "write_all_vectors", arithmetic_keywords(),
+      [](DebugExecutor& executor, const Path& folder, const VectorArithmetic& arithmetic) {
+        return call({&executor}, [&] { return write_all_vectors(executor, folder, arithmetic); });
+      },
+      "Writes C test vectors for each of the model's layers.", "executor"_a, "folder"_a);
 }
 
 tvm::Value tvm_value(nb::handle object) {

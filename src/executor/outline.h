@@ -16,7 +16,8 @@ struct Outline {
   std::vector<Declaration> foreign_weights;
   std::vector<NodeInfo> nodes;
   std::vector<UnsupportedNode> unsupported{};
-  std::vector<Declaration> state{};  ///< A .tflite file's variables, which are in neither list above.
+  std::vector<Declaration>
+      state{};            ///< A .tflite file's variables, which are in neither list above.
   std::string refusal{};  ///< Why it cannot run, if it cannot.
 };
 

@@ -69,7 +69,8 @@ void Planner::absorb_only_part(Splice& splice) {
   part.splice = whole.splice;
   part.name = whole.name;
   part.op = whole.op;
-  for (const int slot : part.outputs) plan_.buffers[plan_.slots[slot].buffer].producer = splice.opener;
+  for (const int slot : part.outputs)
+    plan_.buffers[plan_.slots[slot].buffer].producer = splice.opener;
   whole = std::move(part);
   --splice.end;
 }

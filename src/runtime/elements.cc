@@ -42,6 +42,8 @@ To convert(From value) {
 template <class Work>
 void with_common_type(DType dtype, const Work& work) {
   if (dtype == DType::kUInt8) work(std::uint8_t{});
+  if (dtype == DType::kInt8) work(std::int8_t{});
+  if (dtype == DType::kInt16) work(std::int16_t{});
   if (dtype == DType::kInt32) work(std::int32_t{});
   if (dtype == DType::kInt64) work(std::int64_t{});
   if (dtype == DType::kFloat32) work(float{});

@@ -85,8 +85,10 @@ std::vector<Json> expand_family(const JsonField& entry) {
     } catch (const Error& error) {
       throw substitutions.locate(error);
     }
+    const Json op = values.value("op", member.value("op", Json()));
     for (const auto& item : values.items()) {
-      if (is_case_key(item.key()) || !used.contains(item.key())) member[item.key()] = item.value();
+      if (is_case_key(item.key(), op) || !used.contains(item.key()))
+        member[item.key()] = item.value();
     }
   }
   if (members.empty()) throw substitutions.expected("at least one substitution");

@@ -63,8 +63,12 @@ Files headers_of(const Golden& golden) {
   Files files;
   for (const auto& [macro, value] : golden.defines)
     files[kConfig] += strf("#define {}_{} {}\n", upper_case(golden.name), macro, value);
-  for (const Golden::Array& array : golden.arrays)
-    files[array.name + "_data.h"] = c_array(golden.name + "_" + array.name, array.values);
+  for (const Golden::Array& array : golden.arrays) {
+    const std::string symbol = golden.name + "_" + array.name;
+    files[array.name + "_data.h"] =
+        (array.gives_way ? strf("#define {0} opscope_{0}\n", symbol) : "") +
+        c_array(symbol, array.values);
+  }
   std::string includes;
   for (const auto& entry : files) includes += strf("#include \"{}\"\n", entry.first);
   files[kUmbrella] = includes;
@@ -81,6 +85,11 @@ bool is_generated(const fs::path& path) {
 }
 
 }  // namespace
+
+void Golden::define_each(std::string_view pattern, std::string_view words, const Ints& sizes) {
+  for (std::size_t i = 0; const std::string_view word : split(words, ' '))
+    define(strf(pattern, word), sizes[i++]);
+}
 
 std::string c_identifier(std::string_view name) {
   constexpr std::size_t kLongest = 120;
@@ -104,7 +113,8 @@ void expect_replaceable(const Golden& golden, const fs::path& folder) {
   std::vector<std::string> names{kConfig, kUmbrella};
   for (const Golden::Array& array : golden.arrays) names.push_back(array.name + "_data.h");
   for (const auto& entry : golden.kept) expect_not_input(folder / entry.first);
-  for (const char* name : {"model.json", "model.safetensors", "inputs.npz", "outputs.npz"}) {
+  for (const char* name :
+       {"model.json", "model.safetensors", "model.tflite", "inputs.npz", "outputs.npz"}) {
     expect_not_input(folder / name);
     if (!is_generated(folder / kConfig)) names.emplace_back(name);
   }
@@ -145,11 +155,14 @@ VectorCase write_case(const Golden& golden, const fs::path& folder) {
   save_tensors(folder / "inputs.npz", golden.graph.inputs);
   save_tensors(folder / "outputs.npz", golden.outputs);
   write_graph_json(golden.graph.file, folder / "model.json");
+  if (golden.tflite.empty()) stale.push_back(folder / "model.tflite");
+  if (!golden.tflite.empty()) write_file(folder / "model.tflite", golden.tflite);
   if (changes) write_file(folder / kUmbrella, umbrella);
   group.commit();
   for (const fs::path& path : stale) fs::remove(path);
-  return {golden.name, golden.op, folder,
-          golden.outputs.at(golden.graph.file.graph.outputs[0]).type(), golden.warnings};
+  return {golden.name,     golden.op,
+          folder,          golden.outputs.at(golden.graph.file.graph.outputs[0]).type(),
+          golden.warnings, golden.node};
 }
 
 }  // namespace opscope

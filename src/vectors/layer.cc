@@ -28,11 +28,16 @@ Tensor real_output(const Layer& layer) {
   return apply_op("Conv", {transposed(x, {0, 3, 1, 2}), filters, layer.bias}, attrs);
 }
 
-Shape as_image(const Shape& shape) {
-  const int rank = rank_of(shape);
-  if (rank < 2) return {1, 1, 1, element_count(shape)};
-  return {shape[0], rank > 3 ? product(shape, 1, rank - 2) : 1, rank > 2 ? shape[rank - 2] : 1,
-          shape.back()};
+/// Their number, and how many neighbouring weights belong to one.
+std::pair<int64_t, int64_t> filters_of(const Layer& layer) {
+  const Tensor& weights = layer.weights.values;
+  if (layer.op == Layer::kDepthwise) return {weights.shape()[3], 1};
+  return {weights.shape()[0], weights.size() / weights.shape()[0]};
+}
+
+int sum_bits_of(const Layer& layer) {
+  const VectorArithmetic& it = layer.arithmetic;
+  return it.bias_bits == 0 ? 4 * it.activation_bits : it.bias_bits;
 }
 
 class Quantizer {
@@ -64,11 +69,10 @@ class Quantizer {
     golden_.outputs = golden_.graph.run();
     const Tensor& y = golden_.outputs["output"];
     golden_.arrays.push_back({"output_ref", y});
-    const Shape image = as_image(y.shape());
-    golden_.define("OUT_CH", image[3]);
-    golden_.define("OUTPUT_W", image[2]);
-    golden_.define("OUTPUT_H", image[1]);
-    golden_.define("DST_SIZE", y.size());
+    define_output(y.shape(), golden_);
+    if (layer_.is_pool()) add_pool_names(y);
+    coded_.output = output_;
+    add_tflite(as_builtins(layer_, coded_), golden_);
   }
 
  private:
@@ -87,12 +91,7 @@ class Quantizer {
   }
 
   void add_inputs() {
-    const Shape image = as_image(input_shape());
-    golden_.define("INPUT_BATCHES", image[0]);
-    golden_.define("IN_CH", image[3]);
-    golden_.define("INPUT_W", image[2]);
-    golden_.define("INPUT_H", image[1]);
-    golden_.define("INPUT_SIZE", product(image, 1, 4));
+    define_input(input_shape(), golden_);
     for (const RealTensor& x : layer_.inputs) {
       inputs_.push_back(x.levels ? *x.levels : activation_levels(x.values, bits_));
       const std::string suffix = layer_.inputs.size() > 1 ? std::to_string(inputs_.size()) : "";
@@ -101,6 +100,7 @@ class Quantizer {
       node_.inputs.push_back(golden_.graph.input(name, golden_.arrays.back().values));
       golden_.define(strf("INPUT{}_OFFSET", suffix), -inputs_.back().zero);
       record(name, inputs_.back());
+      coded_.inputs.push_back({golden_.arrays.back().values, inputs_.back()});
     }
   }
 
@@ -108,24 +108,28 @@ class Quantizer {
     OpContext op{&node_, kDefaultOpset, 1, {{true, {}, input_shape(), {}, {}}}};
     if (layer_.has_weights())
       op.inputs.push_back({true, {}, layer_.weights.values.shape(), {}, {}});
-    const Window w = fixed_point_window(op);
-    for (const int axis : {1, 0}) {
-      const char letter = "YX"[axis];
-      const int64_t odd = std::max<int64_t>(w.pads_end[axis] - w.pads_begin[axis], 0);
-      golden_.define(strf("FILTER_{}", letter), w.kernel[axis]);
-      golden_.define(strf("STRIDE_{}", letter), w.strides[axis]);
-      golden_.define(strf("DILATION_{}", letter), w.dilations[axis]);
-      golden_.define(strf("PAD_{}", letter), w.pads_begin[axis]);
-      golden_.define(strf("PAD_{}_OFFSET", letter), odd);
-      golden_.define(strf("PAD_{}_WITH_OFFSET", letter), w.pads_begin[axis] + odd);
-    }
+    define_window(coded_.window = fixed_point_window(op), golden_);
+  }
+
+  /// As CMSIS-NN's newer tests have them.
+  void add_pool_names(const Tensor& y) {
+    golden_.define("BATCH_SIZE", y.shape()[0]);
+    golden_.define_each("{}_C", "INPUT OUTPUT", {y.shape()[3], y.shape()[3]});
+    golden_.define_each("FILTER_{}", "H W", coded_.window.kernel);
+    golden_.define_each("STRIDE_{}", "H W", coded_.window.strides);
+    golden_.define_each("PADDING_{}", "H W", coded_.window.pads_begin);
+    golden_.define_each("ACTIVATION_{}", "MIN MAX", {coded_.clamp.first, coded_.clamp.second});
+    golden_.arrays.insert(golden_.arrays.end(),
+                          {{"input_tensor", coded_.inputs[0].values}, {"output", y}});
   }
 
   void choose_output() {
     if (layer_.is_pool()) {
       output_ = inputs_[0];
     } else if (layer_.op == Layer::kSoftmax) {
-      output_ = bits_ == 8 ? Levels{{0x1p-8F}, -128} : Levels{{0x1p-15F}};
+      output_ = layer_.is_widened ? Levels{{0x1p-16F}, INT16_MIN}
+                : bits_ == 8      ? Levels{{0x1p-8F}, -128}
+                                  : Levels{{0x1p-15F}};
     } else if (layer_.output) {
       output_ = *layer_.output;
     } else {
@@ -146,44 +150,22 @@ class Quantizer {
     record("output", output_);
   }
 
-  /// A scale is raised where the bias would otherwise take over half of what a sum can hold.
-  Levels calibrate_weights(int64_t filters, int64_t inner, int sum_bits) const {
-    const bool per_channel =
-        layer_.arithmetic.per_channel.value_or(layer_.op != Layer::kFullyConnected);
-    Levels levels = weight_levels(layer_.weights.values, layer_.arithmetic.weight_bits,
-                                  per_channel ? filters : 1, inner);
-    const double room = std::ldexp(inputs_[0].scale(), sum_bits == 32 ? 30 : 46);
-    for (int64_t i = 0; i < layer_.bias.size(); ++i) {
-      float& scale = levels.scales[per_channel ? i : 0];
-      scale = std::max(scale, static_cast<float>(std::abs(layer_.bias.data<double>()[i]) / room));
-    }
-    return levels;
-  }
-
   void add_weights() {
     const Tensor& real = layer_.weights.values;
-    const int64_t filters = real.shape()[layer_.op == Layer::kDepthwise ? 3 : 0];
-    const int64_t inner = layer_.op == Layer::kDepthwise ? 1 : real.size() / filters;
+    const auto [filters, inner] = filters_of(layer_);
     const int weight_bits = layer_.arithmetic.weight_bits;
-    const int sum_bits = layer_.arithmetic.bias_bits == 0 ? 4 * bits_ : layer_.arithmetic.bias_bits;
-    const std::optional<Levels>& given = layer_.weights.levels;
-    const Levels levels = given ? *given : calibrate_weights(filters, inner, sum_bits);
+    const int sum_bits = sum_bits_of(layer_);
+    const Levels levels = levels_of_weights(layer_, inputs_[0]);
     record("weights", levels);
-
-    Levels sums{{}};
-    Tensor multipliers(DType::kInt32, {filters});
-    Tensor shifts(DType::kInt32, {filters});
-    for (int64_t i = 0; i < filters; ++i) {
-      sums.scales.push_back(inputs_[0].scale() * levels.scale(i));
-      const Multiplier m =
-          Multiplier::nearest(double{inputs_[0].scale()} * levels.scale(i) / output_.scale());
-      multipliers.data<std::int32_t>()[i] = static_cast<std::int32_t>(m.value);
-      shifts.data<std::int32_t>()[i] = static_cast<std::int32_t>(m.shift);
-    }
+    const Levels sums = levels_of_sums(inputs_[0], levels, filters);
     const Tensor weights = to_levels(real, levels, weight_bits, inner);
     const bool has_bias = layer_.bias.defined();
     const Tensor bias =
-        to_levels(has_bias ? layer_.bias : Tensor(DType::kFloat64, {0}), sums, sum_bits);
+        to_levels(has_bias ? layer_.bias : Tensor(DType::kFloat64, {filters}), sums, sum_bits);
+    coded_.weights = {weight_bits == 4 ? weights.cast(DType::kInt4) : weights, levels};
+    coded_.bias = {bias, sums};
+    const auto [multipliers, shifts] =
+        define_weights(inputs_[0], coded_.weights, bias, output_, golden_);
     SmallGraph& graph = golden_.graph;
     node_.inputs.insert(
         node_.inputs.end(),
@@ -191,19 +173,6 @@ class Quantizer {
          graph.constant("multipliers", multipliers), graph.constant("shifts", shifts)});
     node_.attrs.set("input_offset", -inputs_[0].zero);
     node_.attrs.set("sum_bits", sum_bits);
-    golden_.arrays.insert(
-        golden_.arrays.end(),
-        {{"weights", weight_bits == 4
-                         ? packed_nibbles(weights.cast(DType::kInt4)).cast(DType::kInt8)
-                         : weights},
-         {"biases", bias},
-         {"output_mult", multipliers},
-         {"output_shift", shifts}});
-    if (levels.scales.size() == 1) {
-      golden_.define("OUTPUT_MULTIPLIER", multipliers.data<std::int32_t>()[0]);
-      golden_.define("OUTPUT_SHIFT", shifts.data<std::int32_t>()[0]);
-    }
-    golden_.define("FILTER_OFFSET", 0);
     if (layer_.op == Layer::kConv) golden_.define("FILTER_CH", real.shape()[3]);
     if (layer_.op == Layer::kDepthwise) golden_.define("CH_MULT", filters / input_shape()[3]);
     if (layer_.op == Layer::kFullyConnected) golden_.define("ACCUMULATION_DEPTH", inner);
@@ -232,7 +201,8 @@ class Quantizer {
   }
 
   void add_softmax() {
-    const double step = inputs_[0].scale();
+    const double step = double{inputs_[0].scale()} * layer_.beta;
+    if (layer_.is_widened) node_.attrs.set("wide", 1);
     const Multiplier scale = Multiplier::nearest(
         bits_ == 8 ? std::min<double>(step * 0x1p26, INT32_MAX) : step / (10.0 / 65535));
     golden_.define("NUM_ROWS", element_count(input_shape()) / input_shape().back());
@@ -245,25 +215,14 @@ class Quantizer {
     const auto table = [](const LookupTable& values) {
       return Tensor::borrow(DType::kInt16, {std::ssize(values)}, values.data());
     };
-    golden_.arrays.push_back({"exp_lut", table(exp_table())});
-    golden_.arrays.push_back({"one_by_one_lut", table(reciprocal_table())});
+    golden_.arrays.push_back({"exp_lut", table(exp_table()), true});
+    golden_.arrays.push_back({"one_by_one_lut", table(reciprocal_table()), true});
   }
 
   void add_clamp() {
-    const std::pair<double, double> all = signed_range(bits_);
-    const auto level = [&](double real) {
-      const double steps = std::round(static_cast<float>(real) / output_.scale());
-      return static_cast<int64_t>(
-          std::clamp(steps + static_cast<double>(output_.zero), all.first, all.second));
-    };
-    const int64_t low = std::max(level(layer_.low), layer_.clamp.first);
-    const int64_t high = std::min(level(layer_.high), layer_.clamp.second);
-    if (low > high) {
-      throw invalid("expected a clamp that overlaps the activation's levels, {} to {}",
-                    level(layer_.low), level(layer_.high));
-    }
-    set("activation_min", "OUT_ACTIVATION_MIN", low);
-    set("activation_max", "OUT_ACTIVATION_MAX", high);
+    coded_.clamp = clamp_of(layer_, output_);
+    set("activation_min", "OUT_ACTIVATION_MIN", coded_.clamp.first);
+    set("activation_max", "OUT_ACTIVATION_MAX", coded_.clamp.second);
   }
 
   const Layer& layer_;
@@ -272,6 +231,7 @@ class Quantizer {
   Node node_;
   std::vector<Levels> inputs_;
   Levels output_;
+  CodedLayer coded_;
   OrderedJson scales_;
 };
 
@@ -282,6 +242,99 @@ const std::vector<std::string>& Layer::op_names() {
                                               "average_pool", "max_pool",       "add",
                                               "mul",          "softmax"};
   return names;
+}
+
+Shape as_image(const Shape& shape) {
+  const int rank = rank_of(shape);
+  if (rank < 2) return {1, 1, 1, element_count(shape)};
+  return {shape[0], rank > 3 ? product(shape, 1, rank - 2) : 1, rank > 2 ? shape[rank - 2] : 1,
+          shape.back()};
+}
+
+void define_input(const Shape& shape, Golden& golden) {
+  const Shape image = as_image(shape);
+  golden.define_each("{}", "INPUT_BATCHES IN_CH INPUT_W INPUT_H INPUT_SIZE",
+                     {image[0], image[3], image[2], image[1], product(image, 1, 4)});
+}
+
+void define_output(const Shape& shape, Golden& golden) {
+  const Shape image = as_image(shape);
+  golden.define_each("{}", "OUT_CH OUTPUT_W OUTPUT_H DST_SIZE",
+                     {image[3], image[2], image[1], element_count(shape)});
+}
+
+void define_window(const Window& w, Golden& golden) {
+  for (const int axis : {1, 0}) {
+    const char letter = "YX"[axis];
+    const int64_t odd = std::max<int64_t>(w.pads_end[axis] - w.pads_begin[axis], 0);
+    golden.define(strf("FILTER_{}", letter), w.kernel[axis]);
+    golden.define(strf("STRIDE_{}", letter), w.strides[axis]);
+    golden.define(strf("DILATION_{}", letter), w.dilations[axis]);
+    golden.define(strf("PAD_{}", letter), w.pads_begin[axis]);
+    golden.define(strf("PAD_{}_OFFSET", letter), odd);
+    golden.define(strf("PAD_{}_WITH_OFFSET", letter), w.pads_begin[axis] + odd);
+  }
+}
+
+std::pair<int64_t, int64_t> clamp_of(const Layer& layer, const Levels& output) {
+  const std::pair<double, double> all = signed_range(layer.arithmetic.activation_bits);
+  const auto level = [&](double real) {
+    const double steps = std::round(static_cast<float>(real) / output.scale());
+    return static_cast<int64_t>(
+        std::clamp(steps + static_cast<double>(output.zero), all.first, all.second));
+  };
+  const int64_t low = std::max(level(layer.low), layer.clamp.first);
+  const int64_t high = std::min(level(layer.high), layer.clamp.second);
+  if (low > high) {
+    throw invalid("expected a clamp that overlaps the activation's levels, {} to {}",
+                  level(layer.low), level(layer.high));
+  }
+  return {low, high};
+}
+
+// A scale is raised where the bias would otherwise take over half of what a sum can hold.
+Levels levels_of_weights(const Layer& layer, const Levels& input) {
+  if (layer.weights.levels) return *layer.weights.levels;
+  const auto [filters, inner] = filters_of(layer);
+  const bool per_channel =
+      layer.arithmetic.per_channel.value_or(layer.op != Layer::kFullyConnected);
+  Levels levels = weight_levels(layer.weights.values, layer.arithmetic.weight_bits,
+                                per_channel ? filters : 1, inner);
+  const double room = std::ldexp(input.scale(), sum_bits_of(layer) == 32 ? 30 : 46);
+  for (int64_t i = 0; i < layer.bias.size(); ++i) {
+    float& scale = levels.scales[per_channel ? i : 0];
+    scale = std::max(scale, static_cast<float>(std::abs(layer.bias.data<double>()[i]) / room));
+  }
+  return levels;
+}
+
+Levels levels_of_sums(const Levels& input, const Levels& weights, int64_t filters) {
+  Levels sums{{}};
+  for (int64_t i = 0; i < filters; ++i) sums.scales.push_back(input.scale() * weights.scale(i));
+  return sums;
+}
+
+std::pair<Tensor, Tensor> define_weights(const Levels& input, const Coded& weights,
+                                         const Tensor& bias, const Levels& output, Golden& golden) {
+  Tensor multipliers(DType::kInt32, {bias.size()});
+  Tensor shifts(DType::kInt32, {bias.size()});
+  for (int64_t i = 0; i < bias.size(); ++i) {
+    const Multiplier m =
+        Multiplier::nearest(double{input.scale()} * weights.levels.scale(i) / output.scale());
+    multipliers.data<std::int32_t>()[i] = static_cast<std::int32_t>(m.value);
+    shifts.data<std::int32_t>()[i] = static_cast<std::int32_t>(m.shift);
+  }
+  golden.arrays.insert(golden.arrays.end(),
+                       {{"weights", packed_nibbles(weights.values).cast(DType::kInt8)},
+                        {"biases", bias},
+                        {"output_mult", multipliers},
+                        {"output_shift", shifts}});
+  if (weights.levels.scales.size() == 1) {
+    golden.define("OUTPUT_MULTIPLIER", multipliers.data<std::int32_t>()[0]);
+    golden.define("OUTPUT_SHIFT", shifts.data<std::int32_t>()[0]);
+  }
+  golden.define("FILTER_OFFSET", 0);
+  return {multipliers, shifts};
 }
 
 void check_arithmetic(const VectorArithmetic& arithmetic) {

@@ -48,7 +48,7 @@ class Wrapper {
 
  private:
   bool rounds(const Tensor& value) const {
-    return is_float(value.dtype()) && !view_.is_quantized_op();
+    return bits_ > 0 && is_float(value.dtype()) && !view_.is_quantized_op();
   }
 
   /// The model's own if they suit, else calibrated.

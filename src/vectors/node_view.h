@@ -56,7 +56,11 @@ class NodeView {
 /// For a node that has an integer-only form. Otherwise returns false, and changes nothing.
 bool quantize_as_layer(const NodeView& view, const VectorArithmetic& arithmetic, Golden& golden);
 
-/// For any other: the node itself, between rounded inputs and rounded outputs.
+/// For any node of the domain "tflite".
+void quantize_as_tflite(const NodeView& view, const VectorArithmetic& arithmetic, Golden& golden);
+
+/// For any other: the node itself, between rounded inputs and rounded outputs. With 0 bits,
+/// nothing is rounded.
 void quantize_around(const NodeView& view, int bits, Golden& golden);
 
 }  // namespace opscope

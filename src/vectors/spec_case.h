@@ -13,7 +13,8 @@ struct SpecContext {
   const SpecVectorOptions& options;
 };
 
-bool is_case_key(const std::string& key);
+/// Whether a substitution of this name sets that key, in a case of this op.
+bool is_case_key(const std::string& key, const Json& op);
 
 /// Reads the case and any data that its folder keeps, and writes nothing.
 Golden golden_from_spec(const JsonField& field, const SpecContext& context);

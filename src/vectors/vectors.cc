@@ -56,7 +56,8 @@ std::vector<Golden> goldens_of(std::string_view text, SpecContext context) {
     throw invalid("expected a JSON spec, found {}", *kind);
   const Json json = is_text(text) ? parse_json(text) : Json{{"nodes", 0}};
   if (json.contains("nodes"))
-    throw invalid("expected a JSON spec of cases; for a model, name a node with --node");
+    throw invalid(
+        "expected a JSON spec of cases; for a model, name a node with --node, or give --all");
   const JsonField spec(json);
   check_header(spec);
   const std::optional<JsonField> seed = spec.find("seed");
@@ -97,6 +98,28 @@ std::vector<VectorCase> write_cases(const std::vector<Golden>& goldens, const fs
   return written;
 }
 
+Golden golden_of(const NodeView& view, const std::string& name,
+                 const VectorArithmetic& arithmetic) {
+  Golden golden{c_identifier(name), view.node().name};
+  within(view.node().label(), [&] {
+    if (view.node().op->domain == kTfliteDomain) {
+      quantize_as_tflite(view, arithmetic, golden);
+    } else if (!quantize_as_layer(view, arithmetic, golden)) {
+      quantize_around(view, arithmetic.activation_bits, golden);
+    }
+  });
+  return golden;
+}
+
+/// Not one that works only on weights or shapes, or that only codes another layer's tensor.
+bool is_layer(const NodeView& view, int stage) {
+  const ResolvedNode& node = view.node();
+  return stage >= 0 && !node.has_side_effects && node.subgraphs.empty() &&
+         !view.is_constant(node.outputs[0]) &&
+         std::ranges::count(split("Identity QuantizeLinear DequantizeLinear checkpoint_load", ' '),
+                            node.op->name) == 0;
+}
+
 /// Looking at a node's tensors must not save the graph's checkpoints.
 class WithoutEffects {
  public:
@@ -131,13 +154,28 @@ VectorCase write_vectors(DebugExecutor& executor, const NameOrIndex& node, const
     check_arithmetic(options.arithmetic);
     const WithoutEffects quiet(executor);
     const NodeView view(executor, find_node(executor.impl().graph(), node));
-    std::vector<Golden> goldens(1);
-    goldens[0].name = c_identifier(options.name.empty() ? view.node().name : options.name);
-    within(view.node().label(), [&] {
-      if (!quantize_as_layer(view, options.arithmetic, goldens[0]))
-        quantize_around(view, options.arithmetic.activation_bits, goldens[0]);
-    });
-    return write_cases(goldens, folder)[0];
+    return write_cases({golden_of(view, options.name.empty() ? view.node().name : options.name,
+                                  options.arithmetic)},
+                       folder)[0];
+  });
+}
+
+std::vector<VectorCase> write_all_vectors(DebugExecutor& executor, const fs::path& folder,
+                                          const VectorArithmetic& arithmetic) {
+  return guarded([&] {
+    check_arithmetic(arithmetic);
+    const WithoutEffects quiet(executor);
+    const ResolvedGraph& graph = executor.impl().graph();
+    const std::size_t digits = std::to_string(graph.nodes.size() - 1).size();
+    std::vector<Golden> goldens;
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      const NodeView view(executor, id);
+      if (is_layer(view, executor.impl().runner().program().stage_of[id]))
+        goldens.push_back(
+            golden_of(view, strf("layer{:0{}}_{}", id, digits, view.node().op->name), arithmetic));
+    }
+    if (goldens.empty()) throw invalid("expected a model with a layer to write, found none");
+    return write_cases(goldens, folder);
   });
 }
 

@@ -125,12 +125,13 @@ def dense(c):
     c.add([x, w, c.bias(count) if c.between(0, 3) else -1], c.y(), "FullyConnected", **options)
 
 
+# With 8-bit weights and two batch axes, LiteRT's reference kernel takes the wrong rows' scales.
 @makes("BATCH_MATMUL", "fswd")
 def batch_matmul(c):
-    (m, k, n), batch, turns = c.between(1, 30, 3), c.sizes(2), (c.flip(), c.flip())
+    (m, k, n), batch, turns = c.between(1, 30, 3), c.sizes(2 - c.is_dynamic), (c.flip(), c.flip())
     turns = (False, turns[1]) if c.is_dynamic else turns
     a = c.x(batch + ([k, m] if turns[0] else [m, k]))
-    shape = batch[c.between(0, 2) :] + ([n, k] if turns[1] else [k, n])
+    shape = batch[0 if c.is_dynamic else c.between(0, 2) :] + ([n, k] if turns[1] else [k, n])
     b = c.weights(shape) if c.is_dynamic else c.x(shape)
     c.add([a, b], c.y(c.levels(30)), "BatchMatMul", adjX=turns[0], adjY=turns[1])
 
@@ -194,7 +195,7 @@ def total(c):
 
 @makes("SELECT SELECT_V2", "fsi")
 def select(c):
-    shape, levels = c.sizes(3), c.levels()
+    shape, levels = c.between(2, 5, 3), c.levels()
     mask = shape if c.flip() else shape[:1] if c.name == "SELECT" else shape[1:]
     c.add([c.input("bool", mask), c.x(shape, levels), c.x(shape, levels)], c.same())
 
@@ -209,10 +210,11 @@ def unary(c):
     c.add([c.x([7, 300])], c.y())
 
 
-@makes("SQRT", "fs")
-@makes("LOG RSQRT", "fsw")
+@makes("LOG SQRT RSQRT", "fsw")
 def of_positives(c):
-    c.values = lambda rng, kind, shape: np.abs(random_values(rng, kind, shape) // 2 + 0).astype(kind)
+    c.values = lambda rng, kind, shape: np.abs(random_values(rng, kind, shape) // 2 + 0).astype(
+        kind
+    )
     levels = c.levels(8)
     c.add([c.x([7, 300], levels and (levels[0], -abs(levels[1])))], c.y())
 
@@ -250,7 +252,8 @@ def normalize(c):
 
 @makes("LOCAL_RESPONSE_NORMALIZATION", "f")
 def local_response(c):
-    options = {"radius": c.between(1, 3), "bias": 2.0, "alpha": 0.3, "beta": 0.75}
+    # LiteRT's reference kernel, unlike its others, drops a window's last channel. This has none.
+    options = {"radius": c.between(7, 9), "bias": 2.0, "alpha": 0.3, "beta": 0.75}
     c.add([c.x(c.sizes(4))], c.y(), "LocalResponseNormalization", **options)
 
 
@@ -374,7 +377,9 @@ def strided_slice(c):
 
 @makes("SLICE", "fs")
 def part(c):
-    c.add([c.x([5, 6, 7]), c.constant(c.between(0, 3, 3)), c.constant([2, -1, 3])], c.same())
+    begins = c.between(0, 3, 3)
+    c.add([c.x([5, 6, 7]), c.constant(begins), c.constant([2, -1, 3])], c.same())
+    c.tensors[-1].shape = [2, 6 - begins[1], 3]
 
 
 @makes("PAD PADV2", "fsuw")
@@ -455,6 +460,50 @@ def one_hot(c):
     c.add(inputs, c.y(), "OneHot", axis=c.between(-1, 2))
 
 
+@makes("ATAN2", "f")
+def angle(c):
+    c.add([c.x([7, 9]), c.x([7, 9])], c.y())
+
+
+@makes("BITCAST", "i")
+def bits(c):
+    c.add([c.x([3, 2])], c.y(kind=["float32", "int8", "int64"][c.between(0, 2)]))
+
+
+@makes("SCATTER_ND", "fi")
+def scatter(c):
+    c.add([c.input("int32", [6, 2]), c.x([6, 5]), c.constant([3, 4, 5])], c.y())
+
+
+@makes("REVERSE_SEQUENCE", "f")
+def reverse_sequence(c):
+    time, batch = c.rng.permutation(3)[:2].tolist()
+    inputs = [c.x([4, 4, 4]), c.constant(c.between(1, 4, 4))]
+    c.add(inputs, c.y(), "ReverseSequence", seqDim=time, batchDim=batch)
+
+
+@makes("CONV_3D", "f")
+def volume(c):
+    inputs = [c.x([1, 6, 7, 8, 3]), c.weights([*c.between(1, 3, 3), 3, 4]), c.bias(4)]
+    options = c.window() | c.activation() | {"strideD": 2, "dilationHFactor": c.between(1, 2)}
+    c.add(inputs, c.y(), "Conv3D", **options)
+
+
+@makes("COMPLEX_ABS REAL IMAG", "f")
+def spectrum(c):
+    lengths = c.constant([2 ** c.between(0, 3), 2 ** c.between(1, 5)])
+    both = c.op("RFFT2D", [c.x([3, *c.between(2, 12, 2)]), lengths], c.y(kind="complex64"))
+    c.add([c.op("RESHAPE", [both, c.constant([3, -1])], c.y(kind="complex64"))], c.y())
+
+
+@makes("RNN UNIDIRECTIONAL_SEQUENCE_RNN", "fd")
+def recurrence(c):
+    inputs = [c.x([2, 5] if c.name == "RNN" else [2, 2, 5]), c.weights([4, 5]), c.weights([4, 4])]
+    inputs += [c.bias(4), c.tensor("float32", [2, 4], isVariable=True)]
+    options = {"kind": "RNN"} if c.name == "RNN" else {"kind": "SequenceRNN", "timeMajor": c.flip()}
+    c.add(inputs, c.y(), fusedActivationFunction=c.between(3, 4), **options)
+
+
 @makes("SVDF", "fsd")
 def svdf(c):
     (batch, rank, units, memory), depth = c.between(1, 4, 4), c.between(4, 30)
@@ -476,7 +525,8 @@ def svdf(c):
 def lstm(c):
     batch, steps, depth, cells = c.between(1, 3), c.between(1, 4), *c.between(4, 12, 2)
     is_coupled, has_peepholes, has_norms, projects, by_time = (c.flip() for _ in range(5))
-    width = c.between(4, 12) if projects else cells
+    # LiteRT's integer peepholes take the output's width for the cell's.
+    width = c.between(4, 12) if projects and not (has_peepholes and c.is_quantized) else cells
     sizes = [batch] if c.name == "LSTM" else [steps, batch] if by_time else [batch, steps]
     inputs = [c.x([*sizes, depth], c.levels(2))]
     hidden = c.levels(1)

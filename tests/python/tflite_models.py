@@ -56,6 +56,7 @@ class Net:
                 builtinCode=code,
                 deprecatedBuiltinCode=min(code, 127),
                 customCode=custom,
+                version=2 if name == "BROADCAST_TO" else 1,
             )
         )
         self.outputs = outputs if isinstance(outputs, list) else [outputs]
@@ -120,11 +121,12 @@ def assert_matches_litert(package, path, calls=1, values=random_values, **option
     """Each op's outputs, in each call: integers bit for bit, and floats to 1e-4 of the largest."""
     theirs = litert(path.read_bytes())
     ours = package.DebugExecutor(package.Model.load(path), **options)
-    details = {each["index"]: each for each in theirs.get_tensor_details()}
-    counts = Counter(each["name"] for each in details.values())
+    graph = schema.Model.GetRootAs(path.read_bytes()).Subgraphs(0)
+    names = [(graph.Tensors(i).Name() or b"").decode() for i in range(graph.TensorsLength())]
+    counts = Counter(names)
 
     def name_of(index):
-        name = details[index]["name"]
+        name = names[index]
         return name if name and counts[name] == 1 else f"{name or 'tensor'}#{index}"
 
     rng = np.random.default_rng(0)
@@ -137,10 +139,14 @@ def assert_matches_litert(package, path, calls=1, values=random_values, **option
         ours.run()
         for op in theirs._get_ops_details():
             for index in [] if op["op_name"] == "VAR_HANDLE" else op["outputs"]:
-                found, wanted = np.asarray(ours.get_tensor(name_of(index))), theirs.get_tensor(index)
+                found, wanted = (
+                    np.asarray(ours.get_tensor(name_of(index))),
+                    theirs.get_tensor(index),
+                )
                 where = f"{op['op_name']} '{name_of(index)}' in call {call}"
+                found = found.view(np.complex64) if wanted.dtype.kind == "c" else found
                 assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape), where
-                if wanted.dtype.kind == "f":
+                if wanted.dtype.kind in "fc":
                     largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
                     np.testing.assert_allclose(found, wanted, 0, 1e-4 * largest, err_msg=where)
                 else:

@@ -1,15 +1,12 @@
-// Reads the first subgraph of a .tflite file. Each operator becomes one node of the domain
+// Reads a .tflite file from its first subgraph. Each operator becomes one node of the domain
 // "tflite".
 #include <algorithm>
 
 #include "formats/json/text.h"
 #include "formats/model_files.h"
-#include "formats/tensor_formats.h"
-#include "formats/tflite/flat_table.h"
-#include "formats/tflite/schema.h"
+#include "formats/tflite/tensors.h"
 #include "graph/ops/definitions.h"
 #include "graph/ops/tflite/builtins.h"
-#include "runtime/elements.h"
 #include "runtime/layout.h"
 #include "runtime/limits.h"
 
@@ -17,129 +14,54 @@ namespace opscope {
 namespace tflite {
 namespace {
 
-/// The tensors of a subgraph, under names that are unique.
-class Tensors {
- public:
-  Tensors(const FlatTable& subgraph, const std::vector<FlatTable>& buffers, const Bytes& content)
-      : tables_(subgraph.tables(SubgraphField::kTensors)), buffers_(buffers), content_(content) {
-    std::vector<Node> named;
-    for (const FlatTable& tensor : tables_)
-      named.push_back({.name = std::string(tensor.bytes(TensorField::kName)), .op = "tensor"});
-    names_ = unique_node_names(named);
-  }
-
-  const FlatTable& at(int index) const {
-    if (index < 0 || index >= std::ssize(tables_))
-      throw invalid("expected one of {}, found the index {}", count_of(tables_.size(), "tensor"),
-                    index);
-    return tables_[index];
-  }
-
-  const std::string& name(int index) const { return names_[&at(index) - tables_.data()]; }
-  const std::vector<std::string>& names() const { return names_; }
-
-  Declaration declare(int index) const {
-    const auto kind = at(index).scalar<std::uint8_t>(TensorField::kType);
-    Declaration declared{{name(index)}, {}};
-    if (kind < kTensorKinds.size() && kTensorKinds[kind].dtype) {
-      declared.dtype = kTensorKinds[kind].dtype.value_or(DType::kFloat32);
-    } else {
-      declared.foreign_type =
-          kind < kTensorKinds.size() ? kTensorKinds[kind].name : strf("number {}", kind);
-    }
-    return declared;
-  }
-
-  Shape shape(int index) const {
-    const std::vector<std::int32_t> sizes = at(index).numbers<std::int32_t>(TensorField::kShape);
-    const Shape shape(sizes.begin(), sizes.end());
-    within(strf("tensor '{}'", name(index)), [&] { element_count(shape); });
-    return shape;
-  }
-
-  FlatTable quantization(int index) const { return at(index).table(TensorField::kQuantization); }
-
-  double scale(int index) const {
-    return index < 0 ? 0 : first<float>(index, QuantizationField::kScales);
-  }
-  int64_t zero(int index) const {
-    return index < 0 ? 0 : first<int64_t>(index, QuantizationField::kZeroPoints);
-  }
-
-  /// Undefined unless the file has its elements.
-  Tensor stored(int index) const {
-    const auto number = at(index).scalar<std::uint32_t>(TensorField::kBuffer);
-    if (number >= std::max<std::size_t>(buffers_.size(), 1))
-      throw invalid("expected one of {}, found the index {}", count_of(buffers_.size(), "buffer"),
-                    number);
-    if (at(index).scalar<std::uint32_t>(TensorField::kExternal) != 0)
-      throw unsupported("expected weights in the file, found them in another");
-    std::string_view bytes = number == 0 ? "" : buffers_[number].bytes(BufferField::kData);
-    if (const auto offset =
-            number == 0 ? 0 : buffers_[number].scalar<std::uint64_t>(BufferField::kOffset);
-        offset > 1) {
-      const auto size = buffers_[number].scalar<std::uint64_t>(BufferField::kSize);
-      FlatTable::check(offset <= content_.view.size() && size <= content_.view.size() - offset);
-      bytes = content_.view.substr(offset, size);
-    }
-    if (bytes.empty()) return {};
-    if (at(index).table(TensorField::kSparsity))
-      throw unsupported("expected dense weights, found sparse ones");
-    const TensorType type{declare(index).dtype, shape(index)};
-    const TensorType held = stored_type(type);
-    if (bytes.size() < byte_count(held))
-      throw invalid("expected {} bytes for {}, found {}", byte_count(held), type, bytes.size());
-    return unpacked_nibbles(tensor_in(content_.part(bytes.substr(0, byte_count(held))), held),
-                            type);
-  }
-
- private:
-  template <class T>
-  T first(int index, int field) const {
-    const std::string_view all = quantization(index).bytes<T>(field);
-    T value = 0;
-    if (!all.empty()) std::memcpy(&value, all.data(), sizeof(T));
-    return value;
-  }
-
-  std::vector<FlatTable> tables_;
-  const std::vector<FlatTable>& buffers_;
-  const Bytes& content_;
-  std::vector<std::string> names_;
-};
-
-class Reader {
- public:
-  Reader(const Bytes& content, const FlatTable& model)
-      : content_(content),
-        buffers_(model.tables(ModelField::kBuffers)),
-        subgraphs_(model.tables(ModelField::kSubgraphs)),
-        tensors_(subgraph(0), buffers_, content) {
+/// What the readers of a file's subgraphs share.
+struct Source {
+  Source(const Bytes& bytes, const FlatTable& model)
+      : content(bytes),
+        buffers(model.tables(ModelField::kBuffers)),
+        subgraphs(model.tables(ModelField::kSubgraphs)) {
     for (const FlatTable& code : model.tables(ModelField::kCodes)) {
       const int number = std::max<int>(code.scalar<std::int8_t>(CodeField::kShortCode),
                                        code.scalar<std::int32_t>(CodeField::kCode));
       const std::string_view name = builtin_name(number);
-      ops_.emplace_back(name == "CUSTOM" ? std::string(code.bytes(CodeField::kCustomName))
-                        : name.empty()   ? strf("BUILTIN_{}", number)
-                                         : std::string(name));
+      ops.push_back(name == "CUSTOM"
+                        ? Node{.op = std::string(code.bytes(CodeField::kCustomName)),
+                               .domain = "tflite.custom"}
+                        : Node{.op = name.empty() ? strf("BUILTIN_{}", number) : std::string(name),
+                               .domain = kTfliteDomain});
     }
-    if (const std::string_view text = model.bytes(ModelField::kDescription); !text.empty())
-      graph_.metadata = json_object_of({{"doc_string", std::string(text)}});
   }
 
-  GraphFile read() {
-    const FlatTable& main = subgraph(0);
-    graph_.name = main.bytes(SubgraphField::kName);
-    for (const int index : main.numbers<std::int32_t>(SubgraphField::kInputs)) add_input(index);
-    const std::vector<FlatTable> operators = main.tables(SubgraphField::kOperators);
-    check_node_count(std::ssize(operators));
-    for (std::size_t i = 0; i < operators.size(); ++i)
-      within(strf("operator {}", i), [&] { add_operator(operators[i]); });
-    for (const int index : main.numbers<std::int32_t>(SubgraphField::kOutputs))
-      graph_.outputs.push_back(read_name(index));
+  const Bytes& content;
+  std::vector<FlatTable> buffers;
+  std::vector<FlatTable> subgraphs;
+  std::vector<Node> ops;
+  GraphFile file{.graph = {}, .functions = {}, .opsets = {{"", kDefaultOpset}, {kTfliteDomain, 1}}};
+  int64_t nodes = 0;
+};
+
+using Names = std::vector<std::string>;
+
+/// Adds one subgraph's nodes to a graph.
+class Reader {
+ public:
+  Reader(Source& source, Graph& graph, int index, const std::string& prefix = "", int depth = 0)
+      : source_(source),
+        graph_(graph),
+        own_(subgraph(index)),
+        tensors_(own_, source.buffers, source.content, prefix),
+        depth_(depth) {
+    constexpr int kDeepest = 8;
+    if (depth > kDeepest) throw invalid("expected subgraphs at most {} deep, found more", kDeepest);
+    check_node_count(source.nodes += 1 + std::ssize(tensors_.names()) / 8);
+  }
+
+  void read_main() {
+    graph_.name = own_.bytes(SubgraphField::kName);
+    for (const int index : own_.numbers<std::int32_t>(SubgraphField::kInputs)) add_input(index);
+    graph_.outputs = add_operators();
     for (const auto& entry : variables_) close_variable(entry.second);
     for (const StoredState& state : file_.state) graph_.outputs.push_back(state.output);
-    return std::move(file_);
   }
 
  private:
@@ -152,18 +74,110 @@ class Reader {
   };
 
   const FlatTable& subgraph(int index) const {
-    if (index < 0 || index >= std::ssize(subgraphs_))
-      throw invalid("expected one of {}, found the index {}",
-                    count_of(subgraphs_.size(), "subgraph"), index);
-    return subgraphs_[index];
+    return one_of(source_.subgraphs, index, "subgraph");
   }
 
-  const std::string& op_of(const FlatTable& op) const {
-    const auto index = op.scalar<std::uint32_t>(OperatorField::kCode);
-    if (index >= ops_.size())
-      throw invalid("expected one of {}, found the index {}",
-                    count_of(ops_.size(), "operator code"), index);
-    return ops_[index];
+  const Node& kind_of(const FlatTable& op) const {
+    return one_of(source_.ops, op.scalar<std::uint32_t>(OperatorField::kCode), "operator code");
+  }
+  const std::string& op_of(const FlatTable& op) const { return kind_of(op).op; }
+
+  /// Returns the subgraph's outputs.
+  Names add_operators() {
+    const std::vector<FlatTable> operators = own_.tables(SubgraphField::kOperators);
+    check_node_count(source_.nodes += std::ssize(operators));
+    for (std::size_t i = 0; i < operators.size(); ++i)
+      within(strf("operator {}", i), [&] { add_operator(operators[i]); });
+    Names outputs;
+    for (const int index : own_.numbers<std::int32_t>(SubgraphField::kOutputs))
+      outputs.push_back(read_name(index));
+    return outputs;
+  }
+
+  /// Writes another subgraph into `graph`, with these inputs, and returns its `count` outputs.
+  Names call(int index, Graph& graph, const std::string& prefix, const Names& inputs,
+             std::size_t count) {
+    Reader inner(source_, graph, index, prefix, depth_ + 1);
+    const auto taken = inner.own_.numbers<std::int32_t>(SubgraphField::kInputs);
+    FlatTable::check(taken.size() == inputs.size());
+    for (std::size_t i = 0; i < taken.size(); ++i) inner.current_[taken[i]] = inputs[i];
+    const Names outputs = within(strf("subgraph {}", index), [&] { return inner.add_operators(); });
+    FlatTable::check(outputs.size() == count);
+    return outputs;
+  }
+
+  static const std::string& alias(Graph& graph, const std::string& value, const std::string& name) {
+    graph.nodes.push_back({.name = name, .op = "Identity", .inputs = {value}, .outputs = {name}});
+    return name;
+  }
+
+  static void end_with(Graph& body, const std::string& prefix, const Names& values) {
+    for (const std::string& value : values)
+      body.outputs.push_back(alias(body, value, strf("{}result{}", prefix, body.outputs.size())));
+  }
+
+  void add_branches(const FlatTable& options, const Node& node) {
+    Node choice{.name = node.name, .op = "If", .inputs = {node.inputs[0]}, .outputs = node.outputs};
+    for (const int field : {0, 1}) {
+      const std::string which = field == 0 ? "then" : "else";
+      const std::string prefix = strf("{}/{}/", node.name, which);
+      Graph branch;
+      end_with(branch, prefix,
+               call(options.scalar<std::int32_t>(field), branch, prefix,
+                    {node.inputs.begin() + 1, node.inputs.end()}, node.outputs.size()));
+      choice.attrs.set(which + "_branch", std::make_shared<const Graph>(std::move(branch)));
+    }
+    graph_.nodes.push_back(std::move(choice));
+  }
+
+  /// What the body only hands on, as it does weights, is not carried by the loop.
+  void add_loop(const FlatTable& options, const Node& node,
+                const std::vector<std::int32_t>& inputs) {
+    const int test = options.scalar<std::int32_t>(0);
+    const int step = options.scalar<std::int32_t>(1);
+    const auto taken = subgraph(step).numbers<std::int32_t>(SubgraphField::kInputs);
+    const auto given = subgraph(step).numbers<std::int32_t>(SubgraphField::kOutputs);
+    const std::size_t count = inputs.size();
+    FlatTable::check(taken.size() == count && given.size() == count &&
+                     node.outputs.size() == count);
+    const std::string prefix = node.name + "/";
+    Node loop{.name = prefix + "loop",
+              .op = "Loop",
+              .inputs = {"", call(test, graph_, prefix + "first/", node.inputs, 1)[0]}};
+    Graph body{
+        .inputs = {{{prefix + "trip", DType::kInt64}, {}}, {{prefix + "going", DType::kBool}, {}}}};
+    Names values = node.inputs;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (taken[i] == given[i]) continue;
+      body.inputs.push_back(
+          {{values[i] = strf("{}carried{}", prefix, i), tensors_.declare(inputs[i]).dtype}, {}});
+      loop.inputs.push_back(node.inputs[i]);
+      loop.outputs.push_back(node.outputs[i]);
+    }
+    values = call(step, body, prefix + "body/", values, count);
+    end_with(body, prefix, call(test, body, prefix + "next/", values, 1));
+    for (std::size_t i = 0; i < count; ++i) {
+      if (taken[i] == given[i]) alias(graph_, node.inputs[i], node.outputs[i]);
+      if (taken[i] != given[i]) end_with(body, prefix, {values[i]});
+    }
+    loop.attrs.set("body", std::make_shared<const Graph>(std::move(body)));
+    graph_.nodes.push_back(std::move(loop));
+  }
+
+  /// False for an op that calls no subgraph.
+  bool add_caller(const FlatTable& op, const Node& node, const std::vector<std::int32_t>& inputs) {
+    if (node.op == "STABLEHLO_COMPOSITE") {
+      const int index = op.table(OperatorField::kLaterOptions).scalar<std::int32_t>(1);
+      const Names results = call(index, graph_, node.name + "/", node.inputs, node.outputs.size());
+      for (std::size_t i = 0; i < results.size(); ++i) alias(graph_, results[i], node.outputs[i]);
+    } else if (node.op == "WHILE") {
+      add_loop(op.table(OperatorField::kOptions), node, inputs);
+    } else if (node.op == "IF" && !inputs.empty()) {
+      add_branches(op.table(OperatorField::kOptions), node);
+    } else {
+      return false;
+    }
+    return true;
   }
 
   std::string unused_name(std::string name) const {
@@ -193,6 +207,8 @@ class Reader {
 
   /// Returns the input's name. The output keeps the tensor's own, as after a call in LiteRT.
   std::string add_state(const std::string& name, const Tensor& start) {
+    if (depth_ > 0)
+      throw unsupported("expected variables in the first subgraph only, found '{}'", name);
     const std::string input = unused_name(name + "/previous");
     std::vector<Dim> dims;
     for (const int64_t size : start.shape()) dims.push_back({size});
@@ -229,8 +245,29 @@ class Reader {
     return tensors_.at(index).scalar<std::uint8_t>(TensorField::kIsVariable) != 0;
   }
 
+  /// Gives the node a further output, and returns the variable's value before it. Only its last
+  /// value has its name.
+  std::string update_variable(int index, Node& node) {
+    const std::string& name = tensors_.name(index);
+    const bool is_known = current_.contains(index);
+    node.outputs.push_back(current_[index] = name);
+    if (!is_known) {
+      updater_[index] = graph_.nodes.size();
+      return add_state(name, zeros_of(index));
+    }
+    if (!updater_.contains(index) || updater_[index] == graph_.nodes.size())
+      throw unsupported("expected a variable of its own, found '{}'", name);
+    const std::size_t first = std::exchange(updater_[index], graph_.nodes.size());
+    const std::string earlier = unused_name(strf("{}/{}", name, first));
+    for (Node& other : std::span(graph_.nodes).subspan(first)) {
+      std::ranges::replace(other.inputs, name, earlier);
+      std::ranges::replace(other.outputs, name, earlier);
+    }
+    return earlier;
+  }
+
   void add_operator(const FlatTable& op) {
-    Node node{.op = op_of(op), .domain = kTfliteDomain};
+    Node node = kind_of(op);
     const std::vector<std::int32_t> inputs = op.numbers<std::int32_t>(OperatorField::kInputs);
     const std::vector<std::int32_t> outputs = op.numbers<std::int32_t>(OperatorField::kOutputs);
     if (add_resource_operator(op, inputs, outputs)) return;
@@ -238,10 +275,7 @@ class Reader {
     const std::vector<int> updated = variable_inputs(node.op);
     for (int i = 0; i < std::ssize(inputs); ++i) {
       const bool is_state = inputs[i] != -1 && std::ranges::count(updated, i) > 0;
-      if (is_state && current_.contains(inputs[i]))
-        throw unsupported("expected a variable of its own, found '{}'", tensors_.name(inputs[i]));
-      if (is_state) node.outputs.push_back(current_[inputs[i]] = tensors_.name(inputs[i]));
-      node.inputs.push_back(is_state          ? add_state(node.outputs.back(), zeros_of(inputs[i]))
+      node.inputs.push_back(is_state          ? update_variable(inputs[i], node)
                             : inputs[i] == -1 ? ""
                                               : read_name(inputs[i]));
     }
@@ -251,9 +285,13 @@ class Reader {
         graph_.value_info.push_back(declared);
     }
     node.name = node.outputs.empty() ? "" : node.outputs[0];
+    if (node.domain == kTfliteDomain && add_caller(op, node, inputs)) return;
+    const auto is_complex = [&](int index) { return tensors_.is_complex(index); };
+    if ((std::ranges::any_of(inputs, is_complex) || std::ranges::any_of(outputs, is_complex)) &&
+        !takes_complex(node.op))
+      node.unreadable = "it has a tensor of complex64";
     if (const Op* known = find_op(node.domain, node.op);
         known && !known->custom && !outputs.empty()) {
-      if (builtin_name(builtin_code(node.op)).empty()) node.domain = "tflite.custom";
       node.attrs.set("to", onnx_code(tensors_.declare(outputs[0]).dtype));
       add_options(op, node);
       add_quantization(op, inputs, outputs[0], node);
@@ -314,8 +352,12 @@ class Reader {
     add("output", output);
     constexpr std::size_t kHidden = 4;  // Among an integer LSTM's.
     if (const auto inner = op.numbers<std::int32_t>(OperatorField::kIntermediates);
-        inner.size() > kHidden)
+        inner.size() > kHidden) {
       add("hidden", inner[kHidden]);
+      node.attrs.set("gate_scales",
+                     std::vector{tensors_.scale(inner[0]), tensors_.scale(inner[1]),
+                                 tensors_.scale(inner[2]), tensors_.scale(inner[3])});
+    }
   }
 
   static std::string variable_name(const FlatTable& handle) {
@@ -325,7 +367,7 @@ class Reader {
 
   /// CALL_ONCE's subgraph gives variables their first values, as constants.
   void start_variables(const FlatTable& body) {
-    const Tensors own(body, buffers_, content_);
+    const Tensors own(body, source_.buffers, source_.content);
     std::map<int, std::string> handles;
     for (const FlatTable& op : body.tables(SubgraphField::kOperators)) {
       const std::vector<std::int32_t> inputs = op.numbers<std::int32_t>(OperatorField::kInputs);
@@ -349,7 +391,7 @@ class Reader {
         !inputs.empty() && handles_.contains(inputs[0]) ? handles_[inputs[0]] : nullptr;
     if (name == "CALL_ONCE") {
       start_variables(subgraph(op.table(OperatorField::kOptions).scalar<std::int32_t>(0)));
-    } else if (name == "VAR_HANDLE" && outputs.size() == 1) {
+    } else if (name == "VAR_HANDLE" && outputs.size() == 1 && depth_ == 0) {
       (handles_[outputs[0]] = &variables_[variable_name(op)])->name =
           unused_name(variable_name(op) + "/variable");
     } else if (name == "ASSIGN_VARIABLE" && variable && inputs.size() == 2) {
@@ -359,9 +401,7 @@ class Reader {
         variable->latest = variable->input = add_state(
             variable->name, variable->start.defined() ? variable->start : zeros_of(outputs[0]));
       }
-      const std::string& result = current_[outputs[0]] = tensors_.name(outputs[0]);
-      graph_.nodes.push_back(
-          {.name = result, .op = "Identity", .inputs = {variable->latest}, .outputs = {result}});
+      current_[outputs[0]] = alias(graph_, variable->latest, tensors_.name(outputs[0]));
     } else {
       return false;
     }
@@ -369,20 +409,17 @@ class Reader {
   }
 
   void close_variable(const Variable& it) {
-    if (it.input.empty()) return;
-    graph_.nodes.push_back(
-        {.name = it.name, .op = "Identity", .inputs = {it.latest}, .outputs = {it.name}});
+    if (!it.input.empty()) alias(graph_, it.latest, it.name);
   }
 
-  const Bytes& content_;
-  std::vector<FlatTable> buffers_;
-  std::vector<FlatTable> subgraphs_;
+  Source& source_;
+  GraphFile& file_ = source_.file;
+  Graph& graph_;
+  const FlatTable& own_;
   Tensors tensors_;
-  std::vector<std::string> ops_;
-  GraphFile file_{
-      .graph = {}, .functions = {}, .opsets = {{"", kDefaultOpset}, {kTfliteDomain, 1}}};
-  Graph& graph_ = file_.graph;
+  int depth_;
   std::map<int, std::string> current_;  // The tensors that the graph has so far.
+  std::map<int, std::size_t> updater_;  // The latest node to update each variable tensor.
   std::map<std::string, Variable> variables_;
   std::map<int, Variable*> handles_;
 };
@@ -408,7 +445,12 @@ GraphFile read_tflite(const Bytes& content) {
       version != tflite::kSchemaVersion)
     throw invalid("expected version {} of the .tflite format, found {}", tflite::kSchemaVersion,
                   version);
-  return tflite::Reader(content, model).read();
+  tflite::Source source(content, model);
+  Graph& graph = source.file.graph;
+  if (const std::string_view text = model.bytes(tflite::ModelField::kDescription); !text.empty())
+    graph.metadata = json_object_of({{"doc_string", std::string(text)}});
+  tflite::Reader(source, graph, 0).read_main();
+  return std::move(source.file);
 }
 
 }  // namespace opscope

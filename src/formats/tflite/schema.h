@@ -37,7 +37,13 @@ struct QuantizationField {
   enum { kScales = 2, kZeroPoints, kDetailsType, kAxis = 6 };
 };
 struct OperatorField {
-  enum { kCode, kInputs, kOutputs, kOptionsType, kOptions, kIntermediates = 8 };
+  enum { kCode, kInputs, kOutputs, kOptionsType, kOptions, kIntermediates = 8, kLaterOptions = 12 };
+};
+struct SparsityField {
+  enum { kOrder, kBlockedAxes, kLevels };
+};
+struct LevelField {
+  enum { kIsListed, kSize, kStartsType, kIndicesType = 4 };
 };
 struct BufferField {
   enum { kData, kOffset, kSize };
@@ -47,6 +53,8 @@ struct TensorKind {
   const char* name;
   std::optional<DType> dtype{};
 };
+
+inline constexpr int kComplexKind = 8;
 
 /// By their numbers.
 inline constexpr auto kTensorKinds = std::to_array<TensorKind>({

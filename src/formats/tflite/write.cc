@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
@@ -24,10 +25,10 @@ class Writer {
     std::vector<std::int32_t> inputs;
     std::vector<std::int32_t> outputs;
     for (const Declaration& input : file_.graph.inputs) {
-      if (!is_state(input.name)) inputs.push_back(tensor(input.name, {}));
+      if (!variables_.contains(input.name)) inputs.push_back(tensor(input.name, {}));
     }
     for (const std::string& output : file_.graph.outputs) {
-      if (!is_state(output)) outputs.push_back(tensor(output, {}));
+      if (!variables_.contains(output)) outputs.push_back(tensor(output, {}));
     }
     const std::array lists{list(tensors_), list(inputs), list(outputs), list(operators)};
     const Offset subgraph = table([&] {
@@ -70,11 +71,6 @@ class Writer {
   }
   void add(int field, Offset value) { out_.AddOffset(FlatTable::offset(field), value); }
 
-  bool is_state(const std::string& name) const {
-    return std::ranges::any_of(
-        file_.state, [&](const StoredState& it) { return it.input == name || it.output == name; });
-  }
-
   int add_tensor(const std::string& name, const TensorType& type, const Coding& coding,
                  const Tensor& stored) {
     if (stored.defined()) {
@@ -103,7 +99,7 @@ class Writer {
       add<std::uint32_t>(TensorField::kBuffer, stored.defined() ? buffers_.size() - 1 : 0);
       add(TensorField::kName, text);
       add(TensorField::kQuantization, quantization);
-      add<std::uint8_t>(TensorField::kIsVariable, is_state(name) ? 1 : 0);
+      add<std::uint8_t>(TensorField::kIsVariable, variables_.contains(name) ? 1 : 0);
     }));
     return static_cast<int>(tensors_.size()) - 1;
   }
@@ -114,8 +110,8 @@ class Writer {
     if (const auto known = indices_.find(name); known != indices_.end()) return known->second;
     const auto stored = file_.graph.constants.find(name);
     const Tensor value = stored == file_.graph.constants.end() ? Tensor() : stored->second;
-    return indices_[name] =
-               add_tensor(name, value.defined() ? value.type() : types_.at(name), coding, value);
+    return indices_[name] = add_tensor(name, value.defined() ? value.type() : types_.at(name),
+                                       coding, variables_.contains(name) ? Tensor() : value);
   }
 
   static Coding one_scale(double scale, int64_t zero) {
@@ -169,18 +165,28 @@ class Writer {
 
   Offset write_operator(const Node& node) {
     const AttributeReader attrs(node.attrs);
+    std::vector<int> updated = variable_inputs(node.op);
+    std::erase_if(updated, [&](int i) { return i >= std::ssize(node.inputs); });
+    for (const int i : updated) variables_.insert(node.inputs[i]);
     const std::vector<std::int32_t> inputs = write_inputs(node);
     std::vector<std::int32_t> outputs;
-    for (const std::string& name : node.outputs) {
-      if (!is_state(name))
-        outputs.push_back(tensor(name, one_scale(attrs.real_or("output_scale", 0),
-                                                 attrs.integer_or("output_zero_point", 0))));
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      if (i > 0 && i <= updated.size()) {
+        variables_.insert(node.outputs[i]);
+        indices_[node.outputs[i]] = inputs[updated[i - 1]];
+      } else {
+        outputs.push_back(tensor(
+            node.outputs[i],
+            one_scale(attrs.real_or("output_scale", 0), attrs.integer_or("output_zero_point", 0))));
+      }
     }
+    std::vector<double> inner_scales = attrs.reals("gate_scales");
+    inner_scales.resize(5, attrs.real_or("hidden_scale", 0));
     std::vector<std::int32_t> inner;
     for (int i = 0; attrs.has("hidden_scale") && i < 5; ++i) {
-      inner.push_back(add_tensor(
-          strf("{}/inner{}", node.name, i), {DType::kInt8, {0}},
-          one_scale(attrs.real("hidden_scale"), attrs.integer_or("hidden_zero_point", 0)), {}));
+      inner.push_back(
+          add_tensor(strf("{}/inner{}", node.name, i), {DType::kInt8, {0}},
+                     one_scale(inner_scales[i], attrs.integer_or("hidden_zero_point", 0)), {}));
     }
     constexpr int kLastShortCode = 127;
     const int code = builtin_code(node.op);
@@ -189,6 +195,8 @@ class Writer {
       codes_.push_back(table([&] {
         add<std::uint8_t>(CodeField::kShortCode, std::min(code, kLastShortCode));
         add<std::int32_t>(CodeField::kCode, code);
+        add<std::int32_t>(CodeField::kVersion, node.op == "BROADCAST_TO" ? 2 : 1,
+                          1);  // The least that LiteRT has.
       }));
     }
     const Options options = options_of(node.op);
@@ -211,6 +219,7 @@ class Writer {
   std::vector<Offset> codes_;
   std::map<int, int> positions_;  // Of the codes.
   std::map<std::string, int> indices_;
+  std::set<std::string> variables_;  // Each name that one of them has on the way.
 };
 
 }  // namespace

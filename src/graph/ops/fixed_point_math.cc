@@ -124,6 +124,11 @@ int64_t Multiplier::times_wide(int64_t x) const {
   return fitting(round_half_up(fitting(x, 48, "a sum") * upper, 15 - shift), 32, "a scaled sum");
 }
 
+int64_t nearest_level(double real) {
+  const double inside = real > -0x1p40 ? std::min(real, 0x1p40) : -0x1p40;
+  return static_cast<int64_t>(inside + std::copysign(0x1.FFFFFFFFFFFFFp-2, inside));
+}
+
 int64_t softmax_power(int64_t difference, const Multiplier& scale) {
   return kQ31.exp_of_negative(scale.times(difference, false), 26);
 }

@@ -29,6 +29,9 @@ struct Multiplier {
   static Multiplier inverse_root(std::int64_t x);
 };
 
+/// Ties go away from 0, and NaN to the least. It stops far outside any type of levels.
+std::int64_t nearest_level(double real);
+
 /// For 8 bits: the exponential, in Q31, of a level less its row's largest. `scale` turns that
 /// into Q26.
 std::int64_t softmax_power(std::int64_t difference, const Multiplier& scale);

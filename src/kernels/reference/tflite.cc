@@ -32,8 +32,7 @@ void run_rescale(const ReferenceCall& call) {
                   ? scale.times_wide(x.get<int64_t>(i))
                   : scale.saturating_times(static_cast<std::int32_t>(x.get<int64_t>(i)));
     } else {
-      value = static_cast<int64_t>(
-          std::fmin(std::fmax(std::round(x.get(i) * factors.get(at)), -0x1p40), 0x1p40));
+      value = nearest_level(x.get(i) * factors.get(at));
     }
     call.out().set(i, std::clamp(value, low, high) + zero);
   }
@@ -54,8 +53,28 @@ void run_unit_rows(const ReferenceCall& call) {
     for (int64_t i = start; i < start + size; ++i)
       squares = std::min<int64_t>(squares + x[i] * x[i], INT32_MAX);
     Multiplier scale = Multiplier::inverse_root(squares);
-    scale.shift += 7;
-    for (int64_t i = start; i < start + size; ++i) call.out().set(i, scale.saturating_times(x[i]));
+    const bool raises_first = call.attrs().flag("raises_first");
+    scale.shift += raises_first ? 0 : 7;
+    for (int64_t i = start; i < start + size; ++i)
+      call.out().set(i, scale.saturating_times(raises_first ? 128 * x[i] : x[i]));
+  }
+}
+
+void run_standard_rows(const ReferenceCall& call) {
+  const Ints x = call.in(0).all<int64_t>();
+  for (int64_t start = 0, size = call.op.shape(0).back(); start < std::ssize(x); start += size) {
+    int64_t sum = 0;
+    int64_t squares = 0;
+    for (int64_t i = start; i < start + size; ++i) {
+      sum += x[i];
+      squares += x[i] * x[i];
+    }
+    const int64_t mean = sum * 1024 / size;
+    const int64_t variance = (squares * ((1 << 20) / size) - mean * mean) / (1 << 20);
+    const Multiplier scale =
+        Multiplier::inverse_root(variance < 1 ? call.attrs().integer("flat_variance") : variance);
+    for (int64_t i = start; i < start + size; ++i)
+      call.out().set(i, scale.saturating_times(1024 * x[i] - mean));
   }
 }
 
@@ -117,15 +136,17 @@ void blend(const ReferenceCall& call) {
       }
       Weight* sum = sums.data();
       for (const Between<Weight>& x : across) {
- const int64_t first = x.first;
- const int64_t second = x.second;
- const Weight dx = x.weight;
+        const int64_t first = x.first;
+        const int64_t second = x.second;
+        const Weight dx = x.weight;
         for (int64_t c = 0; c < channels; c += kGroup) {
-          const std::array<const Weight*, 4> at{&upper[first * channels + c], &lower[first * channels + c],
-                              &upper[second * channels + c], &lower[second * channels + c]};
+          const std::array<const Weight*, 4> at{
+              &upper[first * channels + c], &lower[first * channels + c],
+              &upper[second * channels + c], &lower[second * channels + c]};
 #pragma omp simd
           for (int64_t i = 0; i < kGroup; ++i)
-            sum[c + i] = at[0][i] * (kOne - dx) + at[1][i] * (kOne - dx) + at[2][i] * dx + at[3][i] * dx;
+            sum[c + i] =
+                at[0][i] * (kOne - dx) + at[1][i] * (kOne - dx) + at[2][i] * dx + at[3][i] * dx;
         }
         sum += channels;
       }
@@ -149,6 +170,11 @@ void add_tflite_references(ReferenceKernels& kernels) {
   kernels["tflite.rescale"] = run_rescale;
   kernels["tflite.look_up"] = run_look_up;
   kernels["tflite.unit_rows"] = run_unit_rows;
+  kernels["tflite.standard_rows"] = run_standard_rows;
+  kernels["tflite.bits"] = [](const ReferenceCall& call) {
+    std::copy_n(call.args.in<char>(0), byte_count({call.op.dtype(0), call.op.shape(0)}),
+                call.args.out<char>());
+  };
   kernels["tflite.blend"] = [](const ReferenceCall& call) {
     const DType dtype = call.op.dtype(0);
     dtype == DType::kUInt8  ? blend<std::uint8_t, float>(call)

@@ -17,7 +17,7 @@ struct Ends {
         y(Quantized::output(op)),
         clamp(Rescale::to_output(op)) {}
 
-  Multiplier ratio() const { return Multiplier::nearest(x.scale / y.scale); }
+  Multiplier ratio() const { return Multiplier::nearest(double{x.scale} / y.scale); }
 
   const OpContext& op;
   Quantized x;
@@ -89,7 +89,8 @@ OfLevel clamped(Ends it, float low, float high) {
 OfLevel leaky(const Ends& it) {
   const float alpha = it.op.attrs().real("alpha");
   return [it, alpha, ratio = it.ratio(),
-          below = Multiplier::nearest(std::abs(it.x.scale * alpha / it.y.scale))](int64_t level) {
+          below = Multiplier::nearest(std::abs(double{it.x.scale} * alpha / it.y.scale))](
+             int64_t level) {
     const int64_t x = level - it.x.zero;
     return it.clamp.finish(x >= 0 ? ratio.saturating_times(x)
                                   : (alpha < 0 ? -1 : 1) * below.saturating_times(x));
@@ -204,7 +205,12 @@ void define_activations(const Definer& define) {
   });
   plain("ELU", onnx("Elu"), [](float x) { return x < 0 ? std::expm1(x) : x; });
   plain("EXP", onnx("Exp"), [](float x) { return std::exp(x); });
-  plain("SQRT", onnx("Sqrt"), [](float x) { return std::sqrt(x); });
+  add("SQRT", onnx("Sqrt"), [](const Ends& it) -> OfLevel {
+    return [it](int64_t x) {
+      const float root = std::sqrt(it.x.scale * static_cast<float>(x - it.x.zero));
+      return it.clamp.finish(whole(std::trunc(root / it.y.scale), 0, 1e9));
+    };
+  });
   plain(
       "SQUARE", [](Composite& c, const Part& x) { return c("Mul", {x, x}); },
       [](float x) { return x * x; });
@@ -215,7 +221,7 @@ void define_activations(const Definer& define) {
         name, [op](Composite& c) -> Parts { return {quantized(c, c(op, {dequantized(c, 0)}))}; });
   }
   define.unary("LOGICAL_NOT", [](Composite& c) -> Parts { return {c("Not", {c.in(0)})}; });
-  define.unary("CAST", [](Composite& c) -> Parts { return {c.in(0)}; });
+  define.unary("CAST DENSIFY", [](Composite& c) -> Parts { return {c.in(0)}; });
   define.unary("DEQUANTIZE", [](Composite& c) -> Parts { return {dequantized(c, 0)}; });
   define.unary("QUANTIZE", [](Composite& c) -> Parts {
     const Part x = c.in(0);

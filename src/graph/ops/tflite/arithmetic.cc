@@ -1,4 +1,6 @@
 // Functions of two tensors or more, which broadcast.
+#include <numbers>
+
 #include "graph/ops/tflite/parts.h"
 
 namespace opscope::tflite {
@@ -78,7 +80,7 @@ Parts multiply(Composite& c) {
   const Quantized a = Quantized::input(c.op, 0);
   if (!a) return {activated(c, c("Mul", {c.in(0), c.in(1)}))};
   const Quantized y = Quantized::output(c.op);
-  const double ratio = a.scale * Quantized::input(c.op, 1).scale / y.scale;
+  const double ratio = double{a.scale} * Quantized::input(c.op, 1).scale / y.scale;
   if (y.dtype != a.dtype)
     return {Rescale::to_output(c.op).by({ratio})(c, c("Mul", {steps_of(c, 0), steps_of(c, 1)}))};
   return {
@@ -93,8 +95,8 @@ Parts parametric_relu(Composite& c) {
   const Part steps = steps_of(c, 0);
   const Part below = c("Mul", {steps, steps_of(c, 1)});
   return {c("Where", {c.with("Less", steps, 0),
-                      last.by({x.scale * Quantized::input(c.op, 1).scale / y})(c, below),
-                      last.by({x.scale / y})(c, steps)})};
+                      last.by({double{x.scale} * Quantized::input(c.op, 1).scale / y})(c, below),
+                      last.by({double{x.scale} / y})(c, steps)})};
 }
 
 Part compared(Composite& c, const char* op) {
@@ -139,6 +141,14 @@ void define_arithmetic(const Definer& define) {
                              {"GREATER_EQUAL", "GreaterOrEqual"}})
     define(names.first, "a b",
            [names](Composite& c) -> Parts { return {compared(c, names.second)}; });
+  define("ATAN2", "y x", [](Composite& c) -> Parts {
+    const Part y = c.in(0);
+    const Part x = c.in(1);
+    const Part angle = c("Where", {c.with("Equal", y, 0), y, c("Atan", {c("Div", {y, x})})});
+    const Part turn = c("Where", {c.with("Less", y, 0), c.scalar(-std::numbers::pi, y.dtype),
+                                  c.scalar(std::numbers::pi, y.dtype)});
+    return {c("Where", {c.with("Less", x, 0), c("Add", {angle, turn}), angle})};
+  });
   define("NOT_EQUAL", "a b",
          [](Composite& c) -> Parts { return {c("Not", {compared(c, "Equal")})}; });
   define("FLOOR_MOD", "a b", [](Composite& c) -> Parts { return {floored_remainder(c)}; });

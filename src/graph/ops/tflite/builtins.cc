@@ -61,6 +61,7 @@ constexpr auto kOptionsRows = std::to_array<OptionsRow>({
     {5, "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D",
      "padding:byte stride_w stride_h filter_w filter_h activation:byte"},
     {6, "SVDF", "rank activation:byte asymmetric_inputs:byte"},
+    {7, "RNN", "activation:byte asymmetric_inputs:byte"},
     {8, "FULLY_CONNECTED",
      "activation:byte weights_format:byte keep_dims:byte asymmetric_inputs:byte bias_type:byte"},
     {9, "SOFTMAX", "beta:float"},
@@ -79,6 +80,7 @@ constexpr auto kOptionsRows = std::to_array<OptionsRow>({
     {28, "SUB", "activation:byte pot_scale:byte=1"},
     {29, "DIV", "activation:byte"},
     {30, "SQUEEZE", "axes:ints"},
+    {31, "UNIDIRECTIONAL_SEQUENCE_RNN", "time_major:byte activation:byte asymmetric_inputs:byte"},
     {32, "STRIDED_SLICE",
      "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset:byte"},
     {35, "SPLIT", "count"},
@@ -96,9 +98,13 @@ constexpr auto kOptionsRows = std::to_array<OptionsRow>({
     {75, "LEAKY_RELU", "alpha:float"},
     {77, "MIRROR_PAD", "symmetric:byte"},
     {79, "SPLIT_V", "count"},
+    {87, "REVERSE_SEQUENCE", "time_axis batch_axis"},
     {94, "DEPTH_TO_SPACE", "block_size"},
     {101, "BATCH_MATMUL", "adj_x:byte adj_y:byte asymmetric_inputs:byte"},
     {102, "CUMSUM", "exclusive:byte reverse:byte"},
+    {106, "CONV_3D",
+     "padding:byte stride_d stride_w stride_h activation:byte dilation_d=1 dilation_w=1 "
+     "dilation_h=1"},
     {116, "GELU", "approximate:byte"},
 });
 
@@ -137,7 +143,15 @@ Options options_of(std::string_view op) {
   return options;
 }
 
+bool takes_complex(std::string_view op) {
+  return std::ranges::count(split("RFFT2D COMPLEX_ABS REAL IMAG RESHAPE SQUEEZE EXPAND_DIMS SHAPE "
+                                  "TRANSPOSE SLICE STRIDED_SLICE CONCATENATION",
+                                  ' '),
+                            op) > 0;
+}
+
 std::vector<int> variable_inputs(std::string_view op) {
+  if (op == "RNN" || op == "UNIDIRECTIONAL_SEQUENCE_RNN") return {4};
   if (op == "SVDF") return {4};
   if (op == "LSTM" || op == "UNIDIRECTIONAL_SEQUENCE_LSTM") return {18, 19};
   return {};

@@ -29,6 +29,9 @@ struct Options {
 /// None for an op that has none, or that opscope lacks.
 Options options_of(std::string_view op);
 
+/// Whether it is right for a complex64 that is held as a uint64.
+bool takes_complex(std::string_view op);
+
 /// The positions of the inputs that an op updates. It has a further output for each.
 std::vector<int> variable_inputs(std::string_view op);
 

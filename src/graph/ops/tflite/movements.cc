@@ -282,6 +282,25 @@ void define_movements(const Definer& define) {
       x = c.slice(x, normalize_axis(axis, x.rank()), -1, INT64_MIN, -1);
     return x;
   });
+  one("REVERSE_SEQUENCE", "x lengths", [](Composite& c) {
+    const int rank = c.op.rank(0);
+    Ints order{normalize_axis(c.attrs().integer("time_axis"), rank),
+               normalize_axis(c.attrs().integer("batch_axis"), rank)};
+    for (int axis = 0; axis < rank; ++axis) {
+      if (axis != order[0] && axis != order[1]) order.push_back(axis);
+    }
+    const Part turned =
+        c("ReverseSequence", {c.transpose(c.in(0), order), c.cast(c.in(1), DType::kInt64)});
+    Ints back(rank);
+    for (int axis = 0; axis < rank; ++axis) back[order[axis]] = axis;
+    return c.transpose(turned, back);
+  });
+  one("SCATTER_ND", "indices updates shape!", [](Composite& c) {
+    const Part updates = c.in(1);
+    return c("ScatterND",
+             {c.filled(c.op.ints(2), 0, updates.dtype), c.cast(c.in(0), DType::kInt64), updates},
+             {{"reduction", "add"}});
+  });
   define("GATHER", "x indices", gather);
   one("GATHER_ND", "x indices",
       [](Composite& c) { return c("GatherND", {c.in(0), c.cast(c.in(1), DType::kInt64)}); });

@@ -33,7 +33,7 @@ std::string attributes_of(std::string_view op) {
   std::string text =
       "to:dtype input_scales?:floats input_zero_points?:ints output_scale:float=0 "
       "output_zero_point:int=0 weight_scales?:floats weight_axis:int=0 hidden_scale:float=0 "
-      "hidden_zero_point:int=0";
+      "hidden_zero_point:int=0 gate_scales?:floats";
   for (const Option& option : options_of(op).fields) {
     text += option.kind == Option::kInts
                 ? strf(" {}?:ints", option.name)
@@ -212,6 +212,7 @@ void define_tflite_ops(OpDefs& ops) {
   tflite::define_arithmetic(define);
   tflite::define_movements(define);
   tflite::define_sequences(define);
+  tflite::define_spectra(define);
 }
 
 }  // namespace opscope

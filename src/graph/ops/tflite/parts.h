@@ -118,5 +118,6 @@ void define_activations(const Definer& define);
 void define_arithmetic(const Definer& define);
 void define_movements(const Definer& define);
 void define_sequences(const Definer& define);
+void define_spectra(const Definer& define);
 
 }  // namespace opscope::tflite

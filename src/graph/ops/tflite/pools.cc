@@ -140,8 +140,9 @@ Parts normalize(Composite& c) {
   const Quantized levels = Quantized::input(c.op);
   if (!levels) return {c("Div", {x, c.with("Max", c.reduce("ReduceL2", x, {-1}), 1e-6)})};
   const Part steps = c.with("Sub", c.cast(x, DType::kInt32), static_cast<double>(levels.zero));
-  return {
-      Rescale::to(x.dtype, x.dtype == DType::kUInt8 ? 128 : 0)(c, c("tflite.unit_rows", {steps}))};
+  const int64_t is_unsigned = x.dtype == DType::kUInt8 ? 1 : 0;
+  return {Rescale::to(x.dtype, 128 * is_unsigned)(
+      c, c("tflite.unit_rows", {steps}, {{"raises_first", is_unsigned}}))};
 }
 
 Parts local_response(Composite& c) {
@@ -202,7 +203,7 @@ void define_pools(const Definer& define) {
   });
   define("CUMSUM", "x axis!", [](Composite& c) -> Parts {
     c.op.expect_one_element(1);
-    return {c("CumSum", {c.in(0), c.reshape(c.ints(c.op.ints(1)), {})},
+    return {c("CumSum", {c.in(0), c.scalar(c.op.scalar(1), DType::kInt64)},
               {{"exclusive", c.attrs().integer("exclusive")},
                {"reverse", c.attrs().integer("reverse")}})};
   });

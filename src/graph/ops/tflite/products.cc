@@ -15,8 +15,22 @@ Part centred(Composite& c, const Factor& x) {
   return c.with("Sub", c.cast(x.values, DType::kFloat64), static_cast<double>(x.zero));
 }
 
+/// 16 bits by 8, as a product for each byte, so that the 8-bit kernels do the work.
+Part by_bytes(Composite& c, const Part& x, const std::function<Part(const Part&)>& product) {
+  const Part high =
+      product(tabulated(c, x, DType::kInt8, [](int64_t level) { return level >> 8; }));
+  const Part low = product(c.cast(x, DType::kUInt8));
+  return c("Add", {c.with("Mul", c.cast(high, DType::kInt64), 256), c.cast(low, DType::kInt64)});
+}
+
+bool suits_bytes(const Factor& x, const Factor& weights, int64_t depth) {
+  constexpr int64_t kDeepest = 1 << 15;  // So that 32 bits hold the sums.
+  return x.values.dtype == DType::kInt16 && x.zero == 0 && is_byte(weights.values) &&
+         depth <= kDeepest;
+}
+
 Part finished(Composite& c, Part sums, const Part& bias, const std::optional<Rescale>& rescale) {
-  if (is_float(sums.dtype))
+  if (sums.dtype != DType::kInt32)
     sums = c.cast(sums, bias && !is_float(bias.dtype) ? bias.dtype : DType::kInt64);
   sums = c.maybe("Add", sums, c.cast(bias, sums.dtype));
   return rescale ? (*rescale)(c, sums) : sums;
@@ -158,6 +172,21 @@ Parts convolve(Composite& c) {
       c, activated(c, c("Conv", {to_channels_first(c, x), filters, bias}, window)))};
 }
 
+Parts convolve_volume(Composite& c) {
+  for (const int input : {0, 1}) c.op.expect_rank(input, 5, 5);
+  const AttributeReader attrs = c.attrs();
+  const auto three = [&](const std::string& name) {
+    return Ints{attrs.integer(name + "_d"), attrs.integer(name + "_h"), attrs.integer(name + "_w")};
+  };
+  const Part y =
+      c("Conv",
+        {c.transpose(c.in(0), {0, 4, 1, 2, 3}), c.transpose(c.in(1), {4, 3, 0, 1, 2}), c.in(2)},
+        {{"auto_pad", attrs.flag("padding") ? "VALID" : "SAME_UPPER"},
+         {"strides", three("stride")},
+         {"dilations", three("dilation")}});
+  return {c.transpose(activated(c, y), {0, 2, 3, 4, 1})};
+}
+
 /// The inputs are the output's shape, the weights, the image and the bias.
 Parts convolve_transposed(Composite& c) {
   for (const int input : {1, 2}) c.op.expect_rank(input, 4, 4);
@@ -254,6 +283,12 @@ Parts batch_matmul(Composite& c) {
 
 Part integer_matmul(Composite& c, const Factor& a, const Factor& b, const Part& bias,
                     const std::optional<Rescale>& rescale) {
+  if (suits_bytes(a, b, a.values.size(-1))) {
+    const auto product = [&](const Part& x) {
+      return c("MatMulInteger", {x, b.values, {}, zero_of(c, b)});
+    };
+    return finished(c, by_bytes(c, a.values, product), bias, rescale);
+  }
   if (!is_byte(a.values) || !is_byte(b.values))
     return finished(c, c("MatMul", {centred(c, a), centred(c, b)}), bias, rescale);
   if (rescale) return rescaled_product(c, "tflite.rescaled_matmul", a, b, bias, *rescale, {});
@@ -263,6 +298,16 @@ Part integer_matmul(Composite& c, const Factor& a, const Factor& b, const Part& 
 
 Part integer_conv(Composite& c, const Factor& x, const Factor& filters, const Part& bias,
                   const Attributes& window, const std::optional<Rescale>& rescale) {
+  if (suits_bytes(
+          x, filters,
+          element_count(filters.values.shape) / std::max<int64_t>(filters.values.size(0), 1))) {
+    const auto product = [&](const Part& bytes) {
+      return to_channels_last(
+          c, c("ConvInteger",
+               {to_channels_first(c, bytes), filters.values, {}, zero_of(c, filters)}, window));
+    };
+    return finished(c, by_bytes(c, to_channels_last(c, x.values), product), bias, rescale);
+  }
   const bool in_bytes = is_byte(x.values) && is_byte(filters.values);
   if (in_bytes && rescale)
     return to_channels_last(
@@ -283,6 +328,7 @@ Part real_dense(Composite& c, const Part& rows, int weights) {
 
 void define_products(const Definer& define) {
   define("CONV_2D DEPTHWISE_CONV_2D", "x weights bias?", convolve);
+  define("CONV_3D", "x weights bias?", convolve_volume);
   define("TRANSPOSE_CONV", "shape! weights x bias?", convolve_transposed);
   define("FULLY_CONNECTED", "x weights bias?", fully_connected);
   define("BATCH_MATMUL", "a b", batch_matmul);

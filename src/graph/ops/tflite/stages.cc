@@ -38,6 +38,19 @@ Shapes blend_shapes(const OpContext& op) {
   return {{op.shape(0)[0], size[0], size[1], op.shape(0)[3]}};
 }
 
+Shapes bits_shapes(const OpContext& op) {
+  const auto from = static_cast<int64_t>(size_of(op.dtype(0)));
+  const auto to = static_cast<int64_t>(size_of(op.attrs().dtype("to")));
+  Shape shape = op.shape(0);
+  if (from > to) shape.push_back(from / to);
+  if (from < to && (shape.empty() || shape.back() != to / from))
+    throw invalid("expected a last axis of {}, found the shape {}", to / from, shape);
+  if (from < to) shape.pop_back();
+  if (op.attrs().dtype("to") == DType::kBool)
+    throw invalid("expected a type of numbers, found bool");
+  return {shape};
+}
+
 /// The sums, whose channels are along `axis`, with their bias and rescaled.
 Parts rescaled(Composite& c, const Part& sums, int axis) {
   const auto along = [&](int input) { return c.along(c.in(input), axis, sums.rank()); };
@@ -76,11 +89,18 @@ void define_stages(OpDefs& ops) {
   };
   add("blend", "x:T -> y:T", "size:ints align_corners:int half_pixel_centers:int", blend_shapes);
 
-  // Each row of levels, less their zero point, over its length; in 128ths.
-  add("unit_rows", "x:int32 -> y:int32", "", [](const OpContext& op) {
+  const auto by_rows = [](const OpContext& op) {
     op.expect_rank(0, 1);
     return same_shape(op);
-  });
+  };
+  // Each row over its length, in 128ths. The factor of 128 goes to the levels, or to the
+  // multiplier.
+  add("unit_rows", "x:int32 -> y:int32", "raises_first:int", by_rows);
+  // Each row less its mean, over its deviation, in 1024ths. A flat one has the stated variance.
+  add("standard_rows", "x:int16 -> y:int32", "flat_variance:int", by_rows);
+
+  // The same bytes as another type, whose size is made up for by the last axis.
+  add("bits", "x:any -> y:any", "to:dtype", bits_shapes).dtypes = stated;
 }
 
 }  // namespace opscope::tflite

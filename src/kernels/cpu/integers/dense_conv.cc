@@ -26,7 +26,8 @@ struct WindowRuns {
       for (int64_t run = 0; run < count; ++run) {
         const Byte* first = filters.data + j * filters.column_stride + run * length;
         spaced.insert(spaced.end(), first, first + length);
-        spaced.insert(spaced.end(), padded - length, filters.zeros ? filters.zeros[j * filters.zero_step] : 0);
+        spaced.insert(spaced.end(), padded - length,
+                      filters.zeros ? filters.zeros[j * filters.zero_step] : 0);
       }
     }
     filters.data = spaced.data();
@@ -51,7 +52,8 @@ class PaddedImage {
         row_at_.push_back(static_cast<std::int32_t>(y * line_ + x * w.x.stride * pixel_));
     }
     for (int64_t tap = 0; tap < w.taps(); tap += runs.taps) {
-      const int64_t start = tap / w.x.kernel * w.y.dilation * line_ + tap % w.x.kernel * w.x.dilation * pixel_;
+      const int64_t start =
+          tap / w.x.kernel * w.y.dilation * line_ + tap % w.x.kernel * w.x.dilation * pixel_;
       for (int64_t at = 0; at < size_ * runs.padded; at += 4)
         word_at_.push_back(static_cast<std::int32_t>(start + at));
     }
@@ -72,12 +74,15 @@ class PaddedImage {
       const int64_t end = std::min({top + w_.y.input, (n + 1) * height, some.end});
       const int64_t step = w_.x.input * w_.channels;
       if (first >= end) continue;
-      copy_for_product({x + (n * w_.y.input + first - top) * step, step, image + first * line_ + before, line_, end - first, levels}, code, quads);
+      copy_for_product({x + (n * w_.y.input + first - top) * step, step,
+                        image + first * line_ + before, line_, end - first, levels},
+                       code, quads);
     }
   }
 
   LeftMatrix rows(ByteCode code, const std::byte* image, int64_t channel) const {
-    return {code, reinterpret_cast<const Byte*>(image) + size_ * channel, 0, row_at_.data(), word_at_.data()};
+    return {code, reinterpret_cast<const Byte*>(image) + size_ * channel, 0, row_at_.data(),
+            word_at_.data()};
   }
 
  private:
@@ -96,21 +101,27 @@ std::optional<std::string> plan_integer_dense(const KernelRequest& request, cons
   const int64_t groups = request.attrs().integer("group");
   const int64_t channels = w.channels / groups;
   const int64_t filters = w.filters / groups;
-  if (!w.is_pointwise() && static_cast<double>(w.batch * w.channels) * static_cast<double>(padded_size(w.y)) *
-                               static_cast<double>(padded_size(w.x)) >= 0x1p30)
+  if (!w.is_pointwise() && static_cast<double>(w.batch * w.channels) *
+                                   static_cast<double>(padded_size(w.y)) *
+                                   static_cast<double>(padded_size(w.x)) >=
+                               0x1p30)
     return "needs a padded input of under 2^30 elements";
   const WindowRuns runs(w, groups);
   const IntegerEpilogue epilogue(request, w.filters);
   const IntegerGemm gemm(w.pixels(), runs.count * runs.padded, filters, request.threads);
-  const auto packed = IntegerFilters(request, roles).packed(
-      strf("by tap in {} groups, runs of {}", groups, runs.padded), [&](const ByteMatrix& matrix) {
-        std::vector<PackedBytes> each;
-        each.reserve(groups);
-        for (int64_t group = 0; group < groups; ++group)
-          each.push_back(runs.pack(matrix.part({group * filters, (group + 1) * filters})));
-        return each;
-      });
-  std::array<std::shared_ptr<const PaddedImage>, 2> images;  // For the groups of pairs, and of quads.
+  const auto packed =
+      IntegerFilters(request, roles)
+          .packed(
+              strf("by tap in {} groups, runs of {}", groups, runs.padded),
+              [&](const ByteMatrix& matrix) {
+                std::vector<PackedBytes> each;
+                each.reserve(groups);
+                for (int64_t group = 0; group < groups; ++group)
+                  each.push_back(runs.pack(matrix.part({group * filters, (group + 1) * filters})));
+                return each;
+              });
+  std::array<std::shared_ptr<const PaddedImage>, 2>
+      images;  // For the groups of pairs, and of quads.
   std::array<std::size_t, 2> image_at{};
   kernel.multiplies = DType::kInt8;
   kernel.scratch_bytes = epilogue.terms_bytes() + gemm.parts() * gemm.part_bytes();
@@ -121,13 +132,15 @@ std::optional<std::string> plan_integer_dense(const KernelRequest& request, cons
     image_at[form] = kernel.scratch_bytes;
     kernel.scratch_bytes += images[form]->bytes();
   }
-  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](const KernelArgs& args) {
+  kernel.run = [=, coding = ByteCoding(request, request.dtype(0), kNone, roles.x_zero)](
+                   const KernelArgs& args) {
     epilogue.prepare(args);
     const ByteCode code = coding(args);
     for (const int form : {0, 1}) {
       if (!images[form]) continue;
       parallel_parts(gemm.parts(), [&](int part) {
-        images[form]->write(args.in<Byte>(0), code, form == 1, piece(images[form]->lines(), 1, part, gemm.parts()),
+        images[form]->write(args.in<Byte>(0), code, form == 1,
+                            piece(images[form]->lines(), 1, part, gemm.parts()),
                             args.scratch + image_at[form]);
       });
     }
@@ -135,8 +148,9 @@ std::optional<std::string> plan_integer_dense(const KernelRequest& request, cons
       for (int64_t group = 0; group < groups; ++group) {
         const int form = (*packed)[group].has_quads() ? 1 : 0;
         gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
-                 images[form] ? images[form]->rows(code, args.scratch + image_at[form], group * channels)
-                              : LeftMatrix{code, args.in<Byte>(0) + group * channels, w.channels},
+                 images[form]
+                     ? images[form]->rows(code, args.scratch + image_at[form], group * channels)
+                     : LeftMatrix{code, args.in<Byte>(0) + group * channels, w.channels},
                  (*packed)[group], epilogue, 0, group * filters);
       }
     });

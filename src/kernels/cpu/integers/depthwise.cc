@@ -12,18 +12,21 @@ using Byte = std::uint8_t;
 
 /// Weights less their zero points, as QuadWindows has them. Those that need a ninth bit are dealt
 /// out over several passes through the window.
-std::vector<std::int32_t> weight_quads(const PlaneWindow& w, const ByteMatrix& filters, int64_t step) {
+std::vector<std::int32_t> weight_quads(const PlaneWindow& w, const ByteMatrix& filters,
+                                       int64_t step) {
   const int64_t taps = ceil_div(w.y.kernel, 4) * w.x.kernel;
   std::vector<std::int32_t> quads((1 + taps) * step);
   for (int64_t c = 0; c < w.channels; ++c) {
     for (int64_t tap = 0; tap < w.taps(); ++tap) {
       const int64_t line = tap / w.x.kernel;
-      int rest = (filters.data[c * filters.column_stride + tap] ^ (filters.is_signed ? 0x80 : 0)) - filters.zero(c);
+      int rest = (filters.data[c * filters.column_stride + tap] ^ (filters.is_signed ? 0x80 : 0)) -
+                 filters.zero(c);
       quads[c] += rest;
       for (int64_t pass = 0; rest != 0; ++pass) {
         quads.resize(std::max<std::size_t>(quads.size(), (1 + (pass + 1) * taps) * step));
         const int part = std::clamp(rest, -128, 127);
-        quads[(1 + pass * taps + line / 4 * w.x.kernel + tap % w.x.kernel) * step + c] |= (part & 0xFF) << line % 4 * 8;
+        quads[(1 + pass * taps + line / 4 * w.x.kernel + tap % w.x.kernel) * step + c] |=
+            (part & 0xFF) << line % 4 * 8;
         rest -= part;
       }
     }
@@ -38,15 +41,18 @@ class QuadDepthwise {
         epilogue_(request, w.channels),
         coding_(request, request.dtype(0), kNone, roles.x_zero),
         workers_(workers_for(request, w)),
-        weights_(IntegerFilters(request, roles).packed("depthwise quads", [&](const ByteMatrix& filters) {
-          return weight_quads(w, filters, weight_step_);
-        })) {
+        weights_(IntegerFilters(request, roles)
+                     .packed("depthwise quads", [&](const ByteMatrix& filters) {
+                       return weight_quads(w, filters, weight_step_);
+                     })) {
     for (int64_t pixel = 0; pixel < lines_ * w.x.output + kQuadPixels; ++pixel) {
       const int64_t line = pixel / w.x.output % lines_;
-      pixel_at_.push_back(static_cast<std::int32_t>(line * planes_ * plane_ + pixel % w.x.output * w.x.stride * w.channels));
+      pixel_at_.push_back(static_cast<std::int32_t>(line * planes_ * plane_ +
+                                                    pixel % w.x.output * w.x.stride * w.channels));
     }
     for (int64_t tap = 0; tap < std::ssize(*weights_) / weight_step_ - 1; ++tap) {
-      tap_at_.push_back(static_cast<std::int32_t>(tap / w.x.kernel % planes_ * plane_ + tap % w.x.kernel * w.x.dilation * w.channels));
+      tap_at_.push_back(static_cast<std::int32_t>(tap / w.x.kernel % planes_ * plane_ +
+                                                  tap % w.x.kernel * w.x.dilation * w.channels));
     }
   }
 
@@ -56,7 +62,8 @@ class QuadDepthwise {
     epilogue_.prepare(args);
     parallel_parts(workers_, [&](int worker) {
       run(args, piece(w_.batch * w_.y.output, 1, worker, workers_),
-          reinterpret_cast<std::int32_t*>(args.scratch + epilogue_.terms_bytes() + worker * worker_bytes_));
+          reinterpret_cast<std::int32_t*>(args.scratch + epilogue_.terms_bytes() +
+                                          worker * worker_bytes_));
     });
   }
 
@@ -79,8 +86,8 @@ class QuadDepthwise {
         interleave(args.in<Byte>(0), line + i, padding, code, quads + i * planes_ * plane_);
       for (int64_t done = 0, pixels = lines * w_.x.output; done < pixels; done += pixels_) {
         const int64_t count = std::min(pixels_, pixels - done);
-        bytes_->weigh({quads, code.zero, w_.channels, count, &pixel_at_[done], std::ssize(tap_at_), tap_at_.data(),
-                       weights_->data(), weight_step_, sums});
+        bytes_->weigh({quads, code.zero, w_.channels, count, &pixel_at_[done], std::ssize(tap_at_),
+                       tap_at_.data(), weights_->data(), weight_step_, sums});
         const int64_t first = line * w_.x.output + done;
         epilogue_.finish(args, sums, w_.channels, {first, first + count}, {0, w_.channels});
       }
@@ -88,13 +95,16 @@ class QuadDepthwise {
   }
 
   /// The input under one line of the output.
-  void interleave(const Byte* x, int64_t line, const Byte* padding, ByteCode code, std::int32_t* quads) const {
+  void interleave(const Byte* x, int64_t line, const Byte* padding, ByteCode code,
+                  std::int32_t* quads) const {
     const int64_t image = line / w_.y.output;
     int64_t y = w_.y.origin(line - image * w_.y.output);
     for (int64_t tap = 0; tap < w_.y.kernel; quads += plane_) {
       std::array<const Byte*, 4> four{};
       for (const Byte*& each : four) {
-        each = tap++ < w_.y.kernel && w_.y.holds(y) ? x + (image * w_.y.input + y) * w_.x.input * w_.channels : padding;
+        each = tap++ < w_.y.kernel && w_.y.holds(y)
+                   ? x + (image * w_.y.input + y) * w_.x.input * w_.channels
+                   : padding;
         y += w_.y.dilation;
       }
       bytes_->interleave(four.data(), code.flip ^ bytes_->flip, quads + before_, inside_);
@@ -112,7 +122,7 @@ class QuadDepthwise {
   int64_t plane_ = padded_size(w_.x) * w_.channels;
   int64_t before_ = std::min(w_.x.pad * w_.channels, plane_);
   int64_t inside_ = std::min(w_.x.input * w_.channels, plane_ - before_);
-  int64_t lines_ = std::min(ceil_div(kAtOnce, planes_ * plane_), w_.batch * w_.y.output);
+  int64_t lines_ = std::min(ceil_div(kAtOnce, planes_* plane_), w_.batch* w_.y.output);
   int64_t pixels_ = round_up(ceil_div(kAtOnce, w_.channels), kQuadPixels);
   int64_t quad_room_ = round_up(lines_ * planes_ * plane_ + 16, 16);
   int64_t sum_room_ = round_up(pixels_ * w_.channels + 16, 16);

@@ -8,6 +8,7 @@
 #include "graph/ops/fixed_point.h"
 #include "graph/ops/fixed_point_math.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "runtime/elements.h"
 #include "runtime/tensor_stats.h"
 #include "runtime/threads.h"
 
@@ -66,7 +67,8 @@ KernelOrReason prepare_fixed_pair(const KernelRequest& request) {
         i == 2 ? output.offset : pair.flip - attrs.integers("input_offsets")[i]);
   }
   const auto real = [&](int i) { return std::ldexp(pair.multipliers[i], -31 - pair.shifts[i]); };
-  for (const int i : {0, 1}) pair.ratios[i] = static_cast<float>(std::ldexp(real(i) * real(2), pair.left_shift));
+  for (const int i : {0, 1})
+    pair.ratios[i] = static_cast<float>(std::ldexp(real(i) * real(2), pair.left_shift));
   // Less what the inputs' roundings, the result's first one, and float32 may each add.
   pair.sure_within = static_cast<float>(0.5 - 2 * real(2) - std::ldexp(1, -pair.shifts[2]) -
                                         (1 + 255 * (pair.ratios[0] + pair.ratios[1])) * 0x1p-22);
@@ -79,8 +81,26 @@ KernelOrReason prepare_fixed_pair(const KernelRequest& request) {
       element_count(request.shape(0)));
 }
 
+template <class Index, class Entry>
+Kernel wide_look_up(int64_t count) {
+  Kernel kernel;
+  kernel.run = [count](const KernelArgs& args) {
+    std::transform(args.in<Index>(0), args.in<Index>(0) + count, args.out<Entry>(),
+                   [table = args.in<Entry>(1)](Index level) { return table[level]; });
+  };
+  return kernel;
+}
+
 KernelOrReason prepare_look_up(const KernelRequest& request) {
-  if (size_of(request.dtype(0)) > 1 || size_of(request.dtype(1)) > 1) return kNotItsKind;
+  const int64_t all = element_count(request.shape(0));
+  const std::size_t entry = size_of(request.dtype(1));
+  if (entry > 4 || (size_of(request.dtype(0)) == 1 && entry == 2)) return kNotItsKind;
+  if (size_of(request.dtype(0)) > 1) {
+    return entry == 1   ? wide_look_up<std::uint16_t, std::uint8_t>(all)
+           : entry == 2 ? wide_look_up<std::uint16_t, std::uint16_t>(all)
+                        : wide_look_up<std::uint16_t, std::uint32_t>(all);
+  }
+  if (entry > 1) return wide_look_up<std::uint8_t, std::uint32_t>(all);
   Kernel kernel = elementwise_bytes(
       [look_up = integer_kernels().look_up](const KernelArgs& args, int64_t at, int64_t count) {
         look_up(args.in<std::uint8_t>(1), args.in<std::uint8_t>(0) + at,
@@ -119,16 +139,51 @@ KernelOrReason prepare_rounding(const KernelRequest& request) {
   return kernel;
 }
 
+/// Sums of any width, with constant multipliers along the last axis.
+KernelOrReason prepare_wide_rescale(const KernelRequest& request) {
+  const bool is_long = request.dtype(0) == DType::kInt64;
+  if ((!is_long && request.dtype(0) != DType::kInt32) || request.rank(1) > 1 ||
+      !request.inputs[1].constant || (request.has(2) && !request.inputs[2].constant))
+    return kNotItsKind;
+  const int64_t count = element_count(request.shape(0));
+  const int64_t columns = element_count(request.shape(1));
+  std::vector<Multiplier> multipliers;
+  const std::vector<double> factors = request.reals(1);
+  for (const int64_t shift : request.has(2) ? request.ints(2) : Ints())
+    multipliers.push_back({static_cast<int64_t>(factors[multipliers.size()]), shift});
+  const int64_t zero = request.attrs().integer("zero_point");
+  Kernel kernel;
+  kernel.scratch_bytes = count * sizeof(int64_t);
+  kernel.run = [=, low = request.attrs().integer("low") - zero,
+                high = request.attrs().integer("high") - zero,
+                to = request.outputs[0].dtype](const KernelArgs& args) {
+    auto* levels = reinterpret_cast<int64_t*>(args.scratch);
+    for (int64_t i = 0, column = 0; i < count;
+         ++i, column = column + 1 < columns ? column + 1 : 0) {
+      const int64_t x = is_long ? args.in<int64_t>(0)[i] : args.in<std::int32_t>(0)[i];
+      const int64_t scaled = multipliers.empty()
+                                 ? nearest_level(static_cast<double>(x) * factors[column])
+                             : is_long ? multipliers[column].times_wide(x)
+                                       : multipliers[column].saturating_times(x);
+      levels[i] = std::clamp(scaled, low, high) + zero;
+    }
+    convert_elements(DType::kInt64, levels, to, args.outputs[0], count);
+  };
+  return kernel;
+}
+
 KernelOrReason prepare_softmax(const KernelRequest& request) {
   const int64_t size = request.shape(0).back();
   if (size_of(request.dtype(0)) > 1 || size_of(request.outputs[0].dtype) > 1) return kNotItsKind;
   const AttributeReader attrs = request.attrs();
   std::array<std::int32_t, 256> powers{};  // By the distance below a row's largest.
   for (int64_t i = 0; i < 256 && -i >= attrs.integer("diff_min"); ++i)
-    powers[i] = static_cast<std::int32_t>(softmax_power(-i, {attrs.integer("multiplier"), attrs.integer("shift")}));
+    powers[i] = static_cast<std::int32_t>(
+        softmax_power(-i, {attrs.integer("multiplier"), attrs.integer("shift")}));
   Kernel kernel;
   kernel.scratch_bytes = size * sizeof(int64_t);
-  kernel.run = [=, count = element_count(request.shape(0)), flip = request.dtype(0) == DType::kInt8 ? 0x80 : 0](const KernelArgs& args) {
+  kernel.run = [=, count = element_count(request.shape(0)),
+                flip = request.dtype(0) == DType::kInt8 ? 0x80 : 0](const KernelArgs& args) {
     const std::span row(reinterpret_cast<int64_t*>(args.scratch), size);
     for (int64_t start = 0; start < count; start += size) {
       const std::uint8_t* x = args.in<std::uint8_t>(0) + start;
@@ -136,7 +191,8 @@ KernelOrReason prepare_softmax(const KernelRequest& request) {
       for (int64_t i = 0; i < size; ++i) largest = std::max(largest, x[i] ^ flip);
       for (int64_t i = 0; i < size; ++i) row[i] = powers[largest - (x[i] ^ flip)];
       softmax_shares(row, 8);
-      for (int64_t i = 0; i < size; ++i) args.out<std::uint8_t>()[start + i] = static_cast<std::uint8_t>(row[i] ^ flip);
+      for (int64_t i = 0; i < size; ++i)
+        args.out<std::uint8_t>()[start + i] = static_cast<std::uint8_t>(row[i] ^ flip);
     }
   };
   return kernel;
@@ -219,6 +275,7 @@ void add_fixed_point_kernels(KernelRegistry& registry) {
   registry.add("opscope.quantized_softmax", "table.softmax", prepare_softmax);
   registry.add("tflite.look_up", "highway.look_up", prepare_look_up);
   registry.add("tflite.rescale", "highway.rounding", prepare_rounding);
+  registry.add("tflite.rescale", "plain.rescale", prepare_wide_rescale);
 }
 
 }  // namespace opscope

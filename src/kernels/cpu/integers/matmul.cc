@@ -50,7 +50,8 @@ class IntegerMatMul {
     const int64_t items = batch_.count() * gemm_.parts();
     if (items == 1 && packed_) {  // A small layer takes no longer than sharing it out would.
       return gemm_.run(args, 0, args.scratch + epilogue_.terms_bytes(),
-                       {coding_(args), args.in<std::uint8_t>(0), problem_.a[problem_.a.size() - 2]}, *packed_, epilogue_);
+                       {coding_(args), args.in<std::uint8_t>(0), problem_.a[problem_.a.size() - 2]},
+                       *packed_, epilogue_);
     }
     parallel_parts(workers_, [&](int worker) {
       std::byte* buffer = args.scratch + epilogue_.terms_bytes() + worker * worker_bytes();

@@ -129,7 +129,7 @@ void IntegerEpilogue::finish(const KernelArgs& args, std::int32_t* sums, int64_t
 
 void copy_for_product(const Runs& runs, ByteCode code, bool quads) {
   quads ? integer_kernels().flip(runs, code.flip ^ byte_kernels().flip)
-                : integer_kernels().widen(runs, code);
+        : integer_kernels().widen(runs, code);
 }
 
 IntegerGemm::IntegerGemm(int64_t m, int64_t k, int64_t n, int threads)
@@ -165,7 +165,9 @@ void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const
   const bool in_place = a.row_at || (quads && a.code.flip == flip && depth_ % 4 == 0);
   const int64_t panel = bytes_->panel_width;
   ByteBlock block{.depth = quads ? depth_ : 2 * depth_,
-                  .a_stride = in_place ? a.stride : quads ? round_up(depth_, 64) | 64 : stride_,
+                  .a_stride = in_place ? a.stride
+                              : quads  ? round_up(depth_, 64) | 64
+                                       : stride_,
                   .a_zero = a.code.zero,
                   .word_at = a.word_at};
   auto* sums = reinterpret_cast<std::int32_t*>(buffer + block_rows_ * stride_);
@@ -173,10 +175,13 @@ void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const
   for (int64_t i = all.begin; i < all.end; i += block_rows_) {
     const int64_t count = std::min(block_rows_, all.end - i);
     // What follows an odd depth meets a weight of 0.
-    if (!in_place) copy_for_product({a.data + i * a.stride, a.stride, buffer, block.a_stride, count, depth_}, a.code, quads);
+    if (!in_place)
+      copy_for_product({a.data + i * a.stride, a.stride, buffer, block.a_stride, count, depth_},
+                       a.code, quads);
     const auto choose_rows = [&](int64_t first, int64_t most) {
       block.rows = std::min(most, count - first);
-      block.a = (in_place ? a.data + i * a.stride : reinterpret_cast<std::uint8_t*>(buffer)) + first * block.a_stride;
+      block.a = (in_place ? a.data + i * a.stride : reinterpret_cast<std::uint8_t*>(buffer)) +
+                first * block.a_stride;
       block.row_at = a.row_at ? a.row_at + i + first : nullptr;
       block.a_totals = totals + first;
     };
@@ -194,7 +199,8 @@ void IntegerGemm::run(const KernelArgs& args, int part, std::byte* buffer, const
           block.sums = sums + (j - left);
           (quads ? bytes_->multiply : bytes_->multiply_pairs)(block);
         }
-        epilogue.finish(args, sums, block.sums_stride, {first_row + i + r, first_row + i + r + block.rows},
+        epilogue.finish(args, sums, block.sums_stride,
+                        {first_row + i + r, first_row + i + r + block.rows},
                         {first_column + left, first_column + right});
       }
     }

@@ -23,22 +23,24 @@ KernelOrReason prepare_unary(const KernelRequest& request) {
   return kernel;
 }
 
-/// Add and Sub of int64, as positions and lengths have them. They wrap.
-Kernel integer_sums_or_differences(const KernelRequest& request) {
+/// Add, Sub and Mul of positions, lengths and the sums of quantized ops. T is unsigned, to wrap.
+template <class T>
+Kernel integer_arithmetic(const KernelRequest& request) {
   Kernel kernel;
-  kernel.run = [adds = request.op == "Add",
+  kernel.run = [multiplies = request.op == "Mul", sign = request.op == "Sub" ? ~T{} : T{1},
                 loop = lay_out_binary(request, {0, 1}, kernel)](const KernelArgs& args) {
-    loop.for_each([&](const auto& at) {
-      const std::uint64_t b = args.in<std::uint64_t>(1)[at[1]];
-      args.out<std::uint64_t>()[at[2]] = args.in<std::uint64_t>(0)[at[0]] + (adds ? b : -b);
+    loop.for_each([=, a = args.in<T>(0), b = args.in<T>(1), y = args.out<T>()](const auto& at) {
+      y[at[2]] = multiplies ? a[at[0]] * b[at[1]] : a[at[0]] + sign * b[at[1]];
     });
   };
   return kernel;
 }
 
 KernelOrReason prepare_binary(const KernelRequest& request) {
-  if ((request.op == "Add" || request.op == "Sub") && request.dtype(0) == DType::kInt64)
-    return integer_sums_or_differences(request);
+  if (request.op == "Add" || request.op == "Sub" || request.op == "Mul") {
+    if (request.dtype(0) == DType::kInt32) return integer_arithmetic<std::uint32_t>(request);
+    if (request.dtype(0) == DType::kInt64) return integer_arithmetic<std::uint64_t>(request);
+  }
   if (auto reason = not_plain_float(request)) return *reason;
   const std::optional<Binary> known = binary_of(request.op);
   if (!known || request.input_count() != 2) return decline("needs two inputs");

@@ -65,20 +65,23 @@ KernelOrReason prepare_extreme_byte(const KernelRequest& request) {
   if (line.inner != 1 || line.size == 0 || request.attrs().is_set("select_last_index"))
     return decline("needs the first index along the last axis");
   Kernel kernel;
-  kernel.run = [line, flip = static_cast<std::uint8_t>((request.dtype(0) == DType::kInt8 ? 0x80 : 0) ^
-                                                       (request.op == "ArgMin" ? 0xFF : 0))](const KernelArgs& args) {
-    parallel_for(line.outer, ceil_div(kElementsPerThread, line.size), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const std::uint8_t* x = args.in<std::uint8_t>(0) + row * line.size;
-        std::uint8_t best = 0;
+  kernel.run = [line, flip = static_cast<std::uint8_t>(
+                          (request.dtype(0) == DType::kInt8 ? 0x80 : 0) ^
+                          (request.op == "ArgMin" ? 0xFF : 0))](const KernelArgs& args) {
+    parallel_for(
+        line.outer, ceil_div(kElementsPerThread, line.size), [&](int64_t begin, int64_t end) {
+          for (int64_t row = begin; row < end; ++row) {
+            const std::uint8_t* x = args.in<std::uint8_t>(0) + row * line.size;
+            std::uint8_t best = 0;
 #pragma omp simd reduction(max : best)
-        for (int64_t i = 0; i < line.size; ++i) {
-          const std::uint8_t level = x[i] ^ flip;
-          best = level > best ? level : best;
-        }
-        args.out<int64_t>()[row] = static_cast<const std::uint8_t*>(std::memchr(x, best ^ flip, line.size)) - x;
-      }
-    });
+            for (int64_t i = 0; i < line.size; ++i) {
+              const std::uint8_t level = x[i] ^ flip;
+              best = level > best ? level : best;
+            }
+            args.out<int64_t>()[row] =
+                static_cast<const std::uint8_t*>(std::memchr(x, best ^ flip, line.size)) - x;
+          }
+        });
   };
   return kernel;
 }

@@ -109,11 +109,12 @@ KernelOrReason prepare_layer_norm(const KernelRequest& request) {
 }
 
 /// Of int64, as a mask's rows are summed.
+template <class T>
 Kernel integer_sums(const KernelRequest& request) {
   Kernel kernel;
   kernel.run = [split = lay_out_reduction(request, kernel)](const KernelArgs& args) {
-    const auto* x = args.in<std::uint64_t>(0);  // So that a sum wraps.
-    auto* y = args.out<std::uint64_t>();
+    const auto* x = args.in<T>(0);  // It is unsigned, so that a sum wraps.
+    auto* y = args.out<T>();
     std::fill_n(y, split.outer * split.inner, 0);
     for (int64_t block = 0; block < split.outer; ++block, y += split.inner) {
       if (split.inner == 1)
@@ -126,9 +127,10 @@ Kernel integer_sums(const KernelRequest& request) {
 }
 
 KernelOrReason prepare_sum(const KernelRequest& request) {
-  if (request.op == "ReduceSum" && request.dtype(0) == DType::kInt64 &&
-      element_count(request.shape(0)) > 0)
-    return integer_sums(request);
+  if (request.op == "ReduceSum" && element_count(request.shape(0)) > 0) {
+    if (request.dtype(0) == DType::kInt32) return integer_sums<std::uint32_t>(request);
+    if (request.dtype(0) == DType::kInt64) return integer_sums<std::uint64_t>(request);
+  }
   if (auto reason = not_plain_float(request)) return *reason;
   Kernel kernel;
   kernel.variant = simd_target();

@@ -38,9 +38,8 @@ HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t col
   }
   const VI ones = hn::Set(DI(), 0x10001);
   const std::int8_t* b = block.b.quads + 4 * column;
-  const auto place = [word_at = block.word_at](int64_t at) OPSCOPE_INLINE -> int64_t {
-    return kListed ? word_at[at >> 2] : at;
-  };
+  const auto place = [word_at = block.word_at](int64_t at)
+                         OPSCOPE_INLINE -> int64_t { return kListed ? word_at[at >> 2] : at; };
   const auto step = [&](int64_t at) OPSCOPE_INLINE {
     VI right[kUsed];
     OPSCOPE_UNROLL for (int v = 0; v < kUsed; ++v) right[v] = load_words(b + 4 * v * kLanes);
@@ -66,8 +65,8 @@ HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t col
       for (int64_t i = from[column / kLanes + v], end = from[column / kLanes + v + 1]; i < end;
            ++i) {
         const VI right = load_words(block.b.excess + 4 * kLanes * i);
-        OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r)
-            add_products<kDot>(sums[r][v], repeated_word(a[r] + place(block.b.excess_at[i])), right, ones);
+        OPSCOPE_UNROLL for (int r = 0; r < kRows; ++r) add_products<kDot>(
+            sums[r][v], repeated_word(a[r] + place(block.b.excess_at[i])), right, ones);
       }
     }
   }
@@ -81,7 +80,8 @@ HWY_NOINLINE void multiply_tile(const ByteBlock& block, int64_t row, int64_t col
 template <Dot kDot, bool kListed, int kUsed>
 void multiply_rows(const ByteBlock& block, int64_t column, const std::int32_t* start) {
   if constexpr (kDot != Dot::kSimulated && !kListed) {
-    if (block.rows == 1) return multiply_tile<kDot, false, 1, kUsed>(block, 0, column, start, block.b_next, 0);
+    if (block.rows == 1)
+      return multiply_tile<kDot, false, 1, kUsed>(block, 0, column, start, block.b_next, 0);
   }
   // Each tile fetches its share of the next panel.
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
@@ -92,11 +92,14 @@ void multiply_rows(const ByteBlock& block, int64_t column, const std::int32_t* s
     const int64_t left = block.rows - row;
     if constexpr (kDot != Dot::kSimulated) {
       if (left <= 2)
-        return multiply_tile<kDot, kListed, 2, kUsed>(block, row, column, start, prefetch, prefetch_step);
+        return multiply_tile<kDot, kListed, 2, kUsed>(block, row, column, start, prefetch,
+                                                      prefetch_step);
       if (left <= 4)
-        return multiply_tile<kDot, kListed, 4, kUsed>(block, row, column, start, prefetch, prefetch_step);
+        return multiply_tile<kDot, kListed, 4, kUsed>(block, row, column, start, prefetch,
+                                                      prefetch_step);
     }
-    multiply_tile<kDot, kListed, kTileRows, kUsed>(block, row, column, start, prefetch, prefetch_step);
+    multiply_tile<kDot, kListed, kTileRows, kUsed>(block, row, column, start, prefetch,
+                                                   prefetch_step);
   }
 }
 
@@ -153,7 +156,8 @@ template <Dot kDot>
 void sum_rows(const ByteBlock& block, std::int32_t* totals) {
   constexpr int64_t kLongRow = 128;
   if (!block.row_at && (block.depth >= kLongRow || block.depth % 4 != 0)) {
-    for (int64_t r = 0; r < block.rows; ++r) totals[r] = total(row_of(block, false, r), block.depth);
+    for (int64_t r = 0; r < block.rows; ++r)
+      totals[r] = total(row_of(block, false, r), block.depth);
     return;
   }
   for (int64_t row = 0; row < block.rows; row += kTileRows) {
@@ -165,8 +169,8 @@ void sum_rows(const ByteBlock& block, std::int32_t* totals) {
     }
     for (int64_t word = 0; 4 * word < block.depth; ++word) {
       const int64_t at = block.word_at ? block.word_at[word] : 4 * word;
-      OPSCOPE_UNROLL for (int r = 0; r < kTileRows; ++r)
-        add_products<kDot>(sums[r], repeated_word(a[r] + at), hn::Set(DI(), 0x01010101), hn::Set(DI(), 0x10001));
+      OPSCOPE_UNROLL for (int r = 0; r < kTileRows; ++r) add_products<kDot>(
+          sums[r], repeated_word(a[r] + at), hn::Set(DI(), 0x01010101), hn::Set(DI(), 0x10001));
     }
     OPSCOPE_UNROLL for (int r = 0; r < kTileRows; ++r) {
       if (row + r < block.rows) totals[row + r] = hn::GetLane(sums[r]);
@@ -185,7 +189,8 @@ void interleave(const std::uint8_t* const* given, int flip, std::int32_t* quads,
   for (int64_t next = 0; next < count; next += 4 * kLanes) {
     const int64_t i = HWY_MIN(next, count - 4 * kLanes);
     const auto line = [&](int k) OPSCOPE_INLINE {
-      return hn::Xor(hn::LoadU(bytes, lines[k] + i), hn::Set(bytes, static_cast<std::uint8_t>(flip)));
+      return hn::Xor(hn::LoadU(bytes, lines[k] + i),
+                     hn::Set(bytes, static_cast<std::uint8_t>(flip)));
     };
     hn::StoreInterleaved4(line(0), line(1), line(2), line(3), bytes, to + 4 * i);
   }
@@ -207,10 +212,11 @@ void weigh(const QuadWindows& given) {
         const VI right = load_words(weights += w.weight_step);
         const std::int32_t* x = w.x + w.tap_at[tap] + c;
         OPSCOPE_UNROLL for (int p = 0; p < kQuadPixels; ++p)
-          add_products<kDot>(sums[p], load_words(x + at[p]), right, right);
+            add_products<kDot>(sums[p], load_words(x + at[p]), right, right);
       }
       std::int32_t* to = w.sums + first * w.channels + c;
-      OPSCOPE_UNROLL for (int p = 0; p < kQuadPixels; ++p, to += w.channels) hn::StoreU(sums[p], DI(), to);
+      OPSCOPE_UNROLL for (int p = 0; p < kQuadPixels; ++p, to += w.channels)
+          hn::StoreU(sums[p], DI(), to);
     }
   }
 }
@@ -223,9 +229,17 @@ bool saturates(const std::int8_t* quad) {
 }
 
 template <Dot kDot>
-constexpr ByteKernels kWithQuads{
-    kTileRows,      kWidth, kLanes,   multiply<Dot::kPairs>, kDot != Dot::kHalves, kFlip,
-    multiply<kDot>, sum_rows<kDot>, saturates, interleave, weigh<kDot>};
+constexpr ByteKernels kWithQuads{kTileRows,
+                                 kWidth,
+                                 kLanes,
+                                 multiply<Dot::kPairs>,
+                                 kDot != Dot::kHalves,
+                                 kFlip,
+                                 multiply<kDot>,
+                                 sum_rows<kDot>,
+                                 saturates,
+                                 interleave,
+                                 weigh<kDot>};
 #endif
 
 }  // namespace

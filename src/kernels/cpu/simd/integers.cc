@@ -261,7 +261,8 @@ class FixedPoint {
                                        even_products(biases, multipliers, halves)));
     };
     const VI even = upper_halves(x, bias, multipliers_, halves_);
-    const VI odd = upper_halves(odd_lanes(x), odd_lanes(bias), odd_multipliers_, odd_lanes(halves_));
+    const VI odd =
+        upper_halves(odd_lanes(x), odd_lanes(bias), odd_multipliers_, odd_lanes(halves_));
 #if HWY_TARGET == HWY_AVX3
     const VI both{_mm512_mask_shuffle_epi32(odd.raw, 0x5555, even.raw, _MM_PERM_CDAB)};
 #else
@@ -285,14 +286,16 @@ class FixedPoint {
 
   /// The compiler takes the halves' part out of loops.
   static HWY_INLINE hn::Vec<Wide> even_products(VI x, VI multipliers, VI halves) {
-    const auto both = hn::Add(hn::BitCast(Wide(), hn::MulEven(halves, hn::Set(DI(), 1 << 30))), hn::Set(Wide(), 1 << 29));
+    const auto both = hn::Add(hn::BitCast(Wide(), hn::MulEven(halves, hn::Set(DI(), 1 << 30))),
+                              hn::Set(Wide(), 1 << 29));
     return hn::Add(hn::BitCast(Wide(), hn::MulEven(x, multipliers)), hn::Add(both, both));
   }
 
   HWY_INLINE VI high_product(VI x) const {
     const auto even = even_products(x, multipliers_, halves_);
     const auto odd = even_products(odd_lanes(x), odd_multipliers_, odd_lanes(halves_));
-    return hn::OddEven(hn::BitCast(DI(), hn::Add(odd, odd)), hn::BitCast(DI(), hn::ShiftRight<31>(even)));
+    return hn::OddEven(hn::BitCast(DI(), hn::Add(odd, odd)),
+                       hn::BitCast(DI(), hn::ShiftRight<31>(even)));
   }
 #endif
 
@@ -305,7 +308,8 @@ class FixedPoint {
 
 /// Clamps and stores `levels(row)`, which count from the zero point, for `lanes` columns.
 template <class Values>
-HWY_INLINE void store_rows(const FixedPointRows& rows, Byte* y, int64_t lanes, const Values& levels) {
+HWY_INLINE void store_rows(const FixedPointRows& rows, Byte* y, int64_t lanes,
+                           const Values& levels) {
   int64_t row = 0;
 #if HWY_TARGET == HWY_AVX3  // Four rows are packed into one vector, and clamped there.
   const __m512i order = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
@@ -321,7 +325,8 @@ HWY_INLINE void store_rows(const FixedPointRows& rows, Byte* y, int64_t lanes, c
     bytes = _mm512_maskz_permutexvar_epi32(0xFFFF, order, bytes);
     const auto put = [&](int k, __m128i part) OPSCOPE_INLINE {
       Byte* to = y + k * rows.y_stride;
-      lanes == kLanes ? _mm_storeu_si128(reinterpret_cast<__m128i*>(to), part) : _mm_mask_storeu_epi8(to, mask, part);
+      lanes == kLanes ? _mm_storeu_si128(reinterpret_cast<__m128i*>(to), part)
+                      : _mm_mask_storeu_epi8(to, mask, part);
     };
     put(0, _mm512_maskz_extracti32x4_epi32(0xF, bytes, 0));
     put(1, _mm512_maskz_extracti32x4_epi32(0xF, bytes, 1));
@@ -330,7 +335,8 @@ HWY_INLINE void store_rows(const FixedPointRows& rows, Byte* y, int64_t lanes, c
   }
 #endif
   for (; row < rows.rows; ++row, y += rows.y_stride) {
-    const VI inside = hn::Min(hn::Max(levels(row), hn::Set(DI(), rows.low)), hn::Set(DI(), rows.high));
+    const VI inside =
+        hn::Min(hn::Max(levels(row), hn::Set(DI(), rows.low)), hn::Set(DI(), rows.high));
     store_low_bytes(hn::Add(inside, hn::Set(DI(), rows.zero)), y, lanes);
   }
 }
@@ -347,9 +353,12 @@ void rescale_by_factors(const FixedPointRows& given, Byte* y) {
   const V high = splat(static_cast<float>(rows.high));
   for (int64_t row = 0; row < rows.rows; ++row, y += rows.y_stride) {
     for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
-      const VI sums = hn::Add(hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i), hn::LoadU(DI(), rows.bias + i));
-      const V near = bounded(hn::Mul(hn::ConvertTo(D(), sums), load(rows.near_factors + i)), low, high);
-      if (is_clear_of_ties(near, 0.5F - 0x1p-14F)) return store_levels(near, {0, rows.zero}, y + i, lanes);
+      const VI sums = hn::Add(hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i),
+                              hn::LoadU(DI(), rows.bias + i));
+      const V near =
+          bounded(hn::Mul(hn::ConvertTo(D(), sums), load(rows.near_factors + i)), low, high);
+      if (is_clear_of_ties(near, 0.5F - 0x1p-14F))
+        return store_levels(near, {0, rows.zero}, y + i, lanes);
       std::int32_t each[kLanes];
       hn::StoreU(sums, DI(), each);
       for (int64_t j = 0; j < lanes; ++j) {
@@ -366,11 +375,15 @@ void rescale_sums(const FixedPointRows& given, Byte* y) {
   for_vectors(rows.columns, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
     const FixedPoint scale(hn::LoadU(DI(), rows.multipliers + i), hn::LoadU(DI(), rows.shifts + i));
     const VI bias = hn::LoadU(DI(), rows.bias + i);
-    const auto sums = [&](int64_t row) OPSCOPE_INLINE { return hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i); };
+    const auto sums = [&](int64_t row) OPSCOPE_INLINE {
+      return hn::LoadU(DI(), rows.sums + row * rows.sums_stride + i);
+    };
     if (rows.low >= 0 && scale.always_shifts()) {
-      store_rows(rows, y + i, lanes, [&](int64_t row) OPSCOPE_INLINE { return scale.positive_times(sums(row), bias); });
+      store_rows(rows, y + i, lanes,
+                 [&](int64_t row) OPSCOPE_INLINE { return scale.positive_times(sums(row), bias); });
     } else {
-      store_rows(rows, y + i, lanes, [&](int64_t row) OPSCOPE_INLINE { return scale.times(hn::Add(sums(row), bias)); });
+      store_rows(rows, y + i, lanes,
+                 [&](int64_t row) OPSCOPE_INLINE { return scale.times(hn::Add(sums(row), bias)); });
     }
   });
 }
@@ -390,12 +403,15 @@ void rescale_pair(const FixedPointPair& given, const Byte* a, const Byte* b, Byt
     const VI levels = hn::Xor(hn::PromoteTo(DI(), hn::LoadU(DB(), x)), hn::Set(DI(), pair.flip));
     return hn::ShiftLeftSame(hn::Sub(levels, hn::Set(DI(), pair.zeros[input])), pair.left_shift);
   };
-  const std::array codes{LevelCode({pair.flip, pair.zeros[0]}), LevelCode({pair.flip, pair.zeros[1]})};
+  const std::array codes{LevelCode({pair.flip, pair.zeros[0]}),
+                         LevelCode({pair.flip, pair.zeros[1]})};
   for_vectors(count, [&](int64_t i, int64_t lanes) OPSCOPE_INLINE {
     if (pair.adds) {
-      const V real = hn::MulAdd(load_levels(a + i, lanes, codes[0]), splat(pair.ratios[0]),
-                                hn::Mul(load_levels(b + i, lanes, codes[1]), splat(pair.ratios[1])));
-      const V inside = bounded(real, splat(static_cast<float>(pair.low)), splat(static_cast<float>(pair.high)));
+      const V real =
+          hn::MulAdd(load_levels(a + i, lanes, codes[0]), splat(pair.ratios[0]),
+                     hn::Mul(load_levels(b + i, lanes, codes[1]), splat(pair.ratios[1])));
+      const V inside =
+          bounded(real, splat(static_cast<float>(pair.low)), splat(static_cast<float>(pair.high)));
       if (is_clear_of_ties(inside, pair.sure_within))
         return store_levels(inside, {0, pair.zeros[2]}, y + i, lanes);
     }
