@@ -1,7 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "debug/capture/board_dump.h"
 #include "debug/numerics/sensitivity.h"
 #include "formats/json/field.h"
+#include "formats/json/text.h"
 #include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
 #include "runtimes/adapter.h"
@@ -34,6 +36,7 @@ std::map<std::string, std::string> read_renames(const std::vector<std::string>& 
 bool holds_tensors(const std::string& path) {
   if (std::filesystem::is_directory(path)) return !holds_model(path);
   const Bytes content = map_file(path);
+  if (is_board_dump(path)) return !to_utf8(content.view).starts_with('{');  // As graph JSON would.
   return is_npy(content.view) || is_npz(content.view) || is_safetensors(content.view) ||
          is_tvm_params(content.view) || lower_case(path).ends_with(".pb");
 }
@@ -169,10 +172,10 @@ int diff(CommandLine& line) {
   std::optional<bool> by_layer;
   double rtol = -1;
   double atol = -1;
-  line.text(
-      "--against", "X",
-      "reference (the default), a device, a precision, a runtime, a model, a dump or a tensor file",
-      against);
+  line.text("--against", "X",
+            "reference (the default), a device, a precision, a runtime, a model, a dump, a tensor "
+            "file or a board's log",
+            against);
   line.text("--model", "FILE", "If MODEL is a dump or a tensor file: the model that it is of",
             model);
   line.text("--vs", "OPTIONS",

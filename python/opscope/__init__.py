@@ -85,6 +85,7 @@ from ._core import (
     save_tensors,
     set_limits,
     set_log_level,
+    write_all_vectors,
     write_vectors,
 )
 from ._errors import (
@@ -198,5 +199,6 @@ __all__ = [
     "set_log_level",
     "sweep",
     "tvm",
+    "write_all_vectors",
     "write_vectors",
 ]

@@ -1,6 +1,7 @@
 #include "opscope/debug_executor.h"
 
 #include "debug/calls/calls.h"
+#include "debug/capture/board_dump.h"
 #include "debug/capture/capture.h"
 #include "debug/capture/saving.h"
 #include "debug/numerics/check.h"
@@ -154,7 +155,12 @@ DiffReport DebugExecutor::diff(const TensorMap& reference, const DiffOptions& op
 DiffReport DebugExecutor::diff(const std::filesystem::path& dump_or_tensor_file,
                                const DiffOptions& options) {
   return with_impl(*this, [&](DebugImpl& executor) {
-    return diff_stored(executor, *stored_source(dump_or_tensor_file), options);
+    const std::filesystem::path& path = dump_or_tensor_file;
+    return diff_stored(
+        executor,
+        *(is_board_dump(path) ? stored_source(read_board_dump(path, *this), path.string())
+                              : stored_source(path)),
+        options);
   });
 }
 

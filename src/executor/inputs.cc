@@ -59,7 +59,7 @@ DimBindings bind_dims(const Model& model, const std::map<std::string, Shape>& sh
   }
   bindings.solve();
   for (const auto& [symbol, size] : model.impl().file->default_dims) {
-    if (still_needed.contains(symbol) && !bindings.open_names(symbol).empty())
+    if (still_needed.contains(symbol) && bindings.size_of({-1, symbol}, 0) < 0)
       bindings.set(symbol, size);
   }
   return bindings;

@@ -6,8 +6,10 @@
 #include "formats/model_folder.h"
 #include "formats/tensor_formats.h"
 #include "graph/dims.h"
+#include "graph/ops/definitions.h"
 #include "graph/sequences.h"
 #include "runtime/limits.h"
+#include "runtime/log.h"
 
 namespace opscope {
 namespace {
@@ -175,8 +177,15 @@ void Model::save(const std::filesystem::path& path) const {
   guarded([&] {
     if (impl_->file->tvm)
       throw unsupported("a TVM graph is only calls into its library, so it cannot be converted");
-    if (lower_case(path.extension().string()) == ".onnx")
-      return write_onnx(impl_->graph(), outputs(), path);
+    const bool as_onnx = lower_case(path.extension().string()) == ".onnx";
+    if (as_onnx && impl_->file->opsets.contains(kTfliteDomain))
+      throw unsupported(
+          "ONNX has no ops with a .tflite file's arithmetic; expected a name ending in .json");
+    for (const StoredState& own : impl_->file->state)
+      log_at(LogLevel::kWarn,
+             "the variable '{1}' becomes an input and an output; run it with --state '{0}={1}'",
+             own.input, own.output);
+    if (as_onnx) return write_onnx(impl_->graph(), outputs(), path);
     write_graph_json(*impl_->file, path);
   });
 }

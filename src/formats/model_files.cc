@@ -25,7 +25,7 @@ std::optional<std::string> recognize_content(std::string_view content) {
       (start.find("<!doctype html") == first || start.find("<html") == first)) {
     return "an HTML page, perhaps saved in place of a download";
   }
-  if (is_tflite(content)) return "a TFLite model";
+  if (is_tflite(content)) return "a .tflite model";
   if (content.starts_with("\x89HDF")) return "an HDF5 file";
   if (content.starts_with(std::string_view("\x12\x01\0\0\0\0\0\0", 8))) return "MXNet's .params";
   if (content.starts_with("GGUF")) return "a GGUF file";

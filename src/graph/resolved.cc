@@ -85,6 +85,8 @@ NodeId find_node(const ResolvedGraph& graph, const NameOrIndex& which) {
                   quoted_list(namesakes));
   }
   const auto tensor = graph.by_name.find(which.name);
+  if (const auto index = number_in<int>(which.name); index && tensor == graph.by_name.end())
+    return find_node(graph, *index);
   if (tensor != graph.by_name.end() && graph.values[tensor->second].producer != kNone) {
     throw invalid("expected a node, found the tensor '{}', which node '{}' computes", which.name,
                   graph.nodes[graph.values[tensor->second].producer].name);

@@ -8,6 +8,7 @@
 #include "debug/samples/pooling.h"
 #include "formats/extensions.h"
 #include "formats/model_files.h"
+#include "graph/ops/definitions.h"
 #include "mix/judge.h"
 #include "mix/layer_facts.h"
 
@@ -187,6 +188,8 @@ MixReport mix(const Model& original, const MixOptions& options) {
     if (!options.output.empty()) check_extension(options.output, "onnx", "a mixed model");
     if (original.impl().file->tvm)
       throw unsupported("a TVM graph is only calls into its library, so it cannot be mixed");
+    if (original.impl().file->opsets.contains(kTfliteDomain))
+      throw unsupported("a mixed model is written as ONNX, so a .tflite model cannot be mixed");
     if (is_quantized(original.impl().graph())) {
       throw invalid("expected the float original, found a quantized model; that goes after --to");
     }

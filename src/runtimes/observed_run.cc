@@ -16,6 +16,7 @@ class HeldTensors final : public TensorSource {
 
   std::string description() const override { return run_.description(); }
   std::vector<std::string> names() const override { return keys_of(values); }
+  bool is_another_runtime() const override { return true; }
 
   Tensor take(const std::string& name, const std::vector<int64_t>& trips) override {
     const auto found = values.find(name);

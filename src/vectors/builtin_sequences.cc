@@ -68,8 +68,9 @@ class UnrolledLstm {
       const std::string kept = graph.add("MUL", {gate(1), cell}, DType::kInt16, cell_);
       const std::string added = graph.add("MUL", {gate(0), gate(2)}, DType::kInt16, cell_);
       cell = graph.clamped(graph.add("ADD", {kept, added}), {-clip, clip});
-      steps.push_back(
-          hidden = graph.add("MUL", {gate(3), unit("TANH", cell)}, x_.values.dtype(), it_.output));
+      hidden = graph.add("MUL", {gate(3), unit("TANH", cell)}, DType::kInt16, {it_.output.scales});
+      if (is_narrow()) hidden = graph.add("QUANTIZE", {hidden}, DType::kInt8, it_.output);
+      steps.push_back(hidden);
     }
     graph.add("RESHAPE", {graph.add("CONCATENATION", steps, {{"axis", axis}}),
                           graph.integers({shape[0], shape[1], width})});

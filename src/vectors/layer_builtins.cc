@@ -57,33 +57,50 @@ class LayerWriter {
     return finish(product("DEPTHWISE_CONV_2D", x, weights, options));
   }
 
-  std::vector<SmallGraph> pool() {
-    Attributes options = window_options();
-    options.set("filter_h", w_.kernel[0]);
-    options.set("filter_w", w_.kernel[1]);
+  SmallGraph pool() {
+    const Attributes options = pool_options(w_.kernel[0], w_.kernel[1]);
     if (layer_.op == Layer::kMaxPool)
-      return {finish(graph_.add("MAX_POOL_2D",
-                                {padded(signed_range(layer_.arithmetic.activation_bits).first)},
-                                options))};
-    if (is_valid() || is_same()) return {finish(graph_.add("AVERAGE_POOL_2D", inputs_, options))};
+      return finish(graph_.add(
+          "MAX_POOL_2D", {padded(signed_range(layer_.arithmetic.activation_bits).first)}, options));
+    if (is_valid() || is_same()) return finish(graph_.add("AVERAGE_POOL_2D", inputs_, options));
 
-    // Padding must not count, so these windows are picked from all those of SAME.
-    Ints begins(4);
-    Ints ends = coded_.inputs[0].values.shape();
-    for (const int axis : {0, 1}) {
-      begins[axis + 1] = (w_.kernel[axis] - 1) / 2 - w_.pads_begin[axis];
-      ends[axis + 1] = begins[axis + 1] + (w_.output[axis] - 1) * w_.strides[axis] + 1;
-      if (begins[axis + 1] < 0 || ends[axis + 1] > w_.input[axis]) return {};
+    return finish(averages_by_parts());
+  }
+
+  /// Padding must not count. So the windows that it cuts alike are a pool of their own.
+  std::string averages_by_parts() {
+    const Shape& shape = coded_.inputs[0].values.shape();
+    std::vector<std::string> bands;
+    for (const auto& [top, height, rows] : stretches(0)) {
+      std::vector<std::string> parts;
+      for (const auto& [left, width, columns] : stretches(1)) {
+        const Ints size{shape[0], (rows - 1) * w_.strides[0] + height,
+                        (columns - 1) * w_.strides[1] + width, shape[3]};
+        const std::string part = graph_.add(
+            "SLICE", {inputs_[0], graph_.integers({0, top, left, 0}), graph_.integers(size)});
+        parts.push_back(graph_.add("AVERAGE_POOL_2D", {part}, pool_options(height, width)));
+      }
+      bands.push_back(graph_.add("CONCATENATION", parts, {{"axis", 2}}));
     }
-    for (const char* name : {"stride_h", "stride_w"}) options.set(name, 1);
-    options.set("padding", 0);
-    return {finish(graph_.add(
-        "STRIDED_SLICE",
-        {graph_.add("AVERAGE_POOL_2D", inputs_, options), graph_.integers(begins),
-         graph_.integers(ends), graph_.integers({1, w_.strides[0], w_.strides[1], 1})}))};
+    return graph_.add("CONCATENATION", bands, {{"axis", 1}});
   }
 
  private:
+  /// Each is where its first window starts in the input, its windows' size there, and their number.
+  std::vector<std::array<int64_t, 3>> stretches(int axis) const {
+    std::vector<std::array<int64_t, 3>> all;
+    for (int64_t i = 0; i < w_.output[axis]; ++i) {
+      const int64_t start = i * w_.strides[axis] - w_.pads_begin[axis];
+      const int64_t first = std::clamp<int64_t>(start, 0, w_.input[axis] - 1);
+      const int64_t size =
+          std::max<int64_t>(std::min(start + w_.kernel[axis], w_.input[axis]) - first, 1);
+      if (all.empty() || size != w_.kernel[axis] || all.back()[1] != size)
+        all.push_back({first, size, 0});
+      ++all.back()[2];
+    }
+    return all;
+  }
+
   bool is_valid() const { return w_.pads_begin == Ints(2) && w_.pads_end == Ints(2); }
 
   bool is_same() const {
@@ -99,6 +116,13 @@ class LayerWriter {
     return {{"padding", is_same() && !is_valid() ? 0 : 1},
             {"stride_h", w_.strides[0]},
             {"stride_w", w_.strides[1]}};
+  }
+
+  Attributes pool_options(int64_t height, int64_t width) const {
+    Attributes options = window_options();
+    options.set("filter_h", height);
+    options.set("filter_w", width);
+    return options;
   }
 
   /// Where the op cannot pad for itself.
@@ -147,7 +171,7 @@ std::vector<SmallGraph> as_builtins(const Layer& layer, const CodedLayer& coded)
   if (layer.op == Layer::kFullyConnected) return {writer().dense(), writer().dense_as_conv()};
   if (layer.op == Layer::kDepthwise) return {writer().conv(false), writer().conv(true)};
   if (layer.op == Layer::kConv) return {writer().conv(false)};
-  if (layer.is_pool()) return writer().pool();
+  if (layer.is_pool()) return {writer().pool()};
   return {layer.op == Layer::kSoftmax ? writer().softmax() : writer().pair()};
 }
 

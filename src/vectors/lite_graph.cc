@@ -137,7 +137,7 @@ std::string difference_between(const Tensor& a, const Tensor& b) {
 
 void add_tflite(const std::vector<SmallGraph>& candidates, Golden& golden) {
   const Tensor& wanted = golden.outputs.at(golden.graph.file.graph.outputs[0]);
-  std::string warning = "it has no model.tflite, because LiteRT has no such op";
+  std::string warning;
   for (const SmallGraph& candidate : candidates) {
     const std::string content = as_file(candidate);
     const std::string difference = difference_between(output_of_file(content, candidate), wanted);

@@ -112,6 +112,7 @@ bool write_as_builtin(Builtin it, DType to, Golden& golden) {
     Layer layer{.arithmetic = {.activation_bits = 8 * static_cast<int>(size_of(to))}};
     read_activation(AttributeReader(it.options), layer);
     if (to != DType::kUInt8) it.clamp = clamp_of(layer, it.output);
+    it.options = AttributeReader(it.options).all_but({"activation"});
   }
   return it.inputs[it.op == "TRANSPOSE_CONV" ? 2 : 0].values.dtype() == to &&
          write_builtin(it, golden);

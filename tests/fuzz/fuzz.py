@@ -26,17 +26,26 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tests/python"))
 
 import test_tvm  # noqa: E402
+import tflite_cases  # noqa: E402
 
 RUNS = {
     "run": 4000,
     "graph_json": 4000,
     "onnx": 8000,
+    "tflite": 3000,
     "tensor_files": 20000,
     "documents": 400,
     "spec": 400,
 }
 LONGEST = 16384
 SAMPLES = ROOT / "tests/released/v1"
+BUILTIN_CASES = [
+    {"op": "transpose_conv", "shape": [1, 2, 2, 2], "out_channels": 2, "filter": 3, "stride": 2},
+    {"op": "batch_matmul", "shape2": [2, 4], "adj_y": True},
+    {"op": "pad", "pad_before": [0, 1, 2], "pad_value": 1},
+    {"op": "svdf", "out_channels": 2, "rank": 2, "memory": 3},
+    {"op": "lstm", "out_channels": 2, "cell_clip": 1},
+]
 
 
 def make_seeds(programs, folder):
@@ -57,6 +66,9 @@ def make_seeds(programs, folder):
                 add("onnx", path.read_bytes())
                 if counts["onnx"] % 4 == 0:
                     add("run", path.read_bytes())
+    for op, (kinds, _) in tflite_cases.MAKERS.items():
+        for kind in kinds:
+            add("tflite", tflite_cases.Case(op, kind, 0).content())
     graph = json.dumps(test_tvm.GRAPH)
     for text in [graph, "/* c */ " + graph[:-1] + ', "x": [NaN, -Infinity,],} // d']:
         for encoding in ("utf-8-sig", "utf-16"):
@@ -95,7 +107,8 @@ def make_seeds(programs, folder):
     add("documents", b'{"task": "diff", "which": 1, "subject": {"inputs": [{"shape": [1]}]}}')
     add("documents", b"[::1]:7460")
     add("spec", (ROOT / "examples/vectors.json").read_bytes())
-    for case in json.loads((SAMPLES / "spec.json").read_text())["cases"]:
+    newer = [{"name": "c", "shape": [2, 3, 4]} | case for case in BUILTIN_CASES]
+    for case in json.loads((SAMPLES / "spec.json").read_text())["cases"] + newer:
         add(
             "spec",
             json.dumps({"format": "opscope-vectors", "version": 1, "cases": [case]}).encode(),

@@ -111,8 +111,10 @@ Target chosen_target() {
   set_log_level("off");
   set_limits({.nodes = 2000, .tensor_bytes = 1 << 18, .loop_trips = 20});
   const std::map<std::string, Target> targets{
-      {"graph_json", load},           {"onnx", load},       {"run", load_then_run},
-      {"tensor_files", read_tensors}, {"spec", write_spec}, {"documents", read_documents}};
+      {"graph_json", load},           {"onnx", load},
+      {"tflite", load_then_run},      {"run", load_then_run},
+      {"tensor_files", read_tensors}, {"spec", write_spec},
+      {"documents", read_documents}};
   const char* name = std::getenv("OPSCOPE_FUZZ_TARGET");
   return targets.at(name ? name : "run");
 }

@@ -221,7 +221,7 @@ def test_json_as_people_save_it(opscope, encoding):
         ("", "an empty file"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("\n<!DOCTYPE html><html>", "HTML page"),
-        ("\x1c\0\0\0TFL3\x14\0", "a TFLite model"),
+        ("\x1c\0\0\0TFL3\x14\0", "truncated or damaged"),
         ("PK\3\4" + "\0" * 26 + "model/data.pkl", "a PyTorch file"),
     ],
     ids=lambda value: value[:20],

@@ -64,11 +64,13 @@ def test_a_group_names_all_of_its_kernels(opscope):
     assert conv.split()[:3] == ["Conv", "2", "kernels"]
 
 
-def test_a_spec_warns_of_options_that_are_for_a_model(opscope):
+def test_a_spec_refuses_options_that_are_for_a_model(opscope):
     spec = ROOT / "examples/vectors.json"
     assert opscope("vectors", spec, "-o", "v", "--seed", 1, "--only", "basic").stderr == ""
-    done = opscope("vectors", spec, "-o", "v", "--only", "basic", "--no-fuse", "--dim", "n=1")
-    assert done.stderr.endswith("runs no model: --dim, --no-fuse\n")
+    for option in (["--no-fuse"], ["--dim", "n=1"], ["--threads", 1], ["--type", "int16"]):
+        message = opscope.error("vectors", spec, "-o", "w", *option)
+        assert f"{option[0]} is for a model, and needs --node or --all" in message
+    assert not (opscope.folder / "w").exists()
 
 
 def test_a_tuning_choice_that_is_not_used_gets_a_warning(opscope):

@@ -94,6 +94,7 @@ def test_equals_litert(spec, generated):
     expected = np.clip(litert_output(spec, case), *spec.get("clamp", [None, None]))
     assert case.arrays["output_ref"].dtype == spec["type"]
     np.testing.assert_array_equal(case.arrays["output_ref"], expected.ravel())
+    np.testing.assert_array_equal(case.arrays["output_ref"], case.tflite_output().ravel())
     if "filter" in spec:
         assert expected.shape[1:] == tuple(
             case.macros[k] for k in ("OUTPUT_H", "OUTPUT_W", "OUT_CH")
@@ -110,6 +111,7 @@ def test_single_rounding_equals_literts_fully_connected(opscope):
     for spec, case in zip(specs, generate(opscope, specs), strict=True):
         expected = litert_output(spec, case, dense_as_conv=False)
         np.testing.assert_array_equal(case.arrays["output_ref"], expected.ravel())
+        np.testing.assert_array_equal(case.arrays["output_ref"], case.tflite_output().ravel())
 
 
 def test_a_c_program_checks_the_headers(opscope):
@@ -195,7 +197,8 @@ def test_the_callers_own_data_and_both_roundings(opscope):
     assert twice.arrays["output_ref"].tolist() == [2, -2, 32]
     assert once.arrays["output_ref"].tolist() == [1, -1, 32]
     assert (
-        "const int32_t *const single_biases = NULL;" in (once.folder / "biases_data.h").read_text()
+        "const int32_t single_biases[1] = {\n    0\n};"
+        in (once.folder / "biases_data.h").read_text()
     )
     assert not list(once.folder.glob("*.txt"))
 
@@ -248,7 +251,7 @@ def test_families(opscope):
     assert [cases[3].macros[name] for name in ("FILTER_Y", "FILTER_X", "IN_CH")] == [2, 3, 2]
     assert cases[3].arrays["input"].dtype == np.int16
     assert cases[4].macros["STRIDE_X"] == 2
-    assert "biases" not in cases[5].arrays
+    assert not cases[5].arrays["biases"].any()
     assert [
         case.name
         for case in generate(
@@ -280,6 +283,7 @@ def test_data_is_seeded_kept_and_renewed(opscope, tmp_path_factory):
 
     generate(opscope, [CONV | {"clamp": [-9, 9]}], seed=7)
     assert changed(first, snapshot(opscope)) == {
+        "model.tflite",
         "config_data.h",
         "output_ref_data.h",
         "model.json",

@@ -153,7 +153,12 @@ def two_shapes(c):
 @makes("DIV", "f")
 @makes("ADD SUB MUL", "fsuwi")
 def arithmetic(c):
-    c.add([c.x(s) for s in two_shapes(c)], c.y(c.levels(6)), c.name.title(), **c.activation())
+    if (c.name, c.kind) == ("MUL", "int16") and c.flip():
+        inputs = [c.x([9, 99], c.fixed(7, 0)) for _ in range(2)]
+        return c.add(inputs, c.tensor("int8", [1], (2**-7, 0)), "Mul")
+    return c.add(
+        [c.x(s) for s in two_shapes(c)], c.y(c.levels(6)), c.name.title(), **c.activation()
+    )
 
 
 @makes("SQUARED_DIFFERENCE", "fs")

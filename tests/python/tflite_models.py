@@ -138,7 +138,7 @@ def assert_matches_litert(package, path, calls=1, values=random_values, **option
         theirs.invoke()
         ours.run()
         for op in theirs._get_ops_details():
-            for index in [] if op["op_name"] == "VAR_HANDLE" else op["outputs"]:
+            for index in [] if op["op_name"] == "VAR_HANDLE" else set(op["outputs"]) - {-1}:
                 found, wanted = (
                     np.asarray(ours.get_tensor(name_of(index))),
                     theirs.get_tensor(index),

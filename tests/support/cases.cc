@@ -82,9 +82,11 @@ bool needs_cases(const Op& op) {
   for (const std::string_view names : {kControlFlow, kRandom, kPacked}) {
     if (std::ranges::count(split(names, ' '), op.name) > 0) return false;
   }
-  // The layout of ONNX Runtime's blocked ops depends on the CPU.
-  return !op.custom && op.domain != "opscope" && op.domain != "com.microsoft.nchwc" &&
-         !op.name.starts_with("Sequence") && !op.name.starts_with("Random");
+  // The layout of ONNX Runtime's blocked ops depends on the CPU. LiteRT judges those of .tflite
+  // files, in tests/python/tflite_cases.py.
+  return !op.custom && op.domain != "tflite" && op.domain != "opscope" &&
+         op.domain != "com.microsoft.nchwc" && !op.name.starts_with("Sequence") &&
+         !op.name.starts_with("Random");
 }
 
 std::vector<std::string> ops_in(const Case& test) {

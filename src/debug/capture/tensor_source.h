@@ -35,6 +35,8 @@ class TensorSource {
   /// Whether it runs on this machine's fastest kernels, and so rounds where another such run does.
   virtual bool has_fast_kernels() const { return false; }
 
+  virtual bool is_another_runtime() const { return false; }
+
   /// The coarsest type that it computes float32 tensors in.
   virtual DType precision() const { return DType::kFloat32; }
 };

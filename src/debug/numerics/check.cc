@@ -8,6 +8,7 @@
 #include "debug/numerics/live_values.h"
 #include "debug/numerics/quantizer.h"
 #include "debug/numerics/trails.h"
+#include "graph/ops/definitions.h"
 #include "planner/composite.h"
 #include "runtime/files.h"
 #include "runtime/tensor_stats.h"
@@ -254,7 +255,9 @@ class Checker {
     Checked output{seen.name(), seen.known, row.stats};
     trails_.enter(seen, [&](ValueId id) { return operand(seen, id).known; });
     const std::size_t first_part = report_.tensors.size();
-    const CheckReport inside = seen.splice ? check_inside(seen, *seen.splice)
+    const bool has_parts =
+        seen.splice && seen.node().op->domain != kTfliteDomain;  // Its user knows none.
+    const CheckReport inside = has_parts ? check_inside(seen, *seen.splice)
                                : may_overflow_inside(seen, operands)
                                    ? check_inside(seen, spliced(seen))
                                    : CheckReport();

@@ -42,6 +42,8 @@ class Differ {
                     reference.precision(), pairing_.across_quantization()),
         live_(executor.runner().graph()) {
     if (!layers_.empty()) tolerances_.expect_rounded_weights();
+    if (reference.is_another_runtime() || (ours && ours->is_another_runtime()))
+      tolerances_.expect_another_runtime();
   }
 
   DiffReport run() {
@@ -508,6 +510,10 @@ class Differ {
       row.inherited = kNotMeasured;
       if (row.verdict == "differs" && !outcome.is_open) blame_the_gap(row, inputs);
     }
+    if (row.verdict == "differs" && row.own && row.own->max_abs == 1 &&
+        tflite_coding(seen.node()) && (row.op == "FULLY_CONNECTED" || row.op.ends_with("LSTM")))
+      row.note =
+          "CMSIS-NN rounds this op otherwise than LiteRT, by up to a level; --atol 1 allows that";
     if (row.verdict != "ok") return outcome;
     if (whole.other_limits) {
       row.note = "each side's masks or bounds are its own dtype's limits, and count as equal";

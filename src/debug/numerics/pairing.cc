@@ -103,7 +103,7 @@ bool Pairing::holds_the_original(const TensorSource& stored, const ResolvedGraph
       return false;
     const NodeId producer = ours.values[found->second].producer;
     if (producer == kNone) continue;
-    if (rounds_to_levels(ours.nodes[producer])) return false;
+    if (rounds_to_levels(ours.nodes[producer]) || tflite_coding(ours.nodes[producer])) return false;
     intermediate |= std::count(ours.outputs.begin(), ours.outputs.end(), found->second) == 0;
   }
   return intermediate;

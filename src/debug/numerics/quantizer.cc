@@ -202,6 +202,16 @@ bool rounds_to_levels(const ResolvedNode& node) {
   return output_scale_of(node) != kNone || node.op->name == "DynamicQuantizeLinear";
 }
 
+std::optional<Coding> tflite_coding(const ResolvedNode& node) {
+  const AttributeReader attrs = node.attrs();
+  if (node.op->domain != kTfliteDomain || attrs.real_or("output_scale", 0) == 0 ||
+      is_float(attrs.dtype("to")))
+    return {};
+  return Coding{attrs.dtype("to"),
+                {attrs.real("output_scale")},
+                {static_cast<float>(attrs.integer("output_zero_point"))}};
+}
+
 bool is_scale(const ResolvedNode& node, std::size_t input) {
   const std::vector<Parameter>& list = node.op->input_list;
   if (node.op->name == "QLinearConcat") return input % 3 == 0;
@@ -211,8 +221,9 @@ bool is_scale(const ResolvedNode& node, std::size_t input) {
 bool is_quantized(const ResolvedGraph& graph) {
   return std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const ResolvedNode& node) {
     const std::vector<Parameter>& list = node.op->input_list;
-    return std::any_of(list.begin(), list.end(),
-                       [](const Parameter& each) { return each.name.ends_with("_zero_point"); });
+    return tflite_coding(node) || std::any_of(list.begin(), list.end(), [](const Parameter& each) {
+             return each.name.ends_with("_zero_point");
+           });
   });
 }
 
@@ -228,6 +239,14 @@ Quantization follow_quantizer(const Program& quantized, const ResolvedGraph* ori
   Quantization result;
   for (const NodeId id : graph.order) {
     const ResolvedNode& node = graph.nodes[id];
+    if (node.op->domain == kTfliteDomain) {  // Its converter keeps the original's names.
+      const std::string& name = name_of(node.outputs[0]);
+      if (node.op->name == "QUANTIZE" && !(original && original->by_name.contains(name)))
+        result.added.insert(name);
+      if (const std::optional<Coding> coding = tflite_coding(node))
+        result.counterparts[name] = {name, coding, id};
+      continue;
+    }
     const bool dequantizes = node.op->name == "DequantizeLinear";
     const bool quantizes = node.op->name == "QuantizeLinear";
     for (const ValueId output : node.outputs) {

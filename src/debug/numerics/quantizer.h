@@ -55,6 +55,9 @@ std::map<std::string, Range> ranges_in_use(const Program& program);
 /// Whether a node's integer outputs are rounded reals, which two right kernels may round apart.
 bool rounds_to_levels(const ResolvedNode& node);
 
+/// For a node of a .tflite file whose output is quantized.
+std::optional<Coding> tflite_coding(const ResolvedNode& node);
+
 /// Whether this input of a node is a quantization scale.
 bool is_scale(const ResolvedNode& node, std::size_t input);
 

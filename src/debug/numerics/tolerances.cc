@@ -56,7 +56,7 @@ Tolerance Tolerances::next(const ResolvedNode& node, DType precision, double inp
   Tolerance fitting{defaults_for(precision).atol * scale, defaults_for(precision).rtol,
                     is_float(precision) ? kInheritedWidening * defaults_for(coarsest_).rtol : 0};
   // One value that rounds the other way moves many later ones by a level.
-  if (!is_float(precision) && rounds_to_levels(node)) fitting.atol = 1;
+  if (!is_float(precision) && may_round_apart(node)) fitting.atol = 1;
   if (inherits_levels_) fitting.wide_rtol = kInheritedWidening * kQuantizedRtol;
   if (across_quantization_ && is_float(precision)) {
     fitting.own_rtol = kQuantizedRtol;

@@ -23,8 +23,12 @@ class Tolerances {
 
   /// To be told of every node, compared or not.
   void pass(const ResolvedNode& node) {
-    inherits_levels_ |= rounds_to_levels(node) || may_round_activations(node);
+    inherits_levels_ |= may_round_apart(node) || may_round_activations(node);
   }
+
+  /// A .tflite file's integer ops have one right result, which LiteRT's fast kernels only come
+  /// near.
+  void expect_another_runtime() { is_beside_runtime_ = true; }
 
   /// Only one side has some weights in blocks of a few bits.
   void expect_rounded_weights() { inherits_levels_ = true; }
@@ -54,10 +58,15 @@ class Tolerances {
   bool is_rounding_noise(const TensorError& error) const;
 
  private:
+  bool may_round_apart(const ResolvedNode& node) const {
+    return rounds_to_levels(node) || (is_beside_runtime_ && tflite_coding(node));
+  }
+
   const DiffOptions& options_;
   DType precision_;
   bool across_quantization_;
   bool inherits_levels_;
+  bool is_beside_runtime_ = false;
   DType coarsest_ = DType::kFloat64;
 };
 

@@ -81,8 +81,11 @@ Parts multiply(Composite& c) {
   if (!a) return {activated(c, c("Mul", {c.in(0), c.in(1)}))};
   const Quantized y = Quantized::output(c.op);
   const double ratio = double{a.scale} * Quantized::input(c.op, 1).scale / y.scale;
-  if (y.dtype != a.dtype)
-    return {Rescale::to_output(c.op).by({ratio})(c, c("Mul", {steps_of(c, 0), steps_of(c, 1)}))};
+  if (y.dtype != a.dtype) {  // From 16 bits to 8, as Q15 by Q15 to Q7 whatever the scales are.
+    Rescale last = Rescale::to_output(c.op);
+    last.multipliers = {{1 << 16, -8}};
+    return {last(c, c("Mul", {steps_of(c, 0), steps_of(c, 1)}))};
+  }
   return {
       c("opscope.quantized_mul", {broadcast(c, 0), broadcast(c, 1)}, pair_attributes(c.op, ratio))};
 }

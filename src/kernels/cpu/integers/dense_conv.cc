@@ -94,18 +94,30 @@ class PaddedImage {
   std::vector<std::int32_t> word_at_;
 };
 
+double padded_elements(const PlaneWindow& w) {
+  return static_cast<double>(w.channels) * static_cast<double>(padded_size(w.y)) *
+         static_cast<double>(padded_size(w.x));
+}
+
+/// An equal share of the batch, whose copy stays in the cache.
+PlaneWindow at_a_time(PlaneWindow w) {
+  if (w.is_pointwise()) return w;
+  const int64_t all = w.batch;
+  w.batch = std::clamp<int64_t>(static_cast<int64_t>(0x1p20 / padded_elements(w)), 1, all);
+  while (all % w.batch != 0) --w.batch;
+  return w;
+}
+
 }  // namespace
 
-std::optional<std::string> plan_integer_dense(const KernelRequest& request, const PlaneWindow& w,
+std::optional<std::string> plan_integer_dense(const KernelRequest& request, const PlaneWindow& all,
                                               const IntegerProduct& roles, Kernel& kernel) {
+  const PlaneWindow w = at_a_time(all);
   const int64_t groups = request.attrs().integer("group");
   const int64_t channels = w.channels / groups;
   const int64_t filters = w.filters / groups;
-  if (!w.is_pointwise() && static_cast<double>(w.batch * w.channels) *
-                                   static_cast<double>(padded_size(w.y)) *
-                                   static_cast<double>(padded_size(w.x)) >=
-                               0x1p30)
-    return "needs a padded input of under 2^30 elements";
+  if (!w.is_pointwise() && static_cast<double>(w.batch) * padded_elements(w) >= 0x1p30)
+    return "needs a padded image of under 2^30 elements";
   const WindowRuns runs(w, groups);
   const IntegerEpilogue epilogue(request, w.filters);
   const IntegerGemm gemm(w.pixels(), runs.count * runs.padded, filters, request.threads);
@@ -136,24 +148,27 @@ std::optional<std::string> plan_integer_dense(const KernelRequest& request, cons
                    const KernelArgs& args) {
     epilogue.prepare(args);
     const ByteCode code = coding(args);
-    for (const int form : {0, 1}) {
-      if (!images[form]) continue;
+    for (int64_t image = 0; image < all.batch; image += w.batch) {
+      const Byte* x = args.in<Byte>(0) + image * w.y.input * w.x.input * w.channels;
+      for (const int form : {0, 1}) {
+        if (!images[form]) continue;
+        parallel_parts(gemm.parts(), [&](int part) {
+          images[form]->write(x, code, form == 1,
+                              piece(images[form]->lines(), 1, part, gemm.parts()),
+                              args.scratch + image_at[form]);
+        });
+      }
       parallel_parts(gemm.parts(), [&](int part) {
-        images[form]->write(args.in<Byte>(0), code, form == 1,
-                            piece(images[form]->lines(), 1, part, gemm.parts()),
-                            args.scratch + image_at[form]);
+        for (int64_t group = 0; group < groups; ++group) {
+          const int form = (*packed)[group].has_quads() ? 1 : 0;
+          gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
+                   images[form]
+                       ? images[form]->rows(code, args.scratch + image_at[form], group * channels)
+                       : LeftMatrix{code, x + group * channels, w.channels},
+                   (*packed)[group], epilogue, image * w.y.output * w.x.output, group * filters);
+        }
       });
     }
-    parallel_parts(gemm.parts(), [&](int part) {
-      for (int64_t group = 0; group < groups; ++group) {
-        const int form = (*packed)[group].has_quads() ? 1 : 0;
-        gemm.run(args, part, args.scratch + epilogue.terms_bytes() + part * gemm.part_bytes(),
-                 images[form]
-                     ? images[form]->rows(code, args.scratch + image_at[form], group * channels)
-                     : LeftMatrix{code, args.in<Byte>(0) + group * channels, w.channels},
-                 (*packed)[group], epilogue, 0, group * filters);
-      }
-    });
   };
   return std::nullopt;
 }

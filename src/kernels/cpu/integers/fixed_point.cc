@@ -274,8 +274,9 @@ void add_fixed_point_kernels(KernelRegistry& registry) {
                prepare_fixed_pair);
   registry.add("opscope.quantized_softmax", "table.softmax", prepare_softmax);
   registry.add("tflite.look_up", "highway.look_up", prepare_look_up);
-  registry.add("tflite.rescale", "highway.rounding", prepare_rounding);
-  registry.add("tflite.rescale", "plain.rescale", prepare_wide_rescale);
+  registry.add("tflite.rescale", "plain.rescale", [](const KernelRequest& request) {
+    return is_float(request.dtype(0)) ? prepare_rounding(request) : prepare_wide_rescale(request);
+  });
 }
 
 }  // namespace opscope
