@@ -1,12 +1,13 @@
-"""Holds `mix` to its goals on three real models, judged on samples that it never saw.
+"""Holds `mix` to its goals on four real models, judged on samples that it never saw.
 
 The sentences are from Python's own help, and the images are crops of scikit-image's photographs.
-With --peers, NNCF's search gets the same goal for ResNet-18.
+With --peers, NNCF's search gets the same goal for the ResNets.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import random
@@ -143,8 +144,8 @@ def run_nncf(original: Path, samples: Samples, goal_db: float, path: Path) -> No
     )
 
 
-def resnet18(folder: Path, args: argparse.Namespace) -> bool:
-    original = model_path(args.folder, "resnet18", "legacy")
+def resnet(model: str, folder: Path, args: argparse.Namespace) -> bool:
+    original = model_path(args.folder, model, "legacy")
     samples = crops(onnx.load(original).graph.input[0].name)
 
     def quantized(name: str, excluded: list[str]) -> Path:
@@ -158,8 +159,8 @@ def resnet18(folder: Path, args: argparse.Namespace) -> bool:
         )
         return folder / name
 
-    low = quantized("resnet18.qdq.onnx", [])
-    gained, report = gain_6_db(original, low, samples, folder / "resnet18")
+    low = quantized(f"{model}.qdq.onnx", [])
+    gained, report = gain_6_db(original, low, samples, folder / model)
 
     # One pass ranks the layers by their harm, and the quantizer leaves out ever more of the first.
     # Optimisation is off, since it would quantize some of those again.
@@ -172,7 +173,7 @@ def resnet18(folder: Path, args: argparse.Namespace) -> bool:
         "--by",
         "layer",
         "--data",
-        folder / "resnet18",
+        folder / model,
     )
     ranked = [row["nodes"] for row in ranking["tensors"]]
     unseen = samples[50:]
@@ -180,17 +181,17 @@ def resnet18(folder: Path, args: argparse.Namespace) -> bool:
     goal_db = sqnr_db(outputs(low, unseen), expected) + 6
     for count in range(1, len(ranked) + 1):
         excluded = [node for layer in ranked[:count] for node in layer]
-        path = quantized("resnet18.excluded.onnx", excluded)
+        path = quantized(f"{model}.excluded.onnx", excluded)
         if sqnr_db(outputs(path, unseen, optimized=False), expected) >= goal_db:
             break
-    steps = opscope("inspect", original, "--plan", "-i", folder / "resnet18/0.npz", "--no-fuse")[
+    steps = opscope("inspect", original, "--plan", "-i", folder / f"{model}/0.npz", "--no-fuse")[
         "steps"
     ]
     restored = sum(step["flops"] for step in steps if set(step["nodes"]) & set(excluded))
     share = 1 - restored / sum(step["flops"] for step in steps)
     print(f"  a one-pass ranking restores {count} layers, and leaves {share:.1%} low")
     if args.peers:
-        run_nncf(original, samples, report["min_sqnr_db"], folder / "resnet18.nncf.onnx")
+        run_nncf(original, samples, report["min_sqnr_db"], folder / f"{model}.nncf.onnx")
     return bool(gained and report["low_share"] > share)
 
 
@@ -228,7 +229,9 @@ def flan_t5(folder: Path, args: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (minilm, resnet18, flan_t5)}
+    checks: dict[str, Any] = {"minilm": minilm, "flan_t5": flan_t5} | {
+        name: functools.partial(resnet, name) for name in ("resnet18", "resnet50")
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the exported models are")
     parser.add_argument("--models", nargs="+", choices=checks, default=list(checks))
