@@ -92,7 +92,7 @@ def mix(original: Path, to: object, data: Path, goal_db: float, *options: str) -
     )
     print(
         f"{data.name}: {time.perf_counter() - start:.0f} s and {report['trials']} trials restore "
-        f"{len(report['restored'])} nodes, and leave {report['low_share']:.1%} of the arithmetic low"
+        f"{len(report['restored'])} nodes, and leave {report['low_share']:.1%} of the work low"
     )
     onnx.checker.check_model(path, full_check=True)
     return path, report
@@ -217,14 +217,12 @@ def flan_t5(folder: Path, args: argparse.Namespace) -> bool:
     def in_16_bits(model: onnx.ModelProto) -> float:
         evaluator = onnx.reference.ReferenceEvaluator(model)
         with np.errstate(all="ignore"):
-            return sqnr_db([evaluator.run(None, each)[0] for each in unseen[:4]], expected[:4])
+            return sqnr_db([next(iter(evaluator.run(None, each))) for each in unseen[:4]], expected[:4])
 
     plain = in_16_bits(float16.convert_float_to_float16(onnx.load(original), keep_io_types=True))
     strict = in_16_bits(onnx.load(mixed))
     widened = sqnr_db(outputs(mixed, unseen), expected)
-    print(
-        f"  unseen: from {plain:.1f} to {strict:.1f} dB in 16 bits; {widened:.1f} dB in ONNX Runtime"
-    )
+    print(f"  unseen: from {plain:.1f} to {strict:.1f} dB; {widened:.1f} dB in ONNX Runtime")
     return bool(min(strict, widened) >= 40 and report["low_share"] >= 0.85)
 
 

@@ -130,6 +130,7 @@ class BuiltinWriter {
   Tensor run(const std::vector<int>& given) {
     LiteGraph graph;
     std::vector<std::string> names;
+    names.reserve(it_.inputs.size());
     for (int i = 0; i < std::ssize(it_.inputs); ++i) {
       names.push_back(
           std::ranges::count(given, i) == 0

@@ -195,15 +195,19 @@ def test_names_metadata_and_external_weights_are_kept(opscope, to):
 def test_functions_bodies_and_shape_arithmetic_survive(opscope):
     write_model(
         opscope,
-        """net (float[1, 1, 4, 4] x) => (float[1, 1, 8, 8] y, float[1, 1, 4, 4] p, float[1, 1, 4, 4] x)
-        <float[4, 4] w = {1, 2, 3, 4, 5, 6, 7, 8, 9, 1, 2, 3, 4, 5, 6, 7.1}, float[4] s = {1, 1, 2, 2}> {
+        """net (float[1, 1, 4, 4] x)
+            => (float[1, 1, 8, 8] y, float[1, 1, 4, 4] p, float[1, 1, 4, 4] x)
+        <float[4, 4] w = {1, 2, 3, 4, 5, 6, 7, 8, 9, 1, 2, 3, 4, 5, 6, 7.1},
+         float[4] s = {1, 1, 2, 2}> {
           same = Identity(w)  p = local.Twice(x, same)
-          sum = ReduceSum<keepdims = 0>(x)  zero = Constant<value_float = 0.0>()  up = Greater(sum, zero)
+          sum = ReduceSum<keepdims = 0>(x)  zero = Constant<value_float = 0.0>()
+          up = Greater(sum, zero)
           q = If(up) <then_branch = a () => (float[1, 1, 4, 4] r) { r = Add(p, w) },
                       else_branch = b () => (float[1, 1, 4, 4] t) { t = Neg(p) }>
           u = MatMul(q, w)  y = Resize(u, , s)
         }
-        <domain: "local", opset_import: ["" : 18]> Twice (a, b) => (d) { c = MatMul(a, b)  d = Add(c, c) }""",
+        <domain: "local", opset_import: ["" : 18]>
+        Twice (a, b) => (d) { c = MatMul(a, b)  d = Add(c, c) }""",
         name="float.onnx",
     )
     samples = save_samples(opscope, (1, 1, 4, 4))

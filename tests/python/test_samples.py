@@ -8,7 +8,8 @@ import pytest
 from onnx_text import write_model
 from test_quantized import X, quantize
 
-MODEL = """g (float[batch, length, 2] x, int64[batch, length] attention_mask) => (float[batch, length, 2] y)
+MODEL = """g (float[batch, length, 2] x, int64[batch, length] attention_mask)
+    => (float[batch, length, 2] y)
     {{ [bend] a = {} [twice] y = Add(a, a) }}"""
 RANDOM = np.random.default_rng(0)
 VALUES = [RANDOM.uniform(-1, 1, (2, length, 2)).astype(np.float32) for length in (3, 7, 5)]
@@ -175,9 +176,11 @@ def test_mistakes_are_named(opscope, samples, more, message):
 
 
 BODIES = {
-    "Loop": """y = Loop(n, , start) <body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t) {{
+    "Loop": """y = Loop(n, , start) <body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t)
+      {{
         on = Identity(go) [grow] g = Mul(s, k) [mixed] m = Mul(g, start) [late] t = {}(m) }}>""",
-    "Scan": """y = Scan(start, rows) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+    "Scan": """y = Scan(start, rows) <num_scan_inputs = 1, scan_input_axes = [1],
+        scan_input_directions = [1],
         body = b (float[3] s, float[3] row) => (float[3] t) {{
         [grow] g = Mul(s, k) [mixed] m = Mul(g, row) [late] t = {}(m) }}>""",
 }

@@ -1,8 +1,8 @@
 #include "codecs.h"
 
 #include <libexif/exif-data.h>
+#include <png.h>
 #include <sndfile.h>
-#include <spng.h>
 #include <turbojpeg.h>
 
 #include <algorithm>
@@ -48,17 +48,35 @@ Picture read_jpeg(std::string_view file) {
 }
 
 Picture read_png(std::string_view file) {
-  const std::unique_ptr<spng_ctx, decltype(&spng_ctx_free)> decoder(spng_ctx_new(0), spng_ctx_free);
-  const auto check = [](int status) {
-    if (status != 0)
-      throw invalid("cannot decode this PNG: {}", std::string(spng_strerror(status)));
+  struct Decoder {
+    png_structp png;
+    png_infop info = png_create_info_struct(png);
+    ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
   };
-  spng_ihdr header{};
-  check(spng_set_png_buffer(decoder.get(), file.data(), file.size()));
-  check(spng_get_ihdr(decoder.get(), &header));
-  const Tensor pixels = uninitialized({DType::kUInt8, {header.height, header.width, 4}});
-  check(spng_decode_image(decoder.get(), pixels.raw_data(), pixels.byte_size(), SPNG_FMT_RGBA8,
-                          SPNG_DECODE_TRNS));
+  const Decoder it{png_create_read_struct(
+      PNG_LIBPNG_VER_STRING, nullptr,
+      [](png_structp, const char* why) {
+        throw invalid("cannot decode this PNG: {}", std::string(why));
+      },
+      [](png_structp, const char*) {})};
+  png_set_read_fn(it.png, &file, [](png_structp png, png_bytep to, std::size_t count) {
+    std::string_view& rest = *static_cast<std::string_view*>(png_get_io_ptr(png));
+    if (count > rest.size()) png_error(png, "it ends early");
+    std::memcpy(to, rest.data(), count);
+    rest.remove_prefix(count);
+  });
+  png_read_info(it.png, it.info);
+  png_set_expand(it.png);
+  png_set_strip_16(it.png);
+  png_set_gray_to_rgb(it.png);
+  png_set_add_alpha(it.png, 0xFF, PNG_FILLER_AFTER);
+  const int64_t height = png_get_image_height(it.png, it.info);
+  const int64_t width = png_get_image_width(it.png, it.info);
+  Tensor pixels = uninitialized({DType::kUInt8, {height, width, 4}});
+  for (int pass = png_set_interlace_handling(it.png); pass > 0; --pass) {
+    for (int64_t row = 0; row < height; ++row)
+      png_read_row(it.png, &pixels.data<std::uint8_t>()[row * width * 4], nullptr);
+  }
   return {pixels};
 }
 

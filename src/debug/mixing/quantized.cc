@@ -204,7 +204,7 @@ class QuantizedLowering final : public Lowering {
       Node node = *resolved.source;
       node.name = resolved.name;
       for (std::string& name : node.inputs) name = name.empty() ? "" : key_of(name);
-      for (std::string& name : node.outputs) name = name.empty() ? "" : side + name;
+      for (std::string& name : node.outputs) name.insert(0, name.empty() ? "" : side);
       const std::string key = parts.add(std::move(node));
       for (const Subgraph& body : resolved.subgraphs) {
         for (const std::string& name : free_names(*body.graph->source))

@@ -134,8 +134,9 @@ void MixtureTrials::settle(const Mixture& mixture) {
     executor.capture(
         [&](CapturedTensor tensor) {
           const auto signature = mixture.signatures.find(tensor.name);
-          if (signature == mixture.signatures.end() || (room -= tensor.value.byte_size()) < 0)
-            return;
+          if (signature == mixture.signatures.end()) return;
+          room -= tensor.value.byte_size();
+          if (room < 0) return;
           Kept& kept =
               fresh.try_emplace(signature->second, Kept{tensor.value.dtype(), {}}).first->second;
           kept.by_sample.push_back(std::move(tensor.value));

@@ -23,9 +23,11 @@ std::optional<std::string> module_in_metadata(const Metadata& metadata) {
   return std::string(pieces.size() < 5 ? "" : pieces[pieces.size() - 4]);
 }
 
-/// A member of a Sequential repeats its container's name, and then takes its place.
+/// A member of a Sequential repeats its container's name, and then takes its place. A fused op of a
+/// .tflite file has several names, with semicolons between.
 std::string module_in_name(const std::string& name) {
-  std::vector<std::string_view> parts = split(name, '/');
+  std::vector<std::string_view> parts =
+      split(std::string_view(name).substr(0, name.find(';')), '/');
   if (parts.size() < 2) return "";
   parts.pop_back();
   std::vector<std::string> path;

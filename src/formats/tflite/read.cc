@@ -106,7 +106,7 @@ class Reader {
     return outputs;
   }
 
-  static const std::string& alias(Graph& graph, const std::string& value, const std::string& name) {
+  static std::string alias(Graph& graph, const std::string& value, const std::string& name) {
     graph.nodes.push_back({.name = name, .op = "Identity", .inputs = {value}, .outputs = {name}});
     return name;
   }
@@ -144,8 +144,8 @@ class Reader {
     Node loop{.name = prefix + "loop",
               .op = "Loop",
               .inputs = {"", call(test, graph_, prefix + "first/", node.inputs, 1)[0]}};
-    Graph body{
-        .inputs = {{{prefix + "trip", DType::kInt64}, {}}, {{prefix + "going", DType::kBool}, {}}}};
+    Graph body;
+    body.inputs = {{{prefix + "trip", DType::kInt64}, {}}, {{prefix + "going", DType::kBool}, {}}};
     Names values = node.inputs;
     for (std::size_t i = 0; i < count; ++i) {
       if (taken[i] == given[i]) continue;

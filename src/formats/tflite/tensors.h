@@ -42,7 +42,7 @@ class Tensors {
   T first(int index, int field) const {
     const std::string_view all = index < 0 ? "" : quantization(index).bytes<T>(field);
     T value = 0;
-    if (!all.empty()) std::memcpy(&value, all.data(), sizeof(T));
+    all.copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

@@ -21,6 +21,7 @@ class Writer {
   std::string write() {
     buffers_.push_back(table([] {}));
     std::vector<Offset> operators;
+    operators.reserve(file_.graph.nodes.size());
     for (const Node& node : file_.graph.nodes) operators.push_back(write_operator(node));
     std::vector<std::int32_t> inputs;
     std::vector<std::int32_t> outputs;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "graph/ops/fixed_point_math.h"
 #include "kernels/reference/reference.h"
@@ -143,10 +144,11 @@ void blend(const ReferenceCall& call) {
           const std::array<const Weight*, 4> at{
               &upper[first * channels + c], &lower[first * channels + c],
               &upper[second * channels + c], &lower[second * channels + c]};
-#pragma omp simd
+          std::array<Weight, kGroup> group{};
           for (int64_t i = 0; i < kGroup; ++i)
-            sum[c + i] =
+            group[i] =
                 at[0][i] * (kOne - dx) + at[1][i] * (kOne - dx) + at[2][i] * dx + at[3][i] * dx;
+          std::memcpy(sum + c, group.data(), sizeof(group));
         }
         sum += channels;
       }
@@ -154,6 +156,7 @@ void blend(const ReferenceCall& call) {
 #pragma omp simd
       for (int64_t i = 0; i < length; ++i) {
         if constexpr (std::is_same_v<Weight, float>) {
+          // NOLINTNEXTLINE(bugprone-incorrect-roundings): LiteRT rounds so.
           out[i] = static_cast<T>(static_cast<int>(sum[i] + 0.5F));
         } else {
           out[i] = static_cast<T>((sum[i] + (sum[i] > 0 ? 1 << 19 : -(1 << 19))) / (1 << 20));

@@ -23,7 +23,7 @@ function rankChildren(group) {
 
 // Sets the sizes of a box and of all that shows in it, and each child's place within its parent.
 function measure(box) {
-  if (!box.open) return Object.assign(box, { width: Math.max(7.4 * most(box.lines(), line => line.length) + 20, 70), height: 8 + 15 * box.lines().length });
+  if (!box.open) return Object.assign(box, { width: Math.max(7.4 * most(box.lines(), line => line.length * (/[a-z]/.test(line) ? 1 : 1.15)) + 20, 70), height: 8 + 15 * box.lines().length });
   const rows = rankChildren(box);
   const top = box.parent && box.title ? HEADER + 4 : MARGIN;
   let y = top;

@@ -70,7 +70,7 @@ OfLevel sigmoid_of(const Ends& it, bool as_tanh) {
   }
   double multiplier = std::min(it.x.scale * 4096.0 * 3, 1e9);
   int shift = 0;
-  for (; multiplier <= 32767.0 / 2 && shift <= 30; multiplier *= 2) ++shift;
+  for (; multiplier <= 32767.0 / 2 && shift <= 30; ++shift) multiplier *= 2;
   return [=, factor = static_cast<int64_t>(multiplier)](int64_t level) {
     return tabled_sigmoid((level * factor + (int64_t{1} << shift) / 2) >> shift, as_tanh);
   };

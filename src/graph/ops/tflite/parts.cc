@@ -144,7 +144,7 @@ Part activated(Composite& c, const Part& x) {
 }
 
 Part dequantized(Composite& c, int input) {
-  const Part x = c.in(input);
+  Part x = c.in(input);
   const Quantized levels = Quantized::input(c.op, input);
   if (!levels) return x;
   if (!c.attrs().has("weight_scales"))
