@@ -1,14 +1,31 @@
-# Everything comes from the system; `./dev deps` installs it on Debian and Ubuntu.
+# Everything comes from the system; `./dev deps` installs it on Debian.
+function(opscope_require name found least)
+  if(found VERSION_LESS least)
+    message(FATAL_ERROR "opscope needs ${name} ${least} or later, and this system has ${found}. "
+      "Install the wheel or the archive, which run on any Linux with glibc 2.28, or build with "
+      "conda-forge's toolchain: see docs/installing.md.")
+  endif()
+endfunction()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  opscope_require(GCC ${CMAKE_CXX_COMPILER_VERSION} 12)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  opscope_require(Clang ${CMAKE_CXX_COMPILER_VERSION} 16)
+endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(spdlog REQUIRED)
 find_package(fmt REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
+opscope_require(fmt ${fmt_VERSION} 9)
+find_package(nlohmann_json REQUIRED)
+opscope_require(nlohmann_json ${nlohmann_json_VERSION} 3.10)
 find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 # Through pkg-config, because the CMake packages of these two name files that Debian leaves out.
 pkg_check_modules(OPSCOPE_ZIP REQUIRED IMPORTED_TARGET libzip)
-pkg_check_modules(OPSCOPE_HWY REQUIRED IMPORTED_TARGET libhwy>=1.0)
-pkg_check_modules(OPSCOPE_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+pkg_check_modules(OPSCOPE_HWY REQUIRED IMPORTED_TARGET libhwy)
+opscope_require(Highway ${OPSCOPE_HWY_VERSION} 1.0)
+pkg_check_modules(OPSCOPE_XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+opscope_require(xxHash ${OPSCOPE_XXHASH_VERSION} 0.8)
 pkg_check_modules(OPSCOPE_ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 find_package(ZLIB REQUIRED)
 find_path(OPSCOPE_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)

@@ -29,6 +29,10 @@ int mix(CommandLine& line);
 int extract(CommandLine& line);
 int vectors(CommandLine& line);
 int serve(CommandLine& line);
+int completion(CommandLine& line);
+
+/// From the verb to the word at the cursor, which may be empty, as a shell gives them in COMP_LINE.
+std::vector<std::string> words_to_complete();
 
 inline constexpr int kFoundSomething = 1;
 
@@ -87,8 +91,8 @@ struct Setup {
   /// With its threads; empty for opscope. Throws for options that do not go with that.
   std::optional<RuntimeOptions> other_runtime() const;
 
-  /// Throws if there is a server, another runtime, or a series of calls.
-  void expect_one_local_call(std::string_view feature) const;
+  /// Throws if there is another runtime, or a series of calls.
+  void expect_one_own_call(std::string_view feature) const;
 
   /// Guards a second model, tensor file or dump, which is opened only after the inputs are saved.
   void will_read(const std::string& path) const;

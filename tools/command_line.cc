@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
+#include <cstdio>
+#include <map>
 
 #include "formats/json/text.h"
 #include "runtime/errors.h"
@@ -50,6 +52,22 @@ struct CommandLine::Parser {
   std::vector<std::string> words;
   std::string group = "Options";
   std::vector<std::function<void()>> afterwards{};
+  std::map<std::string, std::vector<std::string>> choices{};  ///< By the option's name.
+  bool completes = false;
+
+  void print_completions() {
+    const std::string& last = words.back();
+    std::vector<std::string> offers = choices[words[words.size() - 2]];
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_positional() && words.size() == 2 && choices.contains(option->get_name()))
+        offers = choices[option->get_name()];
+      if (!last.starts_with('-')) continue;
+      for (const std::string& name : option->get_lnames()) offers.push_back("--" + name);
+    }
+    for (const std::string& offer : offers) {
+      if (offer.starts_with(last)) std::puts(offer.c_str());
+    }
+  }
 
   void add_repeating(const char* name, const std::string& form, const std::string& help,
                      const std::function<void(const CLI::results_t&)>& take) {
@@ -74,6 +92,12 @@ CommandLine::CommandLine(const std::string& verb, const std::string& text)
     : CommandLine(verb, "", CLI::detail::split_up(text)) {}
 
 CommandLine::~CommandLine() = default;
+
+void CommandLine::example(const std::string& command) {
+  parser_->app.footer("Example:\n  " + command);
+}
+
+void CommandLine::only_complete() { parser_->completes = true; }
 
 void CommandLine::group(const std::string& title) { parser_->group = title; }
 
@@ -111,6 +135,7 @@ void CommandLine::flag(const char* name, const std::string& help, bool& value, b
 
 void CommandLine::choice(const char* name, const std::vector<std::string>& choices,
                          const std::string& help, const std::function<void(int)>& take) {
+  parser_->choices[name] = choices;
   text(name, join(choices, "|"), help, [=](const std::string& given) {
     const auto found = std::find(choices.begin(), choices.end(), given);
     if (found == choices.end())
@@ -170,6 +195,10 @@ void CommandLine::then(std::function<void()> work) {
 }
 
 void CommandLine::parse() {
+  if (parser_->completes) {
+    parser_->print_completions();
+    throw HelpShown();
+  }
   try {
     parser_->app.parse(std::vector<std::string>(parser_->words.rbegin(), parser_->words.rend()));
   } catch (const CLI::Success& done) {

@@ -29,6 +29,12 @@ class CommandLine {
   CommandLine(const std::string& verb, const std::string& text);
   ~CommandLine();
 
+  /// A whole command, for the end of the help.
+  void example(const std::string& command);
+
+  /// Has `parse` print what the last word could become, and throw HelpShown.
+  void only_complete();
+
   /// The heading, in the help, of the options that follow.
   void group(const std::string& title);
 

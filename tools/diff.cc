@@ -153,9 +153,11 @@ SensitivityReport sensitivity_of(Setup setup, const std::string& other, bool lay
       setup.model = other;
     }
   }
-  DebugExecutor executor = setup.prepare(original);
-  return with_progress(setup.model, "quantizing", options.progress,
-                       [&] { return executor.sensitivity(options); });
+  const auto rank = [&](auto executor) {
+    return with_progress(setup.model, "quantizing", options.progress,
+                         [&] { return executor.sensitivity(options); });
+  };
+  return setup.server.empty() ? rank(setup.prepare(original)) : rank(setup.prepare_remote());
 }
 
 }  // namespace
@@ -202,7 +204,7 @@ int diff(CommandLine& line) {
   options.data = setup.data;
   if (by_layer && !sensitivity) throw invalid("--by is for --sensitivity; expected that too");
   if (sensitivity) {
-    setup.expect_one_local_call("--sensitivity");
+    setup.expect_one_own_call("--sensitivity");
     if (!renames.empty() || !options.ignore.empty())
       throw invalid("--sensitivity: expected no --map or --ignore, which it has no use for");
     if (output.shows_graph())
@@ -224,7 +226,8 @@ int diff(CommandLine& line) {
         "{}: expected a model, found tensors; to compare those, --model names their model",
         setup.model);
   if (!model.empty()) {
-    setup.expect_one_local_call("--model");
+    setup.expect_one_own_call("--model");
+    if (!setup.server.empty()) throw invalid("with --model nothing runs; expected no --remote");
     for (const std::string& side : {setup.model, against}) {
       if (!std::filesystem::exists(side) || !holds_tensors(side))
         throw invalid("with --model, expected a dump or a tensor file on each side, found '{}'",

@@ -35,10 +35,17 @@ int dump(CommandLine& line) {
     check_folder_name(path, as_tvm ? "" : "npz safetensors params");
   }
   if (as_tvm) {
-    setup.expect_one_local_call("--format tvm");
-    DebugExecutor executor = setup.prepare();
-    print(strf("Saved {}\n", with_progress(setup.model, "dumping", options.progress,
-                                           [&] { return tvm::dump(executor, path, options); })));
+    setup.expect_one_own_call("--format tvm");
+    const std::filesystem::path folder = setup.on_own_executor([&](auto& executor) {
+      return with_progress(setup.model, "dumping", options.progress, [&] {
+        if constexpr (kIsLocal<decltype(executor)>) {
+          return tvm::dump(executor, path, options);
+        } else {
+          return executor.dump_for_tvm(path, options);
+        }
+      });
+    });
+    print(strf("Saved {}\n", folder));
     return 0;
   }
   const std::int64_t count = setup.on_executor([&](auto& executor) {

@@ -19,35 +19,49 @@ struct Verb {
   std::string_view name;
   int (*action)(CommandLine&);
   const char* help;
+  const char* example;
 };
 
 constexpr auto kVerbs = std::to_array<Verb>({
-    {"inspect", inspect, "Describe a model's inputs, outputs and nodes"},
-    {"convert", convert, "Write a model as graph JSON or ONNX"},
-    {"run", run, "Run once, and print or save the outputs"},
-    {"bench", bench, "Time whole runs, unobserved"},
-    {"time", time, "Time each step by itself"},
-    {"profile", profile, "Time each step inside whole runs, and say what holds it back"},
-    {"report", report, "Show a saved profile in another form"},
-    {"compare", compare, "Tell regressions from noise, in two saved profiles or live"},
-    {"tune", tune, "Find the fastest CPU kernel for each step"},
-    {"dump", dump, "Save intermediate tensors"},
-    {"diff", diff, "Find the first node that differs from a reference"},
-    {"check", check, "Find the nodes that create the first Inf and the first NaN"},
-    {"mix", mix, "Write a model that keeps all that it can in a low precision"},
-    {"extract", extract, "Write some nodes as a reproducer, with their real inputs"},
-    {"vectors", vectors, "Write C test vectors for integer kernels, from a spec or a node"},
-    {"serve", serve, "Run the jobs that other machines send with --remote"},
+    {"inspect", inspect, "Describe a model's inputs, outputs and nodes", "model.onnx --plan --dim batch=1"},
+    {"convert", convert, "Write a model as graph JSON or ONNX", "model.onnx -o graph.json"},
+    {"run", run, "Run once, and print or save the outputs", "model.onnx -i x=photo.jpg -o out.npz"},
+    {"bench", bench, "Time whole runs, unobserved", "model.onnx -i x=x.npy --threads 1"},
+    {"time", time, "Time each step by itself", "model.onnx -i x=x.npy --min-repeat-ms 5"},
+    {"profile", profile, "Time each step inside whole runs, and say what holds it back", "model.onnx -i x=x.npy -o profile.json"},
+    {"report", report, "Show a saved profile in another form", "profile.json --group-by op"},
+    {"compare", compare, "Tell regressions from noise, in two saved profiles or live", "old.onnx new.onnx -i x=x.npy"},
+    {"tune", tune, "Find the fastest CPU kernel for each step", "model.onnx -i x=x.npy -o model.tuning.json"},
+    {"dump", dump, "Save intermediate tensors", "model.onnx -i x=x.npy --only '*conv*' -o dump"},
+    {"diff", diff, "Find the first node that differs from a reference", "model.onnx -i x=x.npy --against expected.npz"},
+    {"check", check, "Find the nodes that create the first Inf and the first NaN", "model.onnx -i x=x.npy --emulate fp16"},
+    {"mix", mix, "Write a model that keeps all that it can in a low precision", "model.onnx --to fp16 --data samples --min-sqnr 40 -o mixed.onnx"},
+    {"extract", extract, "Write some nodes as a reproducer, with their real inputs", "model.onnx -i x=x.npy --node conv1 -o case"},
+    {"vectors", vectors, "Write C test vectors for integer kernels, from a spec or a node", "model.onnx -i x=x.npy --node conv1 -o vectors"},
+    {"serve", serve, "Run the jobs that other machines send with --remote", "--listen 127.0.0.1:7460"},
+    {"completion", completion, "Print the line that has a shell complete verbs and options", "bash >> ~/.bashrc"},
 });
 
 std::string overview() {
   std::string text =
       "Runs a neural-network graph, and shows which op is slow and which first goes wrong.\n"
       "Usage: opscope VERB MODEL [OPTIONS]\n\n";
-  for (const Verb& verb : kVerbs) text += strf("  {:9}{}\n", verb.name, verb.help);
+  for (const Verb& verb : kVerbs) text += strf("  {:12}{}\n", verb.name, verb.help);
   return text +
          "\n`opscope VERB --help` lists a verb's options, and `opscope --version` gives the "
          "version.\n";
+}
+
+/// Answers a shell. Where it prints nothing, that offers files.
+void complete() {
+  const std::vector<std::string> words = words_to_complete();
+  for (const Verb& verb : kVerbs) {
+    if (words.size() == 1 && verb.name.starts_with(words[0])) print(strf("{}\n", verb.name));
+    if (words.size() < 2 || verb.name != words[0]) continue;
+    CommandLine line(words[0], verb.help, words);
+    line.only_complete();
+    verb.action(line);
+  }
 }
 
 int dispatch(const std::vector<std::string>& words) {
@@ -56,8 +70,12 @@ int dispatch(const std::vector<std::string>& words) {
     print(first == "--version" ? strf("opscope {}\n", version()) : overview());
     return 0;
   }
-  if (first == remote::kWorkerFlag && words.size() == 3) {
-    remote::work(words[1] == "native", parse_amount(words[2]));
+  if (first == "--complete") {
+    complete();
+    return 0;
+  }
+  if (first == remote::kWorkerFlag && words.size() == 4) {
+    remote::work(words[1] == "native", parse_amount(words[2]), words[3]);
     return 0;
   }
   std::vector<std::string> names;
@@ -65,6 +83,7 @@ int dispatch(const std::vector<std::string>& words) {
     names.emplace_back(verb.name);
     if (verb.name != first) continue;
     CommandLine line(first, verb.help, {words.begin() + 1, words.end()});
+    line.example(strf("opscope {} {}", first, verb.example));
     guard_files(true);
     return verb.action(line);
   }

@@ -100,7 +100,7 @@ int profile(CommandLine& line) {
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);
-  if (view.output.is_for_tvm()) setup.expect_one_local_call("--format " + view.output.format());
+  if (view.output.is_for_tvm()) setup.expect_one_own_call("--format " + view.output.format());
   if (!metrics.empty()) {
     const std::string all = join(metrics, ",");
     const std::vector<std::string_view> names = split(all, ',');
@@ -111,8 +111,8 @@ int profile(CommandLine& line) {
                                               [&] { return executor.profile(options); }));
     result.seed = setup.seed_used;
     if (!samples) drop_samples(result);
-    if constexpr (kIsLocal<decltype(executor)>) {
-      if (view.output.is_for_tvm()) return view.output.write_for_tvm(executor.model(), result);
+    if constexpr (!std::is_same_v<decltype(executor), RuntimeExecutor&>) {
+      if (view.output.is_for_tvm()) return view.output.write_for_tvm(executor, result);
     }
     view.output.write_report(result, setup);
   });

@@ -52,6 +52,7 @@ int serve(CommandLine& line) {
   line.group("Limits");
   line.number("--job-deadline", "Seconds that a job may run (600)", options.deadline_s);
   line.size("--job-memory", "That a job may use (3/4 of the machine's)", options.memory_bytes);
+  line.number("--keep", "Seconds that a model stays loaded for its client (600)", options.keep_s);
   line.number("--queue", "Jobs that may wait (8)", options.queue, 0);
   line.size("--max-upload", "Of one job's files (the cache's size)", options.upload_bytes);
   line.size("--cache-size", "Of the files kept between jobs (16GiB)", options.cache_bytes);

@@ -193,9 +193,8 @@ std::optional<RuntimeOptions> Setup::other_runtime() const {
   return options;
 }
 
-void Setup::expect_one_local_call(std::string_view feature) const {
+void Setup::expect_one_own_call(std::string_view feature) const {
   if (!runtime.name.empty()) throw unsupported("{} does not work with --runtime", feature);
-  if (!server.empty()) throw unsupported("{} does not work with --remote", feature);
   if (calls + decode > 0) throw unsupported("{} does not work with --calls or --decode", feature);
 }
 

@@ -57,8 +57,12 @@ class Output {
   }
 
   bool is_for_tvm() const { return format().starts_with("tvm-"); }
-  void write_for_tvm(const Model& model, const Profile& profile) const {
-    write(format() == "tvm-json" ? tvm::to_json(model, profile) : tvm::to_csv(model, profile));
+  void write_for_tvm(const DebugExecutor& here, const Profile& profile) const {
+    write((format() == "tvm-json" ? tvm::to_json : tvm::to_csv)(here.model(), profile));
+  }
+
+  void write_for_tvm(RemoteExecutor& there, const Profile& profile) const {
+    write(format() == "tvm-json" ? there.to_tvm_json(profile) : there.to_tvm_csv(profile));
   }
 
   std::string path;

@@ -22,15 +22,12 @@ int time(CommandLine& line) {
   setup.declare_remote(line);
   line.parse();
   setup.give_calls(options);
-  if (output.is_for_tvm()) setup.expect_one_local_call("--format " + output.format());
+  if (output.is_for_tvm()) setup.expect_one_own_call("--format " + output.format());
   setup.on_own_executor([&](auto& executor) {
     TimingReport report = with_progress(setup.model, "timing", options.progress,
                                         [&] { return executor.run_individual(options); });
     report.seed = setup.seed_used;
-    if constexpr (kIsLocal<decltype(executor)>) {
-      if (output.is_for_tvm())
-        return output.write_for_tvm(executor.model(), tvm::as_profile(report));
-    }
+    if (output.is_for_tvm()) return output.write_for_tvm(executor, tvm::as_profile(report));
     output.write_report(report);
   });
   return 0;

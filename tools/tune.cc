@@ -21,11 +21,13 @@ int tune(CommandLine& line) {
       setup.executor.tuning.clear();
   });
   setup.declare(line);
+  setup.declare_remote(line);
   line.parse();
-  DebugExecutor executor = setup.prepare();
-  Progress progress;
-  output.write_report(with_progress(setup.model, "tuning", progress,
-                                    [&] { return executor.tune(path, progress); }));
+  setup.on_own_executor([&](auto& executor) {
+    Progress progress;
+    output.write_report(with_progress(setup.model, "tuning", progress,
+                                      [&] { return executor.tune(path, progress); }));
+  });
   notice(strf("saved the choices; use them with --tuning {}", path));
   return 0;
 }

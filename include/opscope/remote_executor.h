@@ -28,8 +28,8 @@ struct RemoteOptions {
 };
 
 /// Runs a model on a machine where `opscope serve` runs. Every path is on this machine, and the
-/// model is loaded only on the other. Inputs are kept here, and each call that computes is one job,
-/// in a new process there. The functions are `DebugExecutor`'s.
+/// model is loaded only on the other. Inputs are kept here, and each call that computes is one job
+/// there, where the model stays loaded between them. The functions are `DebugExecutor`'s.
 class RemoteExecutor {
  public:
   /// `address` is HOST:PORT, or ssh://[USER@]HOST[:PORT][/PROGRAM], which starts a server there.
@@ -67,6 +67,8 @@ class RemoteExecutor {
 
   Tensor get_tensor(const std::string& name);
   Tensor get_node_output(const NameOrIndex& node, int output = 0);
+  void set_tensor(const std::string& name, const Tensor& value);
+  void clear_replacements();
 
   PlanReport plan();
   BenchReport bench(const BenchOptions& options = {});
@@ -74,6 +76,9 @@ class RemoteExecutor {
 
   /// Of collectors, only those from `builtin_metrics` can be sent.
   Profile profile(const ProfileOptions& options = {});
+
+  /// For the other machine's CPU.
+  TuningReport tune(const std::filesystem::path& path, const Progress& progress = {});
 
   std::int64_t dump(const std::filesystem::path& path, const CaptureOptions& options = {});
 
@@ -84,7 +89,14 @@ class RemoteExecutor {
                   const DiffOptions& options = {});
   DiffReport diff_reference_kernels(const DiffOptions& options = {});
 
+  SensitivityReport sensitivity(const SensitivityOptions& options = {});
   CheckReport check(const CheckOptions& options = {});
+
+  // As `to_json`, `to_csv` and `dump` in tvm.h.
+  std::string to_tvm_json(const Profile& profile);
+  std::string to_tvm_csv(const Profile& profile);
+  std::filesystem::path dump_for_tvm(const std::filesystem::path& root,
+                                     const CaptureOptions& options = {});
 
  private:
   struct Impl;

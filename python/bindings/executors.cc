@@ -107,7 +107,18 @@ void add_debugging(Class& it) {
   it.def("plan", method(&Executor::plan), "The steps and memory for the current inputs.")
       .def("get_tensor", method(&Executor::get_tensor), "name"_a,
            "Runs what the tensor needs, and returns a copy.")
-      .def("get_node_output", method(&Executor::get_node_output), "node"_a, "output"_a = 0);
+      .def("get_node_output", method(&Executor::get_node_output), "node"_a, "output"_a = 0)
+      .def("set_tensor", method(&Executor::set_tensor), "name"_a, "value"_a,
+           "Replaces a tensor for everything that follows it.")
+      .def("clear_replacements", method(&Executor::clear_replacements))
+      .def(
+          "tune",
+          [](Executor& self, const Path& path, const Argument<Progress>& progress) {
+            return method(&Executor::tune)(self, path, member_from<Progress>(progress));
+          },
+          "path"_a, "progress"_a = nb::none(), "Adds each step's fastest kernel to a tuning file.");
+  define<Executor&>(it, "sensitivity", sensitivity_keywords(), method(&Executor::sensitivity),
+                    "Quantizes one tensor at a time, and ranks them by harm to the outputs.");
   define<Executor&>(it, "run_individual", timing_keywords(), method(&Executor::run_individual),
                     "Times each step by itself.");
   add_reports<Executor>(it);
@@ -213,18 +224,9 @@ void bind_debug_executor(nb::module_& module) {
   add_debugging<Self>(it);
   it.def("execute_node", method(&Self::execute_node), "node"_a, "Runs what this node needs.")
       .def("debug_get_output", method(&Self::debug_get_output), "tensor_or_node"_a)
-      .def("set_tensor", method(&Self::set_tensor), "name"_a, "value"_a,
-           "Replaces a tensor for everything that follows it.")
-      .def("clear_replacements", method(&Self::clear_replacements))
       .def("trace", method(&Self::trace), "timeline"_a, "Runs, and adds the steps to a timeline.")
       .def("save_state", method(&Self::save_state), "folder"_a, "node"_a)
-      .def("resume", method(&Self::resume), "folder"_a)
-      .def(
-          "tune",
-          [](Self& self, const Path& path, const Argument<Progress>& progress) {
-            return method(&Self::tune)(self, path, member_from<Progress>(progress));
-          },
-          "path"_a, "progress"_a = nb::none(), "Adds each step's fastest kernel to a tuning file.");
+      .def("resume", method(&Self::resume), "folder"_a);
   add_extract<Self>(
       it, "Writes some nodes as a model of their own, with their real inputs and outputs.");
   add_diff<Self, RuntimeExecutor&>(it, "Or from another runtime's.");
@@ -235,8 +237,6 @@ void bind_debug_executor(nb::module_& module) {
         method (&Self::capture)(self, callback(receive), options);
       },
       "Runs the graph, and hands over each node's outputs as they appear.", "receive"_a);
-  define<Self&>(it, "sensitivity", sensitivity_keywords(), method(&Self::sensitivity),
-                "Quantizes one tensor at a time, and ranks them by harm to the outputs.");
 
   define<const Profile&, const Profile&>(
       module, "compare", compare_keywords(),
@@ -340,6 +340,10 @@ void bind_remote_executor(nb::module_& module) {
                                   method(&Self::generate_inputs), "given"_a = nb::dict());
   add_running<Self>(it);
   add_debugging<Self>(it);
+  it.def("to_tvm_json", method(&Self::to_tvm_json), "profile"_a)
+      .def("to_tvm_csv", method(&Self::to_tvm_csv), "profile"_a);
+  define<Self&, const Path&>(it, "dump_for_tvm", capture_keywords(), method(&Self::dump_for_tvm),
+                             "Writes the folder of TVM's debugger, and returns it.", "root"_a);
 }
 
 class PythonCollector : public MetricCollector {

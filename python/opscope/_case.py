@@ -7,6 +7,7 @@ import dataclasses
 import fcntl
 import json
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -34,6 +35,13 @@ class Case:
     @property
     def is_measurement(self) -> bool:
         return self.against is None
+
+    @property
+    def gpus(self) -> int:
+        """How many a machine must have."""
+        sides = [self.options, self.against if isinstance(self.against, dict) else {}]
+        found = [re.fullmatch(r"cuda(?::(\d+))?", str(side.get("device"))) for side in sides]
+        return max(int(each[1] or 0) + 1 if each else 0 for each in found)
 
     @property
     def other_model(self) -> str | None:

@@ -22,6 +22,9 @@ class Pool(Protocol):
     def places(self) -> list[str]:
         """Each takes one case at a time."""
 
+    def fits(self, place: str, case: Case) -> bool:
+        """Whether that place has the devices that the case needs."""
+
     def submit(self, place: str, case: Case) -> Future[Row]:
         """The future fails if the worker dies."""
 
@@ -39,6 +42,9 @@ class LocalPool:
 
     def places(self) -> list[str]:
         return [str(number) for number in range(self.workers)]
+
+    def fits(self, place: str, case: Case) -> bool:
+        return True  # Or the case will say what this machine lacks.
 
     def submit(self, place: str, case: Case) -> Future[Row]:
         start = (
@@ -108,6 +114,9 @@ class RayPool:
             if node["Alive"] and node["Resources"].get("CPU")
         }
         return list(self.resources)
+
+    def fits(self, place: str, case: Case) -> bool:
+        return self.resources[place].get("GPU", 0) >= case.gpus
 
     def stored(self, path: str, is_model: bool) -> Any:
         if path in self.models:

@@ -100,10 +100,15 @@ def run_all(pool: Pool, cases: dict[str, Case], finish: Callable[[str, Row], Non
         places = pool.places()
         if not places:
             raise SystemFailureError("the cluster has no live node with a CPU")
+        for case in {cases[key].gpus: cases[key] for key in waiting}.values():
+            if not any(pool.fits(place, case) for place in places):
+                raise SystemFailureError(
+                    f"a case needs a node with {case.gpus} or more GPUs, and the cluster has none"
+                )
         usable = [place for place in places if place not in suspects] or places
         for place in set(usable) - {place for place, _ in running.values()}:
-            if waiting:
-                key = waiting.popleft()
+            if key := next((key for key in waiting if pool.fits(place, cases[key])), ""):
+                waiting.remove(key)
                 attempts[key] += 1
                 running[pool.submit(place, cases[key])] = place, key
         done, _ = futures.wait(running, timeout=5, return_when=futures.FIRST_COMPLETED)

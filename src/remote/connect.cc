@@ -10,6 +10,7 @@
 #include <regex>
 
 #include "runtime/errors.h"
+#include "runtime/log.h"
 #include "runtime/process.h"
 #include "runtime/watch.h"
 
@@ -25,7 +26,7 @@ std::vector<std::string> ssh_command(const std::string& address, bool native) {
     throw invalid("expected ssh://[USER@]HOST[:PORT][/PROGRAM], found '{}'", address);
   const char* ssh = std::getenv("OPSCOPE_SSH");
   std::vector<std::string> command{"sh", "-c", strf("exec {} \"$@\"", ssh && *ssh ? ssh : "ssh"),
-                                   "ssh", "-T"};
+                                   "ssh", "-T", "-o", "RemoteCommand=none"};
   if (parts[4].matched) command.insert(command.end(), {"-p", parts[4]});
   const std::string path = parts[5];
   const std::string program = path.size() <= 1          ? "opscope"
@@ -35,6 +36,39 @@ std::vector<std::string> ssh_command(const std::string& address, bool native) {
                                  program + " serve --stdio" + (native ? " --allow-native" : "")});
   return command;
 }
+
+/// Repeats what ssh writes to standard error, such as a second factor's instructions. Its own
+/// questions go to the terminal.
+class Relay {
+ public:
+  int descriptor() const { return log_.number(); }
+
+  void show_news() { show(news()); }
+
+  /// Shows all but the last line, and returns that.
+  std::string finish() {
+    std::string text = news();
+    text.erase(text.find_last_not_of(" \r\n") + 1);
+    show(text.substr(0, text.rfind('\n') + 1));
+    return last_words(map_descriptor(log_.number(), "log").view);
+  }
+
+ private:
+  std::string news() {
+    const Bytes all = map_descriptor(log_.number(), "log");
+    return std::string(all.view.substr(std::exchange(shown_, all.view.size())));
+  }
+
+  static void show(std::string text) {
+    std::erase(text, '\r');
+    for (const std::string_view line : split(text, '\n')) {
+      if (!line.empty()) log_at(LogLevel::kWarn, "ssh: {}", line);
+    }
+  }
+
+  Descriptor log_{memfd_create("ssh", MFD_CLOEXEC), "open a file"};
+  std::size_t shown_ = 0;
+};
 
 class SshConnection final : public Connection {
  public:
@@ -51,25 +85,27 @@ class SshConnection final : public Connection {
   void open() {
     const Transport& grpc = transport();
     inner_.reset();
-    const Descriptor log(memfd_create("ssh", MFD_CLOEXEC), "open a file");
+    Relay log;
     Descriptor ours = [&] {
       auto [near, far] = socket_pair();
       ssh_ = std::make_unique<Process>(
-          command_, std::map<int, int>{{0, far.number()}, {1, far.number()}, {2, log.number()}});
+          command_, std::map<int, int>{{0, far.number()}, {1, far.number()}, {2, log.descriptor()}});
       return std::move(near);
     }();
     // A byte at a time, since what follows is gRPC's. A shell's start-up files may talk first.
     for (std::string heard; !heard.ends_with(kGreeting);) {
       poll_watcher();
       pollfd waiting{ours.number(), POLLIN, 0};
-      if (poll(&waiting, 1, 100) <= 0) continue;
+      if (poll(&waiting, 1, 500) <= 0) {
+        log.show_news();
+        continue;
+      }
       if (char next = 0; read(ours.number(), &next, 1) == 1) {
         heard += next;
         continue;
       }
       for (int i = 0; i < 100 && !ssh_->status(); ++i) poll(nullptr, 0, 10);
-      throw Error(ErrorCode::kSystem, strf("cannot start a server at {}{}", address_,
-                                           last_words(map_descriptor(log.number(), "log").view)));
+      throw Error(ErrorCode::kSystem, strf("cannot start a server at {}{}", address_, log.finish()));
     }
     fcntl(ours.number(), F_SETFL, O_NONBLOCK);
     inner_ = grpc.connect({.name = address_, .socket = ours.release()});

@@ -74,6 +74,13 @@ void fields(Io& io, CheckOptions& it) {
 }
 
 template <class Io>
+void fields(Io& io, SensitivityOptions& it) {
+  std::string data = it.data.string();
+  FIELD(dtype), FIELD(layers), io("data", data);
+  if constexpr (std::is_same_v<Io, JsonReader>) it.data = data;
+}
+
+template <class Io>
 void fields(Io& io, Limits& it) {
   for (const auto& [name, member] : kLimitNames) io(name, it.*member);
 }
@@ -99,27 +106,28 @@ template <class Io>
 void fields(Io& io, Subject& it) {
   FIELD(model), FIELD(params), FIELD(lib), FIELD(tuning), FIELD(allow_native);
   FIELD(options), FIELD(inputs), FIELD(weights), if_any(io, "runtime", it.runtime);
+  if_any(io, "replacements", it.replacements);
 }
 
 template <class Io>
 void fields(Io& io, Job& it) {
   FIELD(version);
-  if (it.version < 1 || it.version > kStateVersion) {
+  if (it.version < 1 || it.version > kReplacingVersion) {
     throw unsupported(
         "expected a job of version {} or less, found {}; the client is newer than the server",
-        kStateVersion, it.version);
+        kReplacingVersion, it.version);
   }
   FIELD(task), FIELD(subject), FIELD(reference), FIELD(tensors), FIELD(file);
   name_or_index(io, "which", it.which);
   FIELD(output), FIELD(count), FIELD(metrics), FIELD(generate), FIELD(bench), FIELD(timing),
       FIELD(profile);
-  FIELD(capture), FIELD(diff), FIELD(check), FIELD(limits);
+  FIELD(capture), FIELD(diff), FIELD(check), FIELD(sensitivity), FIELD(limits);
 }
 
 template <class Io>
 void fields(Io& io, Result& it) {
   FIELD(failure), FIELD(text), FIELD(tensors), FIELD(count), FIELD(inputs), FIELD(outputs),
-      FIELD(state);
+      FIELD(state), FIELD(sources);
 }
 
 namespace {
@@ -134,6 +142,14 @@ T parsed(std::string_view text) {
 
 }  // namespace
 
+std::string Subject::to_json() const { return format_json(JsonWriter::write(*this)); }
+
+std::string Subject::key() const {
+  Subject bare = *this;
+  bare.inputs = bare.replacements = {};
+  return bare.to_json();
+}
+
 std::string Job::to_json() const {
   Job sent = *this;
   const auto makes_calls = [](const auto&... each) {
@@ -143,6 +159,8 @@ std::string Job::to_json() const {
       (reference && reference->runtime) ||
       makes_calls(bench, timing, profile, capture, diff, check))
     sent.version = kStateVersion;
+  if (!subject.replacements.empty() || (reference && !reference->replacements.empty()))
+    sent.version = kReplacingVersion;
   return format_json(JsonWriter::write(sent));
 }
 

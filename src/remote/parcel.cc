@@ -65,6 +65,22 @@ std::string Parcel::add_dump(const fs::path& folder) {
   return name;
 }
 
+std::string Parcel::add_tree(const fs::path& path) {
+  if (!fs::is_directory(path)) return add_file(path);
+  const std::string name = open_folder(path);
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(path, fs::directory_options::follow_directory_symlink)) {
+    if (!entry.is_regular_file()) continue;
+    files_[path_inside(name, entry.path().lexically_relative(path).string())] =
+        std::make_shared<Blob>(Blob{[file = entry.path()] { return map_file(file); }});
+  }
+  return name;
+}
+
+std::string Parcel::add_text(std::string_view text) {
+  return files_.emplace(new_name(), blob_of(Bytes::copy_of(text))).first->first;
+}
+
 TensorFile Parcel::add_tensor(const std::string& name, const Tensor& tensor) {
   if (!tensor.defined()) throw invalid("'{}': expected a tensor, found an undefined one", name);
   TensorFile file{name, tensor.type(), new_name()};

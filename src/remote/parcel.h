@@ -14,6 +14,8 @@ class Parcel {
   std::string add_file(const std::filesystem::path& path);
   std::string add_model(const std::filesystem::path& path);  ///< With the weights that it names.
   std::string add_dump(const std::filesystem::path& folder);
+  std::string add_tree(const std::filesystem::path& path);  ///< A file, or a folder and all in it.
+  std::string add_text(std::string_view text);
 
   /// The tensor is not copied, and must not change.
   TensorFile add_tensor(const std::string& name, const Tensor& tensor);

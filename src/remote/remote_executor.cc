@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <mutex>
 
+#include "debug/capture/board_dump.h"
 #include "debug/capture/saving.h"
 #include "debug/profiling/metrics.h"
 #include "debug/samples/over_samples.h"
 #include "executor/executor_impl.h"
 #include "formats/dumps/tensor_folder.h"
+#include "formats/model_files.h"
 #include "graph/dims.h"
 #include "remote/connect.h"
 #include "remote/parcel.h"
@@ -58,6 +60,7 @@ struct RemoteExecutor::Impl {
   std::optional<std::vector<Tensor>> results;
   std::map<std::string, std::string> state;
   TensorMap next_state;  ///< As a GraphExecutor's, it is taken up by the next input or run.
+  std::map<std::string, std::vector<std::string>> sources;  ///< Of each tensor that is replaced.
 
   Impl(std::shared_ptr<Server> on, const fs::path& model, const ExecutorOptions& options,
        const LoadOptions& load, const std::optional<RuntimeOptions>& runtime)
@@ -113,8 +116,40 @@ struct RemoteExecutor::Impl {
       if (old.name == name) parcel.remove(old);
       return old.name == name;
     });
+    forget_replacements([&](const std::vector<std::string>& its_sources) {
+      return std::ranges::count(its_sources, name) > 0;
+    });
     list.push_back(parcel.add_tensor(name, value.clone()));
     results.reset();
+  }
+
+  template <class IsStale>
+  void forget_replacements(const IsStale& is_stale) {
+    std::erase_if(subject.replacements, [&](const TensorFile& old) {
+      if (!is_stale(sources.at(old.name))) return false;
+      parcel.remove(old);
+      results.reset();
+      return true;
+    });
+  }
+
+  void replace(const std::string& name, const Tensor& value) {
+    Impl changed = *this;
+    changed.store(changed.subject.replacements, name, value);
+    changed.sources[name] = changed.submit({.task = "sources", .which = name}).sources;
+    if (changed.sources[name].empty()) {
+      take_up_state();
+      return store(subject.inputs, name, value);
+    }
+    *this = std::move(changed);
+  }
+
+  std::string for_tvm(const char* task, const Profile& profile) const {
+    return guarded([&] {
+      Parcel more;
+      const Job job{.task = task, .file = more.add_text(profile.to_json())};
+      return submit(job, {}, more).text;
+    });
   }
 
   void take_up_state() {
@@ -150,9 +185,7 @@ struct RemoteExecutor::Impl {
     Impl changed = *this;
     for (const auto& [name, tensor] : tensors) changed.store(changed.subject.*list, name, tensor);
     changed.submit({"describe"});
-    subject = std::move(changed.subject);
-    parcel = std::move(changed.parcel);
-    results.reset();
+    *this = std::move(changed);
   }
 };
 
@@ -229,6 +262,9 @@ void RemoteExecutor::run_calls(int count) {
 void RemoteExecutor::reset_state() {
   impl_->next_state.clear();
   impl_->results.reset();
+  impl_->forget_replacements([&](const std::vector<std::string>& sources) {
+    return std::ranges::any_of(sources, [&](const auto& name) { return impl_->state.contains(name); });
+  });
   std::erase_if(impl_->subject.inputs, [&](const TensorFile& input) {
     if (impl_->state.contains(input.name)) impl_->parcel.remove(input);
     return impl_->state.contains(input.name);
@@ -260,6 +296,18 @@ Tensor RemoteExecutor::get_node_output(const NameOrIndex& node, int output) {
   });
 }
 
+void RemoteExecutor::set_tensor(const std::string& name, const Tensor& value) {
+  guarded([&] {
+    if (!value.defined())
+      throw invalid("tensor '{}': expected a value, found an undefined one", name);
+    impl_->replace(name, value);
+  });
+}
+
+void RemoteExecutor::clear_replacements() {
+  impl_->forget_replacements([](const std::vector<std::string>&) { return true; });
+}
+
 PlanReport RemoteExecutor::plan() { return impl_->report<PlanReport>({"plan"}); }
 
 BenchReport RemoteExecutor::bench(const BenchOptions& options) {
@@ -281,6 +329,19 @@ Profile RemoteExecutor::profile(const ProfileOptions& options) {
     job.metrics.insert(job.metrics.end(), names.begin(), names.end());
   }
   return impl_->starting(options).report<Profile>(job, options.progress);
+}
+
+TuningReport RemoteExecutor::tune(const fs::path& path, const Progress& progress) {
+  return guarded([&] {
+    OutputFile file(path);
+    Parcel more;
+    const Job job{.task = "tune",
+                  .file = fs::exists(path) ? more.add_text(map_own_file(path).view) : ""};
+    const Answer answer = within(path.string(), [&] { return impl_->submit(job, progress, more); });
+    file.write(map_file(answer.folder->path() / remote::kTuningFile).view);
+    file.commit();
+    return TuningReport::from_json(answer.text);
+  });
 }
 
 std::int64_t RemoteExecutor::dump(const fs::path& path, const CaptureOptions& options) {
@@ -329,7 +390,7 @@ DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffO
     if (path.empty()) throw file_error("open", path, ENOENT);
     Parcel more;
     const Job job{.task = "diff",
-                  .file = fs::is_directory(path) ? more.add_dump(path) : more.add_file(path),
+                  .file = fs::is_directory(path) && !is_board_dump(path) ? more.add_dump(path) : more.add_tree(path),
                   .diff = options};
     return impl_->starting(options).report<DiffReport>(job, options.progress, more);
   });
@@ -341,10 +402,51 @@ DiffReport RemoteExecutor::diff_reference_kernels(const DiffOptions& options) {
                                                      options.progress);
 }
 
+SensitivityReport RemoteExecutor::sensitivity(const SensitivityOptions& options) {
+  return guarded([&] {
+    Parcel more;
+    Job job{.task = "sensitivity", .sensitivity = options};
+    job.sensitivity.data = more.add_tree(options.data);
+    const TemporaryFolder scratch;
+    if (options.quantized) {
+      options.quantized->save(scratch.path() / "quantized.json");
+      job.file = more.add_model(scratch.path() / "quantized.json");
+    }
+    auto report = impl_->report<SensitivityReport>(job, options.progress, more);
+    if (options.quantized) report.quantized = options.quantized->impl().source;
+    if (report.data) report.data->path = options.data.string();
+    return report;
+  });
+}
+
 CheckReport RemoteExecutor::check(const CheckOptions& options) {
   if (!options.data.empty()) return check_samples(*this, options);
   return impl_->starting(options).report<CheckReport>({.task = "check", .check = options},
                                                       options.progress);
+}
+
+std::string RemoteExecutor::to_tvm_json(const Profile& profile) {
+  return impl_->for_tvm("tvm-json", profile);
+}
+
+std::string RemoteExecutor::to_tvm_csv(const Profile& profile) {
+  return impl_->for_tvm("tvm-csv", profile);
+}
+
+fs::path RemoteExecutor::dump_for_tvm(const fs::path& root, const CaptureOptions& options) {
+  return guarded([&] {
+    const Answer answer =
+        impl_->submit({.task = "tvm-dump", .capture = options}, options.progress);
+    const FolderReader reader(path_inside(answer.folder->path(), answer.text));
+    fs::path folder = path_inside(root, answer.text);
+    FolderWriter writer(folder, "tvm-dump");
+    writer.add_files([&](const fs::path& staging) {
+      for (const FolderEntry& entry : reader.manifest().files)
+        fs::copy_file(path_inside(reader.folder(), entry.file), path_inside(staging, entry.file));
+    });
+    writer.finish();
+    return folder;
+  });
 }
 
 }  // namespace opscope

@@ -64,6 +64,7 @@ struct ServerOptions {
   int queue = 8;                          ///< Jobs that may wait.
   double deadline_s = 600;
   std::int64_t memory_bytes = 0;
+  double keep_s = 600;  ///< How long a worker waits for its client's next job.
 };
 
 /// What a server on standard output writes before anything else.

@@ -1,19 +1,20 @@
 #include "remote/worker.h"
 
+#include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
+#include "executor/model_impl.h"
 #include "executor/state/roles.h"
 #include "formats/model_files.h"
 #include "formats/tensor_formats.h"
-#include "kernels/tvm/library.h"
-#include "remote/job.h"
+#include "opscope/tvm.h"
+#include "remote/kept.h"
 #include "runtime/errors.h"
 #include "runtime/watch.h"
 
@@ -47,46 +48,28 @@ class StatusWatcher final : public Watcher {
   std::uint32_t depth_ = 0;
 };
 
-fs::path file_of(const std::string& name) {
-  return name.empty() ? fs::path() : path_inside({}, name);
-}
-
-TensorMap tensors_of(const std::vector<TensorFile>& files) {
-  TensorMap tensors;
-  for (const TensorFile& file : files) tensors[file.name] = map_tensor({}, file);
-  return tensors;
-}
-
 class Worker {
  public:
-  Worker(Job job, bool allow_native, WorkerStatus& status)
-      : job_(std::move(job)), allow_native_(allow_native) {
+  Worker(Job job, Kept& kept, WorkerStatus& status) : job_(std::move(job)), kept_(kept) {
+    status.done = status.total = 0;
     job_.bench.progress = job_.timing.progress = job_.profile.progress = job_.capture.progress =
         job_.diff.progress =
-            job_.check.progress = [&status](std::int64_t done, std::int64_t total) {
+            job_.check.progress = job_.sensitivity.progress = [&status](std::int64_t done, std::int64_t total) {
               status.done = done;
               status.total = total;
             };
   }
 
   Result run() {
-    on_executor(job_.subject, [&](auto& executor) {
-      if (!do_own_task(executor)) do_task(executor);
-    });
+    std::visit(
+        [&](auto& executor) {
+          if (!do_own_task(executor)) do_task(executor);
+        },
+        kept_.executor(job_.subject));
     return std::move(result_);
   }
 
  private:
-  template <class Work>
-  void on_executor(const Subject& subject, const Work& work) const {
-    if (subject.runtime) {
-      RuntimeExecutor other = make_runtime(subject, *subject.runtime);
-      return work(other);
-    }
-    DebugExecutor own = make(subject, load(subject));
-    work(own);
-  }
-
   /// What only opscope's own executor can do, or does in its own way. False for any other task.
   bool do_own_task(DebugExecutor& executor) {
     const std::string& task = job_.task;
@@ -114,6 +97,18 @@ class Worker {
       result_.text = executor.plan().to_json();
     } else if (task == "time") {
       result_.text = executor.run_individual(job_.timing).to_json();
+    } else if (task == "sources" && job_.which) {
+      result_.sources = sources(executor, job_.which->name);
+    } else if (task == "tune") {
+      result_.text = tune(executor).to_json();
+    } else if (task == "sensitivity") {
+      result_.text = sensitivity(executor).to_json();
+    } else if (task == "tvm-json" || task == "tvm-csv") {
+      const Profile profile = Profile::from_json(map_file(file_of(job_.file)).view);
+      result_.text = task == "tvm-json" ? tvm::to_json(executor.model(), profile)
+                                        : tvm::to_csv(executor.model(), profile);
+    } else if (task == "tvm-dump") {
+      result_.text = tvm::dump(executor, kResults, job_.capture).filename().string();
     } else {
       return false;
     }
@@ -157,50 +152,38 @@ class Worker {
     }
   }
 
-  // Its interpreter and its options are the client's to choose, so it is as good as native code.
-  RuntimeExecutor make_runtime(const Subject& subject, RuntimeOptions options) const {
-    if (!allow_native_)
-      throw invalid("the server uses another runtime only if it is started with --allow-native");
-    if (!subject.weights.empty())
-      throw unsupported("another runtime's weights cannot be replaced once it is made");
-    if (options.name.ends_with(".py")) options.name = file_of(options.name).string();
-    RuntimeExecutor executor(file_of(subject.model), options, {.params = file_of(subject.params)});
-    for (const auto& [name, tensor] : tensors_of(subject.inputs)) executor.set_input(name, tensor);
-    return executor;
+  /// Adds to the client's file, if it has one.
+  TuningReport tune(DebugExecutor& executor) const {
+    const fs::path path = fs::path(kResults) / kTuningFile;
+    if (!job_.file.empty()) write_file(path, map_file(file_of(job_.file)).view);
+    return executor.tune(path, job_.timing.progress);
   }
 
-  Model load(const Subject& subject) const {
-    const fs::path path = file_of(subject.model);
-    const Bytes content = map_file(path);
-    const bool is_native = !subject.lib.empty() || is_shared_object(content.view) ||
-                           (subject.allow_native && is_tar(content.view));
-    if (is_native && !allow_native_) {
-      throw invalid(
-          "{}: this needs native code, which the server runs only if it is started with "
-          "--allow-native",
-          path);
+  SensitivityReport sensitivity(DebugExecutor& executor) const {
+    SensitivityOptions options = job_.sensitivity;
+    options.data = file_of(options.data.string());
+    if (!job_.file.empty()) options.quantized = kept_.model({job_.file});
+    return executor.sensitivity(options);
+  }
+
+  /// None for an input, which is set and not replaced.
+  static std::vector<std::string> sources(const DebugExecutor& executor, const std::string& name) {
+    const ResolvedGraph& graph = executor.model().impl().graph();
+    const ValueId id = find_tensor(graph, name);
+    std::vector<std::string> names;
+    if (std::ranges::count(graph.inputs, id) > 0) return names;
+    const std::vector<bool> is_source = graph.ancestors({id});
+    for (std::size_t i = 0; i < is_source.size(); ++i) {
+      if (is_source[i]) names.push_back(graph.values[i].name);
     }
-    return Model::load(path, {.params = file_of(subject.params),
-                              .allow_native = allow_native_ && subject.allow_native,
-                              .lib = file_of(subject.lib)});
-  }
-
-  static DebugExecutor make(const Subject& subject, const Model& model) {
-    ExecutorOptions options = subject.options;
-    options.tuning = file_of(subject.tuning);
-    DebugExecutor executor(model, options);
-    if (!subject.weights.empty()) executor.load_params(tensors_of(subject.weights));
-    for (const auto& [name, tensor] : tensors_of(subject.inputs)) executor.set_input(name, tensor);
-    return executor;
+    return names;
   }
 
   template <class Executor>
   DiffReport diff(Executor& executor) const {
     if (job_.reference) {
-      DiffReport report;
-      on_executor(*job_.reference,
-                  [&](auto& reference) { report = executor.diff(reference, job_.diff); });
-      return report;
+      AnyExecutor other = kept_.make(*job_.reference);
+      return std::visit([&](auto& reference) { return executor.diff(reference, job_.diff); }, other);
     }
     if (job_.tensors) return executor.diff(tensors_of(*job_.tensors), job_.diff);
     return job_.file.empty() ? executor.diff_reference_kernels(job_.diff)
@@ -219,7 +202,7 @@ class Worker {
   }
 
   Job job_;
-  bool allow_native_;
+  Kept& kept_;
   Result result_;
 };
 
@@ -235,31 +218,41 @@ std::string WorkerStatus::describe_place() const {
   return steps.empty() ? "outside any step" : join(steps, ", ");
 }
 
-void work(bool allow_native, std::int64_t memory_limit) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+void work(bool allow_native, std::int64_t memory_limit, const std::string& folder) {
   std::ofstream("/proc/self/oom_score_adj") << 1000;  // So that the kernel spares the server.
   const rlimit none{0, 0};
   setrlimit(RLIMIT_CORE, &none);
   void* shared =
       mmap(nullptr, sizeof(WorkerStatus), PROT_READ | PROT_WRITE, MAP_SHARED, kStatusDescriptor, 0);
   if (shared == MAP_FAILED) throw invalid("only `opscope serve` starts a worker");
+  // PR_SET_PDEATHSIG would follow the server's thread that started this, which may end sooner.
+  std::thread([] {
+    for (pollfd line{kLineDescriptor, POLLRDHUP, 0}; poll(&line, 1, -1) <= 0;) {
+    }
+    std::_Exit(0);
+  }).detach();
+  // A GPU's driver maps far more than it uses, so there the server's watch is the only limit.
+  const rlimit memory{static_cast<rlim_t>(memory_limit), static_cast<rlim_t>(memory_limit)};
+  if (access("/dev/nvidiactl", F_OK) != 0) setrlimit(RLIMIT_DATA, &memory);
   WorkerStatus& status = *static_cast<WorkerStatus*>(shared);
   const StatusWatcher watcher(status);
-  Result result;
-  try {
-    Job job = Job::parse(map_file(kJobFile).view);
-    set_limits(job.limits);  // The client's: the server's are its deadline and its memory.
-    // A GPU's driver maps far more than it uses, so there the server's watch is the only limit.
-    const rlimit memory{static_cast<rlim_t>(memory_limit), static_cast<rlim_t>(memory_limit)};
-    if (access("/dev/nvidiactl", F_OK) != 0) setrlimit(RLIMIT_DATA, &memory);
-    result = Worker(std::move(job), allow_native, status).run();
-  } catch (...) {
-    const Error error = current_error();
-    result = {error.code(), error.what()};
-    if (result.text.find("out of memory") != std::string::npos)
-      result.text += strf("; the server's --job-memory is {} bytes", memory_limit);
+  Kept kept(allow_native);
+  for (char go = 0; read(kLineDescriptor, &go, 1) == 1;) {
+    fs::current_path(folder);  // It is a new one each time.
+    Result result;
+    try {
+      Job job = Job::parse(map_file(kJobFile).view);
+      set_limits(job.limits);  // The client's: the server's are its deadline and its memory.
+      result = Worker(std::move(job), kept, status).run();
+    } catch (...) {
+      const Error error = current_error();
+      result = {error.code(), error.what()};
+      if (result.text.find("out of memory") != std::string::npos)
+        result.text += strf("; the server's --job-memory is {} bytes", memory_limit);
+    }
+    write_file(fs::path(kResults) / kResultFile, result.to_json());
+    write_all(kLineDescriptor, "!", "the server");
   }
-  write_file(fs::path(kResults) / kResultFile, result.to_json());
 }
 
 }  // namespace opscope::remote

@@ -1,4 +1,4 @@
-// The process in which a server runs one job.
+// The process in which a server runs a client's jobs.
 #pragma once
 
 #include <array>
@@ -8,10 +8,11 @@
 
 namespace opscope::remote {
 
-/// The command's first argument that makes it a worker. The next is "native" or "plain", and the
-/// last its memory limit in bytes.
+/// The command's first argument that makes it a worker. The next are "native" or "plain", its
+/// memory limit in bytes, and the folder in which each job is laid out.
 inline constexpr const char* kWorkerFlag = "--worker";
 inline constexpr int kStatusDescriptor = 3;
+inline constexpr int kLineDescriptor = 4;  ///< A byte comes for each job, and goes back after it.
 
 /// Memory that a worker shares with its server, so that it outlives a crash.
 struct WorkerStatus {
@@ -29,7 +30,7 @@ struct WorkerStatus {
   std::string describe_place() const;
 };
 
-/// Runs the job in the working directory, and writes its results there.
-void work(bool allow_native, std::int64_t memory_limit);
+/// Runs jobs until the server goes.
+void work(bool allow_native, std::int64_t memory_limit, const std::string& folder);
 
 }  // namespace opscope::remote

@@ -31,7 +31,7 @@ std::pair<Descriptor, Descriptor> socket_pair() {
 }
 
 Process::Process(const std::vector<std::string>& command, const std::map<int, int>& descriptors,
-                 const std::filesystem::path& folder, bool own_group)
+                 bool own_group)
     : has_group_(own_group) {
   const int first_free = descriptors.rbegin()->first + 1;
   std::vector<std::pair<int, Descriptor>> moved;  // Out of the way of one another's places.
@@ -46,8 +46,11 @@ Process::Process(const std::vector<std::string>& command, const std::map<int, in
   posix_spawn_file_actions_init(&actions);
   for (const auto& [theirs, ours] : moved)
     posix_spawn_file_actions_adddup2(&actions, ours.number(), theirs);
-  posix_spawn_file_actions_addclosefrom_np(&actions, first_free);
-  if (!folder.empty()) posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
+  std::error_code no_proc;  // addclosefrom_np needs glibc 2.34.
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
+    if (const int open = std::stoi(entry.path().filename()); open >= first_free)
+      posix_spawn_file_actions_addclose(&actions, open);
+  }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t none;

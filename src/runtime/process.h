@@ -31,10 +31,10 @@ std::pair<Descriptor, Descriptor> socket_pair();
 /// A program that is killed, if it still runs, when this is destroyed.
 class Process {
  public:
-  /// `descriptors` maps the child's to ours; it gets no others. An empty `folder` is the current.
-  /// With a group of its own, whatever it has started is killed with it.
+  /// `descriptors` maps the child's to ours; it gets no others. With a group of its own, whatever
+  /// it has started is killed with it.
   Process(const std::vector<std::string>& command, const std::map<int, int>& descriptors,
-          const std::filesystem::path& folder = {}, bool own_group = false);
+          bool own_group = false);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { kill(); }

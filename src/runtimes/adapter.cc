@@ -75,7 +75,7 @@ void Adapter::start() {
                  unbind_thread();
                  process_ = std::make_unique<Process>(
                      std::vector<std::string>{interpreter(options_), "-B", "-u", folder().string()},
-                     descriptors, std::filesystem::path(), true);
+                     descriptors, true);
                })
         .get();
   } catch (const Error& error) {

@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
 from conftest import BIN
 
 HAS_GRPC = (BIN.parent / "lib/libopscope_remote.so").exists()
@@ -100,25 +101,34 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@contextlib.contextmanager
 def sshd(folder):
-    """OpenSSH's server with keys of its own. Gives an address, and the environment for a client."""
+    """OpenSSH's server, with keys of its own and no port: ssh starts it for each connection.
+
+    Returns an address, and the environment for a client.
+    """
+    root = Path(os.environ.get("OPSCOPE_SSHD", "/"))
+    if not (root / "usr/sbin/sshd").exists():
+        pytest.skip("there is no sshd; ./dev test unpacks one")
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / key], check=True)
-    if os.geteuid() == 0:
+    server = []
+    if os.geteuid() == 0:  # Then it wants a folder and a user to give up its rights to.
         Path("/run/sshd").mkdir(exist_ok=True)
-    port = free_port()
-    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+        users = Path("/etc/passwd").read_text() + "sshd:x:65534:65534::/run/sshd:/bin/false\n"
+        (folder / "users").write_text(users)
+        server += ["LD_PRELOAD=libnss_wrapper.so", "NSS_WRAPPER_GROUP=/etc/group"]
+        server += [f"NSS_WRAPPER_PASSWD={folder}/users"]
+    server += [f"{root}/usr/sbin/sshd -i -f {folder}/sshd.conf"]
+    parts = {"SshdSessionPath": "sshd-session", "SshdAuthPath": "sshd-auth"}  # From OpenSSH 9.8.
+    paths = {key: root / "usr/lib/openssh" / name for key, name in parts.items()}
     (folder / "sshd.conf").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\nStrictModes no\n"
-        f"AuthorizedKeysFile {folder}/user.pub\nAuthenticationMethods publickey\n"
-        f"SetEnv XDG_CACHE_HOME={folder}/cache\n"
+        f"HostKey {folder}/host\nStrictModes no\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"AuthenticationMethods publickey\nSetEnv XDG_CACHE_HOME={folder}/cache\n"
+        + "".join(f"{key} {path}\n" for key, path in paths.items() if path.exists())
     )
-    client = f"ssh -F none -i {folder}/user -o UserKnownHostsFile={folder}/known -o BatchMode=yes"
-    command = ["/usr/sbin/sshd", "-D", "-e", "-f", folder / "sshd.conf"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert "listening" in process.stderr.readline()
-            yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}", {"OPSCOPE_SSH": client}
-        finally:
-            process.terminate()
+    (folder / "known").write_text(f"board {(folder / 'host.pub').read_text()}")
+    (folder / "ssh.conf").write_text(
+        f"IdentityFile {folder}/user\nUserKnownHostsFile {folder}/known\nBatchMode yes\n"
+        f"RemoteCommand tmux attach\nRequestTTY force\nProxyCommand env {' '.join(server)}\n"
+    )
+    return f"ssh://{getpass.getuser()}@board", {"OPSCOPE_SSH": f"ssh -F {folder}/ssh.conf"}

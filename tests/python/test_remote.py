@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -263,24 +264,151 @@ def test_one_job_runs_at_a_time_and_the_queue_is_bounded(opscope):
 
 
 def test_ssh_starts_a_server_that_ends_with_the_command(opscope):
-    with sshd(opscope.folder) as (address, settings):
-        environment = os.environ | settings
-        (opscope.folder / "a b").symlink_to(BIN)
-        program = f"{opscope.folder}/a b/opscope"
-        done = opscope("run", CNN, "--remote", address + program, env=environment)
-        assert done.stdout == opscope("run", CNN).stdout
-        opscope(
-            "time",
-            *native(opscope, "one_millisecond"),
-            "--remote",
-            address + program,
-            env=environment,
-        )
-        message = opscope.error("run", CNN, "--remote", f"{address}/none", env=environment, code=3)
-        assert "cannot start a server" in message
-        assert "/none" in message.partition("/none")[2]
-        wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{program}"]).returncode == 1)
+    address, settings = sshd(opscope.folder)
+    environment = os.environ | settings
+    (opscope.folder / "a b").symlink_to(BIN)
+    program = f"{opscope.folder}/a b/opscope"
+    done = opscope("run", CNN, "--remote", address + program, env=environment)
+    assert done.stdout == opscope("run", CNN).stdout
+    opscope(
+        "time",
+        *native(opscope, "one_millisecond"),
+        "--remote",
+        address + program,
+        env=environment,
+    )
+    message = opscope.error("run", CNN, "--remote", f"{address}/none", env=environment, code=3)
+    assert "cannot start a server" in message
+    assert "/none" in message.partition("/none")[2]
+    wait_until(lambda: subprocess.run(["pgrep", "-f", f"^{program}"]).returncode == 1)
     assert "expected ssh://" in opscope.error("run", CNN, "--remote", "ssh://-oProxyCommand=x")
+
+
+def test_what_ssh_says_while_it_waits_is_shown(opscope):
+    script = opscope.folder / "ssh.sh"
+    script.write_text(
+        "echo Touch your key >&2\nwhile [ ! -e touched ]; do sleep 0.1; done\n"
+        "printf 'A new host key!\\r\\nVerification failed.\\r\\n' >&2\n"
+    )
+    with subprocess.Popen(
+        [BIN / "opscope", "run", CNN, "--remote", "ssh://board"],
+        cwd=opscope.folder,
+        env=os.environ | {"OPSCOPE_SSH": f"sh {script}"},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        first = process.stderr.readline()
+        (opscope.folder / "touched").touch()
+        rest = process.stderr.read().splitlines()
+    assert first == "opscope: warning: ssh: Touch your key\n"
+    assert rest == [
+        "opscope: warning: ssh: A new host key!",
+        "opscope: error: cannot start a server at ssh://board: Verification failed.",
+    ]
+
+
+def test_a_worker_keeps_the_model_for_one_client_and_for_a_while(opscope, package):
+    def worker_after(executor):
+        executor.plan()
+        (worker,) = children_of(server)
+        return worker
+
+    def maps_model(worker):
+        return digest in Path(f"/proc/{worker}/maps").read_text()
+
+    path = opscope.folder / with_weights(opscope, "m", np.ones(1 << 20, "float32"))
+    digest = hashlib.sha256((opscope.folder / "m.safetensors").read_bytes()).hexdigest()
+    with serving(opscope.folder) as server:
+        ours, theirs = (package.RemoteExecutor(server.address, path) for _ in range(2))
+        first = worker_after(ours)
+        with pytest.raises(package.InvalidInputError):
+            ours.get_tensor("none")
+        assert worker_after(ours) == first
+        assert maps_model(first)
+        second = worker_after(theirs)
+        assert second != first
+        os.kill(second, signal.SIGKILL)
+        wait_until(lambda: ") Z" in Path(f"/proc/{second}/stat").read_text())
+        last = worker_after(theirs)
+        server.kill()
+        wait_until(lambda: "Z" in subprocess.getoutput(f"ps -o stat= {last} || echo Z"))
+    with serving(opscope.folder, "--keep", 0.1) as server:
+        executor = package.RemoteExecutor(server.address, path)
+        wait_until(lambda: not children_of(server))
+        executor.run()
+        assert executor.get_output(0) == 1
+
+
+@pytest.mark.parametrize("keep", [0, 600])
+def test_any_series_of_changes_gives_what_it_gives_here(opscope, package, keep):
+    constants = {"w": {"dtype": "float32", "shape": [2], "data": [10, 20]}}
+    nodes = [("Mul", ["x", "w"], "a"), ("Neg", ["z"], "b"), ("Add", ["a", "b"], "c")]
+    path = opscope.folder / opscope.graph(
+        [*nodes, ("Abs", ["c"], "y")], {"x": [2], "z": [2]}, constants=constants
+    )
+    changes = [
+        *(lambda it, v, name=name: it.set_tensor(name, v) for name in "abcx"),
+        *(lambda it, v, name=name: it.set_input(name, v) for name in "xz"),
+        lambda it, v: it.load_params({"w": v}),
+        lambda it, v: it.clear_replacements(),
+    ]
+    random = np.random.default_rng(0)
+    with serving(opscope.folder, "--keep", keep) as server:
+        there = package.RemoteExecutor(server.address, path)
+        both = there, package.DebugExecutor(package.Model.load(path))
+        for choice in [4, 5, *random.integers(len(changes), size=40 if keep else 10)]:
+            value = random.integers(-9, 9, 2).astype("float32")
+            for executor in both:
+                changes[choice](executor, value)
+            if choice != 4:
+                assert there.get_tensor("y").tolist() == both[1].get_tensor("y").tolist()
+        with pytest.raises(package.InvalidInputError, match=r"\[3\]"):
+            there.set_tensor("c", np.zeros(3, "float32"))
+        there.set_tensor("c", np.float32([-1, 2]))
+        there.run()
+        assert there.get_output(0).tolist() == [1, 2]
+
+
+def test_tvms_formats_come_from_there(opscope):
+    model = (*native(opscope, "reverse"), "-i", "x=1,2,3,4")
+    with serving(opscope.folder, "--allow-native") as server:
+        sides = {"here": (), "there": ("--remote", server.address)}
+        for verb in (["time"], ["profile", "--runs", 3]):
+            here, there = (
+                json.loads(opscope(*verb, *model, "--format", "tvm-json", *side).stdout)["calls"]
+                for side in sides.values()
+            )
+            assert [call["Name"]["string"] for call in there] == ["add", "reverse"]
+            assert [call.keys() for call in there] == [call.keys() for call in here]
+        text = opscope("time", *model, "--format", "tvm-csv", *sides["there"]).stdout
+        assert text.startswith("Argument Shapes,")
+        for name, side in sides.items():
+            opscope("dump", *model, "--format", "tvm", "-o", name, *side)
+    for file in ("_tvmdbg_graph_dump.json", "output_tensors.params"):
+        here, there = (opscope.folder / name / "_tvmdbg_device_CPU_0" / file for name in sides)
+        assert there.read_bytes() == here.read_bytes()
+
+
+def test_sensitivity_tuning_and_a_boards_dump_work_there(opscope, server):
+    remote = ("--remote", server.address)
+    for folder in ("samples", "board"):
+        (opscope.folder / folder).mkdir()
+    for seed in range(2):
+        opscope("run", CNN, "--seed", seed, "--save-inputs", f"samples/{seed}.npz")
+    for more in ([], ["--against", "fp16", "--by", "layer", "--data", "samples"]):
+        ranking = ("diff", CNN, "--sensitivity", *more)
+        assert opscope.json(*ranking, *remote) == opscope.json(*ranking)
+
+    opscope("tune", CNN, "-o", "t.json", "--threads", 1)
+    choices = opscope.json("tune", CNN, "-o", "t.json", "--threads", 2, *remote)["choices"]
+    saved = json.loads((opscope.folder / "t.json").read_text())["choices"]
+    assert sorted(each["threads"] for each in saved) == [1] * len(choices) + [2] * len(choices)
+
+    graph = opscope.graph([("Neg", ["x"], "a"), ("Neg", ["a"], "b")])
+    (opscope.folder / "board/layer00.txt").write_text("-1, -2")
+    (opscope.folder / "board/layer01.txt").write_text("1, 3")
+    report = opscope("diff", graph, "-i", "x=1,2", "--against", "board", *remote, code=1).stdout
+    assert report == opscope("diff", graph, "-i", "x=1,2", "--against", "board", code=1).stdout
 
 
 def test_the_remote_executor_mirrors_the_local_one(opscope, server):

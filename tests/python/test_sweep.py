@@ -125,6 +125,8 @@ def on_two_nodes(models, victim):
                     cluster.remove_node(second, allow_graceful=False)
 
             shapes = [{"n": n} for n in (1, 2, 3)]
+            with pytest.raises(api.SystemFailureError, match="2 or more GPUs"):
+                api.sweep(models, shapes, [{}, {"device": "cuda:1"}], cluster=cluster.address)
             table = api.sweep(
                 models,
                 shapes,

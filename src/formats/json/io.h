@@ -75,7 +75,10 @@ struct JsonReader {
 
   template <class T>
   void operator()(const char* key, T& value) const {
-    if (const std::optional<JsonField> member = object.find(key)) read(*member, value);
+    if (const std::optional<JsonField> member = object.find(key)) return read(*member, value);
+    if constexpr (std::is_floating_point_v<T>) {
+      if (object.json().contains(key)) value = kNotMeasured;  // It is null.
+    }
   }
 
   template <class T>

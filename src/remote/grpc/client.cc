@@ -1,6 +1,8 @@
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/grpcpp.h>
 
+#include <random>
+
 #include "formats/model_files.h"
 #include "remote/grpc/module.h"
 #include "remote/grpc/sha256.h"
@@ -113,13 +115,18 @@ class Call {
 
 class Client final : public Connection {
  public:
-  explicit Client(Endpoint endpoint) : endpoint_(std::move(endpoint)) { open(); }
+  explicit Client(Endpoint endpoint) : endpoint_(std::move(endpoint)) {
+    std::random_device random;
+    identity_ = strf("{:x}-{:x}-{:x}-{:x}", random(), random(), random(), random());
+    open();
+  }
 
   void submit(const std::string& job, const Blobs& files, double deadline_s,
               const fs::path& results, const Progress& progress) override {
     wire::Request first;
     first.mutable_job()->set_description(job);
     first.mutable_job()->set_deadline_s(deadline_s);
+    first.mutable_job()->set_client(identity_);
     std::vector<Blob*> blobs;
     for (const auto& [name, blob] : files) {
       measure(*blob);
@@ -164,6 +171,7 @@ class Client final : public Connection {
   }
 
   Endpoint endpoint_;
+  std::string identity_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 

@@ -87,7 +87,7 @@ void send_results(const fs::path& folder, Peer& peer) {
 
 class Service final : public wire::Jobs::Service {
  public:
-  explicit Service(const ServerOptions& options) : options_(options), queue_(options.queue) {}
+  explicit Service(const ServerOptions& options) : options_(options), queue_(options.queue), supervisor_(options) {}
 
   grpc::Status Run(grpc::ServerContext* context, Stream* stream) override {
     if (!is_authorized(*context)) {
@@ -144,13 +144,14 @@ class Service final : public wire::Jobs::Service {
     cache.lay_out(files);
     write_file(cache.job_folder() / kJobFile, job.description());
 
-    supervise(options_, cache.job_folder(), job.deadline_s(),
+    supervisor_.run(cache.job_folder(), job.client(), job.deadline_s(),
               [&](std::int64_t done, std::int64_t total) { peer.beat(done, total); });
     send_results(cache.job_folder() / kResults, peer);
   }
 
   const ServerOptions& options_;
   Queue queue_;
+  Supervisor supervisor_;
 };
 
 /// Copies until either end closes, and then stops the server.
