@@ -2,7 +2,7 @@ opscope_units(sources *.cc)
 add_executable(opscope_command ${sources})
 opscope_configure(opscope_command)
 set_target_properties(opscope_command PROPERTIES OUTPUT_NAME opscope)
-target_link_libraries(opscope_command PRIVATE opscope opscope_internal CLI11::CLI11)
+target_link_libraries(opscope_command PRIVATE opscope opscope_internal CLI11::CLI11 ${CMAKE_DL_LIBS})
 
 pkg_check_modules(OPSCOPE_CODECS QUIET IMPORTED_TARGET libturbojpeg libpng libexif sndfile)
 if(OPSCOPE_CODECS_FOUND)

@@ -8,6 +8,8 @@
 #include <csignal>
 #include <set>
 
+#include "runtime/threads.h"
+
 namespace opscope::python {
 namespace {
 
@@ -20,7 +22,7 @@ void note_interrupt(int signal) {
 }
 
 bool is_main_thread() {
-  static thread_local const bool is_main = gettid() == getpid();
+  static thread_local const bool is_main = thread_id() == getpid();
   return is_main;
 }
 

@@ -9,6 +9,8 @@
 #include <fstream>
 #include <thread>
 
+#include "runtime/threads.h"
+
 namespace opscope {
 namespace {
 
@@ -50,7 +52,7 @@ Clock& Clock::current() {
 void Clock::use(Clock* clock) { substitute = clock; }
 
 std::string thread_track() {
-  return gettid() == getpid() ? "main thread" : "thread " + std::to_string(gettid());
+  return thread_id() == getpid() ? "main thread" : "thread " + std::to_string(thread_id());
 }
 
 Stopwatch::Stopwatch() : cost_ns_(INFINITY) {

@@ -2,6 +2,8 @@
 
 #include <omp.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <set>
@@ -53,6 +55,8 @@ int default_thread_count() {
       static_cast<int>(std::min<int64_t>({physical_cores(), omp_get_thread_limit(), cpu_quota()}));
   return count;
 }
+
+int thread_id() { return static_cast<int>(syscall(SYS_gettid)); }
 
 void unbind_thread() {
   const cpu_set_t cpus = usable_cpus();

@@ -11,6 +11,9 @@ namespace opscope {
 /// The physical cores that this process may use, within its container's CPU quota.
 int default_thread_count();
 
+/// The kernel's number for the calling thread. `gettid` needs glibc 2.30.
+int thread_id();
+
 /// Undoes OMP_PROC_BIND for the calling thread, whose child processes would inherit its one CPU.
 void unbind_thread();
 

@@ -93,7 +93,7 @@ Error Adapter::death(std::string_view doing) {
   const std::string how =
       WIFSIGNALED(status)
           ? strf("crashed (signal {}, {})", WTERMSIG(status),
-                 sigdescr_np(WTERMSIG(status)) ? sigdescr_np(WTERMSIG(status)) : "unnamed")
+                 std::string(strsignal(WTERMSIG(status))))
           : strf("exited with code {}", WEXITSTATUS(status));
   return {ErrorCode::kSystem, strf("{} {} while {}{}", options_.name, how, doing,
                                    last_words(map_own_file(log()).view))};

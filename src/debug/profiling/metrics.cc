@@ -105,7 +105,7 @@ class BuiltinMetrics final : public MetricCollector {
     std::vector<pid_t> threads(thread_count());
     clocks_.resize(threads.size());
     parallel_parts(thread_count(), [&](int part) {
-      threads[part] = gettid();
+      threads[part] = thread_id();
       pthread_getcpuclockid(pthread_self(), &clocks_[part]);
     });
     // Inside the host program's own parallel region, one thread has done every part.

@@ -1,6 +1,7 @@
 // Include before any Highway header. The kernels keep vectors in arrays, which rules out the
-// scalable targets; the other two left out here would only add build time.
+// scalable targets. They choose VNNI and BF16 themselves within HWY_AVX3, so the variants of that
+// which each Highway adds would pass those by. Bit 29 is HWY_NEON_WITHOUT_AES, where there is one.
 #pragma once
 
 #define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | (1LL << 29) | HWY_EMU128 | HWY_SCALAR))
