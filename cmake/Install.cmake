@@ -26,7 +26,7 @@ write_basic_package_version_file(opscopeConfigVersion.cmake COMPATIBILITY AnyNew
 install(FILES ${PROJECT_BINARY_DIR}/opscopeConfigVersion.cmake DESTINATION ${package_dir})
 
 if(PROJECT_IS_TOP_LEVEL)
-  set(CPACK_GENERATOR TGZ DEB)
+  set(CPACK_GENERATOR DEB)
   set(CPACK_PACKAGE_CONTACT "The opscope authors")
   set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

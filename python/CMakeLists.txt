@@ -1,11 +1,14 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 unset(nanobind_DIR CACHE)  # pip builds in a new environment each time.
 find_package(nanobind CONFIG REQUIRED)
 
 opscope_units(sources bindings/*.cc)
-nanobind_add_module(opscope_python NB_SUPPRESS_WARNINGS ${sources})
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
+nanobind_add_module(opscope_python ${abi} NB_SUPPRESS_WARNINGS ${sources})
 opscope_configure(opscope_python)
 target_link_libraries(opscope_python PRIVATE opscope opscope_internal)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/opscope)

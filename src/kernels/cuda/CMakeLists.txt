@@ -24,5 +24,5 @@ target_link_options(opscope_cuda PRIVATE LINKER:--no-undefined)
 # --fmad=false is the device's -ffp-contract=off. The standard is a flag because CMake before 3.25.2
 # does not know that nvcc has C++20.
 target_compile_options(opscope_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--fmad=false;--threads=0;-lineinfo;$<$<BOOL:${OPSCOPE_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--fmad=false;--threads=0;$<IF:$<BOOL:${SKBUILD}>,--compress-mode=size,-lineinfo>;$<$<BOOL:${OPSCOPE_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>>")
 set_target_properties(opscope_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
