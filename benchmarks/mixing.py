@@ -217,7 +217,9 @@ def flan_t5(folder: Path, args: argparse.Namespace) -> bool:
     def in_16_bits(model: onnx.ModelProto) -> float:
         evaluator = onnx.reference.ReferenceEvaluator(model)
         with np.errstate(all="ignore"):
-            return sqnr_db([next(iter(evaluator.run(None, each))) for each in unseen[:4]], expected[:4])
+            return sqnr_db(
+                [next(iter(evaluator.run(None, each))) for each in unseen[:4]], expected[:4]
+            )
 
     plain = in_16_bits(float16.convert_float_to_float16(onnx.load(original), keep_io_types=True))
     strict = in_16_bits(onnx.load(mixed))

@@ -107,7 +107,9 @@ def add_licences(folder: Path, toolchain: Path, libraries: set[Path]) -> None:
     if frontend := os.environ.get("OPSCOPE_CUDNN_FRONTEND"):
         for text in Path(frontend).glob("*.dist-info/**/LICENSE*"):
             shutil.copyfile(text, folder / "cudnn-frontend")
-        lines.append("The CUDA module holds NVIDIA's CUDA runtime, under the CUDA Toolkit's EULA.\n")
+        lines.append(
+            "The CUDA module holds NVIDIA's CUDA runtime, under the CUDA Toolkit's EULA.\n"
+        )
     (folder / "README").write_text(
         "These are conda-forge's builds, whose recipes name their sources. Each library in\n"
         "lib/ may be replaced by another build.\n\n" + "".join(lines)

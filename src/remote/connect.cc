@@ -25,8 +25,13 @@ std::vector<std::string> ssh_command(const std::string& address, bool native) {
   if (address.size() > kLongest || !std::regex_match(address, parts, form))
     throw invalid("expected ssh://[USER@]HOST[:PORT][/PROGRAM], found '{}'", address);
   const char* ssh = std::getenv("OPSCOPE_SSH");
-  std::vector<std::string> command{"sh", "-c", strf("exec {} \"$@\"", ssh && *ssh ? ssh : "ssh"),
-                                   "ssh", "-T", "-o", "RemoteCommand=none"};
+  std::vector<std::string> command{"sh",
+                                   "-c",
+                                   strf("exec {} \"$@\"", ssh && *ssh ? ssh : "ssh"),
+                                   "ssh",
+                                   "-T",
+                                   "-o",
+                                   "RemoteCommand=none"};
   if (parts[4].matched) command.insert(command.end(), {"-p", parts[4]});
   const std::string path = parts[5];
   const std::string program = path.size() <= 1          ? "opscope"
@@ -89,7 +94,8 @@ class SshConnection final : public Connection {
     Descriptor ours = [&] {
       auto [near, far] = socket_pair();
       ssh_ = std::make_unique<Process>(
-          command_, std::map<int, int>{{0, far.number()}, {1, far.number()}, {2, log.descriptor()}});
+          command_,
+          std::map<int, int>{{0, far.number()}, {1, far.number()}, {2, log.descriptor()}});
       return std::move(near);
     }();
     // A byte at a time, since what follows is gRPC's. A shell's start-up files may talk first.
@@ -105,7 +111,8 @@ class SshConnection final : public Connection {
         continue;
       }
       for (int i = 0; i < 100 && !ssh_->status(); ++i) poll(nullptr, 0, 10);
-      throw Error(ErrorCode::kSystem, strf("cannot start a server at {}{}", address_, log.finish()));
+      throw Error(ErrorCode::kSystem,
+                  strf("cannot start a server at {}{}", address_, log.finish()));
     }
     fcntl(ours.number(), F_SETFL, O_NONBLOCK);
     inner_ = grpc.connect({.name = address_, .socket = ours.release()});

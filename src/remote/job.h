@@ -51,15 +51,15 @@ struct Subject {
 };
 
 struct Job {
-  /// describe, generate, run, decode, tensor, node_output, sources, plan, bench, time, profile, tune,
-  /// dump, diff, sensitivity, check, tvm-json, tvm-csv or tvm-dump.
+  /// describe, generate, run, decode, tensor, node_output, sources, plan, bench, time, profile,
+  /// tune, dump, diff, sensitivity, check, tvm-json, tvm-csv or tvm-dump.
   std::string task{};
   Subject subject{};
   std::optional<Subject> reference{};
   std::optional<std::vector<TensorFile>> tensors{};  ///< Given inputs, or a stored reference.
 
-  /// A stored reference, a quantized model, a profile or a tuning file; or the name of the dump among
-  /// the results.
+  /// A stored reference, a quantized model, a profile or a tuning file; or the name of the dump
+  /// among the results.
   std::string file{};
 
   std::optional<NameOrIndex> which{};  ///< A tensor or a node,

@@ -68,7 +68,8 @@ AnyExecutor Kept::make(const Subject& subject) {
 
 Model Kept::model(const Subject& subject) {
   constexpr std::size_t kMost = 2;  // The two sides of a diff.
-  const auto found = std::ranges::find(models_, subject.model, &std::pair<std::string, Model>::first);
+  const auto found =
+      std::ranges::find(models_, subject.model, &std::pair<std::string, Model>::first);
   if (found != models_.end()) {
     models_.splice(models_.begin(), models_, found);
   } else {
@@ -78,30 +79,30 @@ Model Kept::model(const Subject& subject) {
   return models_.front().second;
 }
 
-  // Its interpreter and its options are the client's to choose, so it is as good as native code.
-  RuntimeExecutor Kept::make_runtime(const Subject& subject, RuntimeOptions options) const {
-    if (!allow_native_)
-      throw invalid("the server uses another runtime only if it is started with --allow-native");
-    if (!subject.weights.empty())
-      throw unsupported("another runtime's weights cannot be replaced once it is made");
-    if (options.name.ends_with(".py")) options.name = file_of(options.name).string();
-    return RuntimeExecutor(file_of(subject.model), options, {.params = file_of(subject.params)});
-  }
+// Its interpreter and its options are the client's to choose, so it is as good as native code.
+RuntimeExecutor Kept::make_runtime(const Subject& subject, RuntimeOptions options) const {
+  if (!allow_native_)
+    throw invalid("the server uses another runtime only if it is started with --allow-native");
+  if (!subject.weights.empty())
+    throw unsupported("another runtime's weights cannot be replaced once it is made");
+  if (options.name.ends_with(".py")) options.name = file_of(options.name).string();
+  return RuntimeExecutor(file_of(subject.model), options, {.params = file_of(subject.params)});
+}
 
-  Model Kept::load(const Subject& subject) const {
-    const fs::path path = file_of(subject.model);
-    const Bytes content = map_file(path);
-    const bool is_native = !subject.lib.empty() || is_shared_object(content.view) ||
-                           (subject.allow_native && is_tar(content.view));
-    if (is_native && !allow_native_) {
-      throw invalid(
-          "{}: this needs native code, which the server runs only if it is started with "
-          "--allow-native",
-          path);
-    }
-    return Model::load(path, {.params = file_of(subject.params),
-                              .allow_native = allow_native_ && subject.allow_native,
-                              .lib = file_of(subject.lib)});
+Model Kept::load(const Subject& subject) const {
+  const fs::path path = file_of(subject.model);
+  const Bytes content = map_file(path);
+  const bool is_native = !subject.lib.empty() || is_shared_object(content.view) ||
+                         (subject.allow_native && is_tar(content.view));
+  if (is_native && !allow_native_) {
+    throw invalid(
+        "{}: this needs native code, which the server runs only if it is started with "
+        "--allow-native",
+        path);
   }
+  return Model::load(path, {.params = file_of(subject.params),
+                            .allow_native = allow_native_ && subject.allow_native,
+                            .lib = file_of(subject.lib)});
+}
 
 }  // namespace opscope::remote

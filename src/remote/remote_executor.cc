@@ -263,7 +263,8 @@ void RemoteExecutor::reset_state() {
   impl_->next_state.clear();
   impl_->results.reset();
   impl_->forget_replacements([&](const std::vector<std::string>& sources) {
-    return std::ranges::any_of(sources, [&](const auto& name) { return impl_->state.contains(name); });
+    return std::ranges::any_of(sources,
+                               [&](const auto& name) { return impl_->state.contains(name); });
   });
   std::erase_if(impl_->subject.inputs, [&](const TensorFile& input) {
     if (impl_->state.contains(input.name)) impl_->parcel.remove(input);
@@ -390,7 +391,8 @@ DiffReport RemoteExecutor::diff(const fs::path& dump_or_tensor_file, const DiffO
     if (path.empty()) throw file_error("open", path, ENOENT);
     Parcel more;
     const Job job{.task = "diff",
-                  .file = fs::is_directory(path) && !is_board_dump(path) ? more.add_dump(path) : more.add_tree(path),
+                  .file = fs::is_directory(path) && !is_board_dump(path) ? more.add_dump(path)
+                                                                         : more.add_tree(path),
                   .diff = options};
     return impl_->starting(options).report<DiffReport>(job, options.progress, more);
   });
@@ -435,8 +437,7 @@ std::string RemoteExecutor::to_tvm_csv(const Profile& profile) {
 
 fs::path RemoteExecutor::dump_for_tvm(const fs::path& root, const CaptureOptions& options) {
   return guarded([&] {
-    const Answer answer =
-        impl_->submit({.task = "tvm-dump", .capture = options}, options.progress);
+    const Answer answer = impl_->submit({.task = "tvm-dump", .capture = options}, options.progress);
     const FolderReader reader(path_inside(answer.folder->path(), answer.text));
     fs::path folder = path_inside(root, answer.text);
     FolderWriter writer(folder, "tvm-dump");

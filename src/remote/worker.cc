@@ -53,8 +53,8 @@ class Worker {
   Worker(Job job, Kept& kept, WorkerStatus& status) : job_(std::move(job)), kept_(kept) {
     status.done = status.total = 0;
     job_.bench.progress = job_.timing.progress = job_.profile.progress = job_.capture.progress =
-        job_.diff.progress =
-            job_.check.progress = job_.sensitivity.progress = [&status](std::int64_t done, std::int64_t total) {
+        job_.diff.progress = job_.check.progress =
+            job_.sensitivity.progress = [&status](std::int64_t done, std::int64_t total) {
               status.done = done;
               status.total = total;
             };
@@ -183,7 +183,8 @@ class Worker {
   DiffReport diff(Executor& executor) const {
     if (job_.reference) {
       AnyExecutor other = kept_.make(*job_.reference);
-      return std::visit([&](auto& reference) { return executor.diff(reference, job_.diff); }, other);
+      return std::visit([&](auto& reference) { return executor.diff(reference, job_.diff); },
+                        other);
     }
     if (job_.tensors) return executor.diff(tensors_of(*job_.tensors), job_.diff);
     return job_.file.empty() ? executor.diff_reference_kernels(job_.diff)

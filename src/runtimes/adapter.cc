@@ -90,11 +90,9 @@ Error Adapter::death(std::string_view doing) {
   for (int i = 0; i < 100 && !process_->status(); ++i) poll(nullptr, 0, 10);
   process_->kill();
   const int status = process_->wait();
-  const std::string how =
-      WIFSIGNALED(status)
-          ? strf("crashed (signal {}, {})", WTERMSIG(status),
-                 std::string(strsignal(WTERMSIG(status))))
-          : strf("exited with code {}", WEXITSTATUS(status));
+  const std::string how = WIFSIGNALED(status) ? strf("crashed (signal {}, {})", WTERMSIG(status),
+                                                     std::string(strsignal(WTERMSIG(status))))
+                                              : strf("exited with code {}", WEXITSTATUS(status));
   return {ErrorCode::kSystem, strf("{} {} while {}{}", options_.name, how, doing,
                                    last_words(map_own_file(log()).view))};
 }

@@ -76,6 +76,19 @@ def session(model, level=LEVELS.ORT_DISABLE_ALL, save_as=None):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
+def quantize_file(original, target, samples):
+    """To the QDQ form, with int8 activations, calibrated on these inputs."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        rest = iter(samples)
+
+        def get_next(self):
+            return next(self.rest, None)
+
+    quantization.quantize_static(original, target, Reader())
+
+
 def run_command(opscope, model, inputs, *options):
     onnx.save(model, opscope.folder / "model.onnx")
     np.savez(opscope.folder / "in.npz", **inputs)

@@ -87,7 +87,8 @@ void send_results(const fs::path& folder, Peer& peer) {
 
 class Service final : public wire::Jobs::Service {
  public:
-  explicit Service(const ServerOptions& options) : options_(options), queue_(options.queue), supervisor_(options) {}
+  explicit Service(const ServerOptions& options)
+      : options_(options), queue_(options.queue), supervisor_(options) {}
 
   grpc::Status Run(grpc::ServerContext* context, Stream* stream) override {
     if (!is_authorized(*context)) {
@@ -145,7 +146,7 @@ class Service final : public wire::Jobs::Service {
     write_file(cache.job_folder() / kJobFile, job.description());
 
     supervisor_.run(cache.job_folder(), job.client(), job.deadline_s(),
-              [&](std::int64_t done, std::int64_t total) { peer.beat(done, total); });
+                    [&](std::int64_t done, std::int64_t total) { peer.beat(done, total); });
     send_results(cache.job_folder() / kResults, peer);
   }
 

@@ -10,15 +10,15 @@
 
 namespace opscope::remote {
 
-/// Runs jobs in worker processes, one at a time. A worker serves one client, and stays until another
-/// comes or it has waited too long.
+/// Runs jobs in worker processes, one at a time. A worker serves one client, and stays until
+/// another comes or it has waited too long.
 class Supervisor {
  public:
   explicit Supervisor(const ServerOptions& options);
   ~Supervisor();
 
-  /// Runs the job in `folder`, and calls `beat` with its progress at every heartbeat. Throws, naming
-  /// the step, if it crashes or passes a limit. `deadline_s` is the client's, or 0.
+  /// Runs the job in `folder`, and calls `beat` with its progress at every heartbeat. Throws,
+  /// naming the step, if it crashes or passes a limit. `deadline_s` is the client's, or 0.
   void run(const std::filesystem::path& folder, const std::string& client, double deadline_s,
            const Progress& beat);
 
