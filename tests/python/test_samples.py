@@ -176,8 +176,8 @@ def test_mistakes_are_named(opscope, samples, more, message):
 
 
 BODIES = {
-    "Loop": """y = Loop(n, , start) <body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t)
-      {{
+    "Loop": """y = Loop(n, , start) <body = b (int64 i, bool go, float[3] s)
+        => (bool on, float[3] t) {{
         on = Identity(go) [grow] g = Mul(s, k) [mixed] m = Mul(g, start) [late] t = {}(m) }}>""",
     "Scan": """y = Scan(start, rows) <num_scan_inputs = 1, scan_input_axes = [1],
         scan_input_directions = [1],
