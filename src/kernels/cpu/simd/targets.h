@@ -5,3 +5,6 @@
 
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | (1LL << 29) | HWY_EMU128 | HWY_SCALAR))
+
+// In newer Highways, HWY_EMU128 divides a float by zero to zero. This leaves HWY_SCALAR.
+#define HWY_BROKEN_EMU128 1
