@@ -21,5 +21,10 @@ function(opscope_configure target)
     $<$<BOOL:${OPSCOPE_WARNINGS_AS_ERRORS}>:-Werror>
     # A project that fetches opscope and names no build type still gets fast kernels.
     $<$<CONFIG:>:-O2>)
+  if(OPSCOPE_WARNINGS_AS_ERRORS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # These guess, and from that version on they guess wrong about some of our code.
+    list(APPEND options -Wno-error=dangling-reference -Wno-error=dangling-pointer
+      -Wno-error=maybe-uninitialized -Wno-error=array-bounds)
+  endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()

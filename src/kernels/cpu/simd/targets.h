@@ -8,3 +8,7 @@
 
 // In newer Highways, HWY_EMU128 divides a float by zero to zero. This leaves HWY_SCALAR.
 #define HWY_BROKEN_EMU128 1
+
+#ifdef __aarch64__
+#define HWY_COMPILE_ALL_ATTAINABLE  // NEON is the baseline, and `--max-isa scalar` lies below that.
+#endif
