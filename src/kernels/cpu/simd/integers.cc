@@ -299,7 +299,7 @@ class FixedPoint {
   }
 #endif
 
-  VI multipliers_;
+  [[maybe_unused]] VI multipliers_;
   VI odd_multipliers_;
   VI shifts_;
   VI rounds_;
