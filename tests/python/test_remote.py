@@ -328,7 +328,8 @@ def test_a_worker_keeps_the_model_for_one_client_and_for_a_while(opscope, packag
         second = worker_after(theirs)
         assert second != first
         os.kill(second, signal.SIGKILL)
-        wait_until(lambda: ") Z" in Path(f"/proc/{second}/stat").read_text())
+        status = Path(f"/proc/{second}/status")  # It has ended only once its other threads have.
+        wait_until(lambda: all(x in status.read_text() for x in ("(zombie)", "Threads:\t1\n")))
         last = worker_after(theirs)
         server.kill()
         wait_until(lambda: "Z" in subprocess.getoutput(f"ps -o stat= {last} || echo Z"))
